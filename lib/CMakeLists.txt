@@ -17,24 +17,17 @@ target_link_libraries(kiln-protocol PUBLIC kiln-internal ${CMAKE_DL_LIBS}
                       PRIVATE nlohmann_json::nlohmann_json)
 
 file(GLOB public_headers CONFIGURE_DEPENDS ${root}/include/kiln/*.h)
-add_library(kiln SHARED
-  ${root}/cache/cache.cpp ${root}/cache/digest.cpp ${root}/cache/lock.cpp
-  ${root}/cache/payload.cpp ${root}/cache/sqlite.cpp ${root}/cache/store.cpp
-  compile/locate.cpp compile/process.cpp compile/search.cpp compile/worker_compiler.cpp
-  launch/bind.cpp launch/check_indices.cpp launch/checks.cpp launch/hopper.cpp launch/kernel.cpp
-  launch/custom.cpp launch/external.cpp launch/merge.cpp launch/validate.cpp
-  plan/grid.cpp plan/splits.cpp
-  runtime/binaries.cpp runtime/options.cpp runtime/registry.cpp runtime/runtime.cpp
-  select/select.cpp select/tilings.cpp
-  shape/names.cpp shape/shape.cpp shape/tensor.cpp
-  specialize/custom.cpp specialize/specialize.cpp embedded_templates.cpp
-  targets/amd.cpp targets/cpu.cpp targets/iluvatar.cpp targets/nvidia.cpp targets/vendor.cpp
-  targets/cuda/connect.cpp targets/cuda/context.cpp targets/cuda/driver.cpp targets/hip/context.cpp)
+file(GLOB steps CONFIGURE_DEPENDS ${root}/cache/*.cpp launch/*.cpp plan/*.cpp prewarm/*.cpp
+  runtime/*.cpp select/*.cpp shape/*.cpp specialize/*.cpp targets/*.cpp targets/*/*.cpp)
+add_library(kiln SHARED ${steps} embedded_templates.cpp
+  compile/locate.cpp compile/process.cpp compile/search.cpp compile/worker_compiler.cpp)
 add_library(kiln::kiln ALIAS kiln)
 target_sources(kiln PUBLIC FILE_SET HEADERS BASE_DIRS ${root}/include FILES ${public_headers})
 target_compile_features(kiln PUBLIC cxx_std_20)
-target_include_directories(kiln SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR} ${ZSTD_INCLUDE_DIR})
+target_include_directories(kiln SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR} ${ZSTD_INCLUDE_DIR}
+                           ${HIREDIS_INCLUDE_DIR} ${SODIUM_INCLUDE_DIR})
 target_link_libraries(kiln PRIVATE kiln-protocol SQLite::SQLite3 ${ZSTD_LIBRARY}
+                      ${HIREDIS_LIBRARY} ${SODIUM_LIBRARY} nlohmann_json::nlohmann_json
                       OpenMP::OpenMP_CXX Threads::Threads)
 set_target_properties(kiln PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR})
 
@@ -74,11 +67,13 @@ target_link_libraries(kiln-reference PUBLIC kiln kiln-internal PRIVATE OpenMP::O
 
 # ---- kiln
 
-add_executable(kiln-cli
-  cli/arguments.cpp cli/cache.cpp cli/cost.cpp cli/doctor.cpp cli/json.cpp cli/main.cpp
-  cli/plan.cpp cli/prewarm.cpp cli/report.cpp cli/run.cpp cli/text.cpp)
-# Optimising CLI11 and the JSON writer costs more build time than it could ever save.
-set_property(SOURCE cli/arguments.cpp cli/json.cpp PROPERTY COMPILE_OPTIONS -O0)
-target_link_libraries(kiln-cli PRIVATE kiln-reference CLI11::CLI11 nlohmann_json::nlohmann_json)
+file(GLOB commands CONFIGURE_DEPENDS cli/*.cpp)
+file(GLOB grammar CONFIGURE_DEPENDS cli/grammar/*.cpp)
+add_library(kiln-grammar OBJECT ${grammar})
+target_link_libraries(kiln-grammar PRIVATE kiln-internal CLI11::CLI11)
+# Optimising CLI11 costs more build time than it could ever save.
+target_compile_options(kiln-grammar PRIVATE -O0)
+add_executable(kiln-cli ${commands})
+target_link_libraries(kiln-cli PRIVATE kiln-grammar kiln-reference nlohmann_json::nlohmann_json)
 file(RELATIVE_PATH library_from_bin /${CMAKE_INSTALL_BINDIR} /${CMAKE_INSTALL_LIBDIR})
 set_target_properties(kiln-cli PROPERTIES OUTPUT_NAME kiln INSTALL_RPATH $ORIGIN/${library_from_bin})

@@ -17,6 +17,7 @@ enum class ErrorCode : std::uint8_t {
   worker,            ///< The compiler's process crashed, hung, or could not start.
   driver,            ///< The device refused a binary, an allocation or a launch.
   cache,             ///< From `Cache` alone: for `get_kernel`, cache trouble is a miss.
+  not_cached,        ///< A miss, where compiling is turned off.
 };
 
 KILN_API std::string_view name(ErrorCode code);

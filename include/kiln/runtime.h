@@ -1,9 +1,6 @@
 #pragma once
 
-#include <chrono>
 #include <cstdint>
-#include <filesystem>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -12,41 +9,13 @@
 
 #include "kiln/custom.h"
 #include "kiln/kernel.h"
+#include "kiln/options.h"
 #include "kiln/target.h"
 
 namespace kiln {
 
 /// The library's version, such as "0.1.0".
 KILN_API std::string_view version();
-
-enum class LogLevel : std::uint8_t { warning, info };
-
-/// A field that is left empty takes the environment variable named beside it.
-struct RuntimeOptions {
-  /// KILN_CACHE_DIR; else `$XDG_CACHE_HOME/kiln`, else `~/.cache/kiln`.
-  std::filesystem::path cache_dir{};
-  /// KILN_NVRTC, KILN_HIPRTC, KILN_CLANG: the compilers' libraries. When set, nothing else is
-  /// searched.
-  std::filesystem::path nvrtc{};
-  std::filesystem::path hiprtc{};
-  std::filesystem::path clang{};
-  /// KILN_COREX: the prefix of Iluvatar's compiler and driver; else `/usr/local/corex`.
-  std::filesystem::path corex{};
-  /// KILN_WORKER: the `kiln-compile` program; else it is found relative to the library.
-  std::filesystem::path worker{};
-  /// KILN_CPU_ISA: "avx512", "avx2" or "generic"; else the best that the host has.
-  std::string cpu_isa{};
-  /// KILN_CHECK: each launch reads lengths and tables back, and names the first bad one. It
-  /// then waits for the device. Launches that a graph captures are not checked.
-  std::optional<bool> check{};
-  /// Gets every note, from any thread. If empty, warnings go to standard error, and with KILN_LOG
-  /// so does the rest.
-  std::function<void(LogLevel, std::string_view)> log{};
-
-  std::size_t memo_capacity = 256;  ///< Kernels kept loaded; the least recently used goes first.
-  /// How long a compile may take, and how long to wait for another process's.
-  std::chrono::milliseconds compile_timeout = std::chrono::seconds(120);
-};
 
 struct KernelOptions {
   /// A name from `Runtime::targets`. If empty: the target of `device`.
@@ -58,13 +27,6 @@ struct KernelOptions {
   std::string prefill{};
   /// Likewise for paged decode: "tile", "block", "warp" or "cpu".
   std::string decode{};
-};
-
-struct Stats {
-  std::uint64_t compiles = 0;     ///< Binaries.
-  std::uint64_t disk_hits = 0;    ///< Binaries.
-  std::uint64_t memory_hits = 0;  ///< Calls that found their kernel loaded.
-  double compile_seconds = 0;
 };
 
 /// Targets, a cache on disk and a memo of loaded kernels. Safe to use from many threads. Making one

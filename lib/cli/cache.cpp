@@ -1,10 +1,10 @@
-// kiln cache: look into the cache. None of these commands creates or changes it.
+#include "lib/cli/cache.h"
+
 #include "kiln/cache.h"
 
 #include <fstream>
 
 #include "lib/base/fail.h"
-#include "lib/cli/commands.h"
 
 namespace kiln::cli {
 namespace {

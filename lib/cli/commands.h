@@ -40,25 +40,6 @@ struct RunFlags : ShapeFlags {
 
 Report run(const RunFlags& flags);
 
-struct PrewarmFlags : ShapeFlags {
-  KernelOptions kernel{};              ///< But for its target.
-  std::vector<std::string> targets{};  ///< If empty: this machine's.
-  int jobs = 0;                        ///< 0: one for each CPU thread.
-  bool dry_run = false;
-};
-
-Report prewarm(const PrewarmFlags& flags);
-
-struct ShowFlags {
-  std::string key{};
-  bool source = false;
-  std::optional<std::string> binary_file{};
-};
-
-Report cache_list();
-Report cache_show(const ShowFlags& flags);
-Report cache_stats();
-
 struct PlanFlags : ShapeFlags {
   bool has_shape = false;  ///< Some shape flag was given, or a kernel forced.
   KernelOptions kernel{};

@@ -1,4 +1,5 @@
-// kiln prewarm: fill the cache for some targets, with no device.
+#include "lib/cli/prewarm.h"
+
 #include <algorithm>
 #include <atomic>
 #include <future>
@@ -7,7 +8,6 @@
 #include "kiln/cache.h"
 #include "lib/base/fail.h"
 #include "lib/cli/binaries.h"
-#include "lib/cli/commands.h"
 #include "lib/cli/stopwatch.h"
 
 namespace kiln::cli {

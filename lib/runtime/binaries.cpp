@@ -4,6 +4,7 @@
 
 #include "cache/digest.h"
 #include "cache/lock.h"
+#include "lib/base/fail.h"
 #include "lib/specialize/specialize.h"
 
 namespace kiln {
@@ -140,6 +141,9 @@ std::optional<Fetched> Binaries::load_cached(cache::Store& store, const Job& job
 }
 
 Fetched Binaries::compile_once(Job& job) {
+  if (options_.no_compile.value_or(false)) {
+    fail(ErrorCode::not_cached, "the {} kernel is not in the cache", job.entry.kernel);
+  }
   if (job.any_toolchain) return compile(job);  // Throws, and says how to install the compiler.
   // A rival that cannot store its result is not worth waiting for.
   if (!with_store(Access::write, [](cache::Store&) {})) return compile(job);

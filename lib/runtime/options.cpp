@@ -35,17 +35,19 @@ RuntimeOptions with_environment(RuntimeOptions options) {
   fill(options.corex, "KILN_COREX");
   fill(options.clang, "KILN_CLANG");
   fill(options.worker, "KILN_WORKER");
+  fill(options.record, "KILN_RECORD");
   fill(options.cpu_isa, "KILN_CPU_ISA");
   if (options.cache_dir.empty()) options.cache_dir = default_cache_dir();
   if (options.worker.empty()) options.worker = default_worker();
   // The program may change directory later.
   for (auto* path : {&options.cache_dir, &options.nvrtc, &options.hiprtc, &options.corex,
-                     &options.clang, &options.worker}) {
+                     &options.clang, &options.worker, &options.record}) {
     std::error_code ignored;
     if (!path->empty()) *path = std::filesystem::absolute(*path, ignored);
   }
 
   if (!options.check) options.check = is_on("KILN_CHECK");
+  if (!options.no_compile) options.no_compile = is_on("KILN_NO_COMPILE");
   if (!options.log) {
     options.log = [verbose = is_on("KILN_LOG")](LogLevel level, std::string_view text) {
       const bool warning = level == LogLevel::warning;

@@ -24,8 +24,8 @@ constexpr auto topologies = names("dense", "varlen", "paged");
 constexpr auto masks = names("full", "causal", "window");
 constexpr auto ropes = names("none", "neox", "interleaved");
 constexpr auto device_kinds = names("cpu", "cuda", "hip", "external");
-constexpr auto error_codes =
-    names("invalid_argument", "layout", "unavailable", "compile", "worker", "driver", "cache");
+constexpr auto error_codes = names("invalid_argument", "layout", "unavailable", "compile", "worker",
+                                   "driver", "cache", "not_cached");
 
 constexpr std::array<std::pair<std::string_view, DType>, 10> dtype_aliases{{
     {"float32", DType::fp32},

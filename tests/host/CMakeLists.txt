@@ -1,8 +1,5 @@
-add_executable(kiln-host-tests
-  cache_damage_test.cpp cache_test.cpp compile_test.cpp
-  custom_test.cpp dispatch_test.cpp external_test.cpp
-  grid_test.cpp launch_test.cpp locate_test.cpp
-  runtime_test.cpp shape_test.cpp support.cpp worker_test.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(kiln-host-tests ${sources})
 target_link_libraries(kiln-host-tests PRIVATE kiln kiln-internal SQLite::SQLite3 GTest::gtest_main)
 # These take far longer to optimise than to run.
 target_compile_options(kiln-host-tests PRIVATE -O0)

@@ -1,0 +1,54 @@
+// What a Runtime is given, and what it reports.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace kiln {
+
+enum class LogLevel : std::uint8_t { warning, info };
+
+/// A field that is left empty takes the environment variable named beside it.
+struct RuntimeOptions {
+  /// KILN_CACHE_DIR; else `$XDG_CACHE_HOME/kiln`, else `~/.cache/kiln`.
+  std::filesystem::path cache_dir{};
+  /// KILN_NVRTC, KILN_HIPRTC, KILN_CLANG: the compilers' libraries. When set, nothing else is
+  /// searched.
+  std::filesystem::path nvrtc{};
+  std::filesystem::path hiprtc{};
+  std::filesystem::path clang{};
+  /// KILN_COREX: the prefix of Iluvatar's compiler and driver; else `/usr/local/corex`.
+  std::filesystem::path corex{};
+  /// KILN_WORKER: the `kiln-compile` program; else it is found relative to the library.
+  std::filesystem::path worker{};
+  /// KILN_CPU_ISA: "avx512", "avx2" or "generic"; else the best that the host has.
+  std::string cpu_isa{};
+  /// KILN_CHECK: each launch reads lengths and tables back, and names the first bad one. It
+  /// then waits for the device. Launches that a graph captures are not checked.
+  std::optional<bool> check{};
+  /// KILN_NO_COMPILE: a miss is a `not_cached` error, which gives the command that would fill it.
+  std::optional<bool> no_compile{};
+  /// KILN_RECORD: a file to which each shape that is asked for is added, for `kiln prewarm`.
+  std::filesystem::path record{};
+  /// Gets every note, from any thread. If empty, warnings go to standard error, and with KILN_LOG
+  /// so does the rest.
+  std::function<void(LogLevel, std::string_view)> log{};
+
+  std::size_t memo_capacity = 256;  ///< Kernels kept loaded; the least recently used goes first.
+  /// How long a compile may take, and how long to wait for another process's.
+  std::chrono::milliseconds compile_timeout = std::chrono::seconds(120);
+};
+
+struct Stats {
+  std::uint64_t compiles = 0;     ///< Binaries.
+  std::uint64_t disk_hits = 0;    ///< Binaries.
+  std::uint64_t memory_hits = 0;  ///< Calls that found their kernel loaded.
+  double compile_seconds = 0;
+};
+
+}  // namespace kiln
