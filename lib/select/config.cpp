@@ -1,0 +1,66 @@
+#include "lib/select/config.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+
+namespace kiln {
+
+KernelSpec from_template(std::string_view family, std::string_view header, std::string_view type) {
+  return {.name = std::string(family),
+          .entry = fmt::format("kiln_{}", family),
+          .header = header,
+          .type = type};
+}
+
+void add_layout(KernelSpec& spec, const Problem& problem) {
+  const Topology topology = problem.shape.topology;
+  spec.includes.push_back(fmt::format("topology/{}.h", name(topology)));
+  spec.types.emplace_back("Topology", problem.paged() ? fmt::format("Paged<{}>", problem.page_size)
+                                      : problem.dense() ? "Dense"
+                                                        : "Varlen");
+  spec.set("v_head_dim", problem.v_head_dim);
+}
+
+void add_inputs(KernelSpec& spec, const Problem& problem) {
+  spec.types.emplace_back("Q", name(problem.dtype));
+  spec.types.emplace_back("KV", name(problem.kv_dtype));
+  spec.set("head_dim", problem.head_dim);
+}
+
+void add_output(KernelSpec& spec, const Problem& problem) {
+  spec.types.emplace_back("Out", problem.either_output ? "EitherHalf" : name(problem.dtype));
+  spec.constants.emplace_back("sinks", fmt::to_string(problem.shape.sinks));
+}
+
+KernelSpec attention(const Request& request, std::string_view family, std::string_view header,
+                     std::string_view type) {
+  KernelSpec spec = from_template(family, header, type);
+  spec.name += fmt::format("_{}", name(request.phase));
+  const Shape& shape = request.problem.shape;
+  add_layout(spec, request.problem);
+  add_inputs(spec, request.problem);
+  add_output(spec, request.problem);
+  spec.constants.emplace_back("mask", fmt::format("Mask::{}", name(shape.mask)));
+  spec.constants.emplace_back("softcap", fmt::to_string(shape.softcap));
+  spec.constants.emplace_back("alibi", fmt::to_string(shape.alibi));
+  return spec;
+}
+
+void add_work(KernelSpec& spec, std::string_view phase) {
+  spec.constants.emplace_back("phase", fmt::format("Phase::{}", phase));
+  spec.set("rows", spec.rows);
+}
+
+int group_rows(const Problem& problem, int most) {
+  return int(std::bit_ceil(unsigned(std::min(problem.group, most))));
+}
+
+int resident_blocks(const KernelSpec& spec, const TargetInfo& target, int most) {
+  // The driver keeps 1 KiB for each block, on top of the limit for one.
+  constexpr int reserved = 1024;
+  return std::clamp((target.shared_memory + reserved) / (spec.shared_bytes + reserved), 1, most);
+}
+
+}  // namespace kiln

@@ -1,0 +1,23 @@
+// Tile policy of the CPU kernel.
+#include "kernels/cpu/tiling.h"
+#include "lib/select/config.h"
+
+namespace kiln {
+
+KernelSpec cpu_kernel(const Request& request) {
+  const Problem& problem = request.problem;
+  KernelSpec spec = attention(request, "cpu", "kernels/cpu/attention.h", "CpuAttention");
+  spec.name = "cpu_attention";  // One binary serves both phases.
+  // A tile and a block of keys stay within about 400 KiB of the L2 cache.
+  const bool wide = problem.head_dim + problem.v_head_dim > 256;
+  spec.rows = wide ? 128 : 256;
+  spec.keys = wide ? 48 : 96;
+  spec.shared_bytes =
+      device::cpu::scratch_bytes(spec.rows, spec.keys, problem.head_dim, problem.v_head_dim);
+  spec.blocks_per_processor = 4;  // Not at once: more shares than threads level the finish.
+  add_work(spec, problem.paged() ? "either" : "prefill");
+  spec.set("keys", spec.keys);
+  return spec;
+}
+
+}  // namespace kiln
