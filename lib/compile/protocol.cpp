@@ -29,9 +29,11 @@ std::string to_bytes(Json message) {
   return bytes;
 }
 
-/// The parser recurses, so garbage that opens list after list would overflow the stack.
-class DepthLimit : public nlohmann::detail::json_sax_acceptor<Json> {
+/// Refuses what no message holds and the library would trip on: its parser recurses into list after
+/// list, and it casts any float to the integer that is asked for.
+class Screen : public nlohmann::detail::json_sax_acceptor<Json> {
  public:
+  bool number_float(double /*value*/, const std::string& /*text*/) { return false; }
   bool start_array(std::size_t /*size*/) { return ++depth_ <= 8; }
   bool start_object(std::size_t size) { return start_array(size); }
   bool end_array() { return --depth_ >= 0; }
@@ -44,7 +46,7 @@ class DepthLimit : public nlohmann::detail::json_sax_acceptor<Json> {
 template <class Read>
 auto from_bytes(std::string_view bytes, Read read) {
   try {
-    if (DepthLimit limit; !Json::sax_parse(bytes, &limit, Json::input_format_t::msgpack)) {
+    if (Screen screen; !Json::sax_parse(bytes, &screen, Json::input_format_t::msgpack)) {
       fail(ErrorCode::worker, "a message of kiln-compile is malformed");
     }
     const Json message = Json::from_msgpack(bytes);
@@ -74,7 +76,10 @@ Request decode_request(std::string_view bytes) {
 Reply decode_reply(std::string_view bytes) {
   return from_bytes(bytes, [](const Json& message) {
     auto reply = message.get<Reply>();
-    if (message.contains("error")) reply.error = message["error"].get<ErrorCode>();
+    if (!message.contains("error")) return reply;
+    // The message is still worth showing if its code is none that a worker gives.
+    const auto code = message["error"].get<std::uint64_t>();
+    reply.error = code <= std::uint64_t(ErrorCode::worker) ? ErrorCode(code) : ErrorCode::worker;
     return reply;
   });
 }
