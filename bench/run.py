@@ -1,77 +1,71 @@
 """Runs Kiln beside its peers on the same inputs. docs/performance.md gives the method."""
 
 import argparse
-import json
 import re
-from collections import defaultdict
-from functools import cache
+from collections.abc import Iterator
 from pathlib import Path
-from statistics import geometric_mean
-from typing import Any
 
-import torch
-from measure import copy_bandwidth, race
-from workloads import GROUPS, Row
+from render import render
+from results import GROUPS, PUBLISHED, Result, load, merge
+from supervisor import Plan, supervise
+from tables import gaps, goal_table, line
 
-ceiling = cache(copy_bandwidth)
-
-
-def measure(row: Row) -> dict[str, Any]:
-    checked = {"kiln": row.kiln, **row.peers}
-    for run in checked.values():
-        row.batch.check(run())
-    seconds = race({**checked, **row.baselines}, row.batch.device)
-    own = seconds.pop("kiln")
-    result: dict[str, Any] = {"row": row.name, "us": own * 1e6}
-    if row.bound_by_memory:
-        result["GB/s"] = row.batch.kv_bytes() / own / 1e9
-        if row.batch.device == "cuda":
-            result["% of a copy"] = 100 * row.batch.kv_bytes() / own / ceiling()
-    else:
-        result["TFLOP/s"] = row.batch.flops() / own / 1e12
-    return result | {"ratios": {peer: time / own for peer, time in seconds.items()}}
+KERNEL_GROUPS = [group for group in GROUPS if group not in ("cpu", "jit")]
 
 
-def run_group(name: str, pattern: str) -> list[dict[str, Any]]:
-    machine = (
-        f"{torch.get_num_threads()} threads" if name == "cpu" else torch.cuda.get_device_name()
-    )
-    print(f"\n{name}: {machine}, PyTorch {torch.__version__}")
-    results = []
-    ratios = defaultdict(list)
-    for row in GROUPS[name]():
-        if not re.search(pattern, row.name):
-            continue
-        result = measure(row)
-        cells = [
-            f"{value:9.5g} {unit}" for unit, value in result.items() if isinstance(value, float)
-        ]
-        for peer, ratio in result["ratios"].items():
-            cells.append(f"{ratio:5.2f}x {peer}")
-            ratios[peer].append(ratio)
-        print(f"  {row.name:40}", *cells, flush=True)
-        results.append({"group": name, "machine": machine} | result)
-    for peer, values in ratios.items():
-        print(f"  geometric mean: {geometric_mean(values):.3f}x {peer}")
-    return results
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("groups", nargs="*", help=f"of {', '.join(GROUPS)}; 'gpu' for all but the last two")
+    add("--rows", default="", help="only the rows whose names match this pattern")
+    add("--peers", default="", help="only the peers whose names match this pattern")
+    add("--json", type=Path, help="merge the results into this file, and leave the docs alone")
+    add("--patience", type=float, default=1800, help="seconds before a contender counts as hung")
+    options = parser.parse_args()
+    for name in options.groups:
+        if name not in (*GROUPS, "gpu"):
+            parser.error(f"there is no group '{name}'")
+    for pattern in options.rows, options.peers:
+        try:
+            re.compile(pattern)
+        except re.error as error:
+            parser.error(f"'{pattern}' is no regular expression: {error}")
+    if options.json and not options.json.parent.is_dir():
+        parser.error(f"there is no directory {options.json.parent}")
+    return options
+
+
+def measure(options: argparse.Namespace) -> Iterator[Result]:
+    named = options.groups or GROUPS
+    groups = [each for name in named for each in (KERNEL_GROUPS if name == "gpu" else [name])]
+    plan = Plan([name for name in groups if name != "jit"], options.rows, options.peers)
+    if plan.groups:
+        yield from supervise(plan, options.patience)
+    if "jit" in groups:
+        import jit  # It loads PyTorch, which the other groups' process does for itself.
+
+        yield from jit.run(plan)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("groups", nargs="*", help=f"of {', '.join(GROUPS)}; by default, the GPU's")
-    parser.add_argument("--rows", default="", help="only the rows whose names match this pattern")
-    parser.add_argument("--json", type=Path, help="write the results here too")
-    options = parser.parse_args()
-    groups = options.groups or [name for name in GROUPS if name != "cpu"]
-    for name in groups:
-        if name not in GROUPS:
-            parser.error(f"there is no group '{name}'")
-        if name != "cpu" and not torch.cuda.is_available():
-            parser.error(f"the group '{name}' needs a GPU; 'cpu' does not")
-    torch.manual_seed(0)
-    results = [result for name in groups for result in run_group(name, options.rows)]
-    if options.json:
-        options.json.write_text(json.dumps(results, indent=1))
+    options = parse()
+    publish = not (options.json or options.rows or options.peers)
+    file = PUBLISHED if publish else options.json
+    results: list[Result] = []
+    for result in measure(options):
+        if not results or result["machine"] != results[-1]["machine"]:
+            print(result["machine"])
+        print(line(result), flush=True)
+        results.append(result)
+        if file:
+            merge(file, [result])
+    if not results:
+        raise SystemExit(f"no row matches '{options.rows}'")
+    print(goal_table(results), gaps(results), sep="\n")
+    if publish:
+        render(load(PUBLISHED))
+    if any("us" not in result for result in results):
+        raise SystemExit("Kiln itself is not measured on some rows")
 
 
 if __name__ == "__main__":

@@ -1,29 +1,32 @@
 """The rows of each group. Unless one says otherwise: bf16, 32/8 heads of 128, causal."""
 
 import random
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from typing import Any
 
 import torch
-from batch import FP8, Batch, Run
-from torch.nn.attention import SDPBackend
+import with_flashinfer as flashinfer
+import with_pytorch as pytorch
+from batch import FP8, Batch, Contender, Run
+from torch import Tensor
+from with_kiln import Kiln
 
-CUDNN = SDPBackend.CUDNN_ATTENTION
 SIZES = [(16, 1024), (4, 4096), (1, 16384)]
 HEADS = {64: 64, 128: 32, 256: 16}
+DENSE = Kiln()
+PAGED = Kiln("paged", 16)
 
 
 @dataclass
 class Row:
     name: str
     batch: Batch
-    kiln: Run
-    peers: dict[str, Run] = field(default_factory=dict)
-    """These compute the same result."""
-    baselines: dict[str, Callable[[], object]] = field(default_factory=dict)
-    """These do comparable work, and are checked in other rows."""
+    kiln: Kiln
+    peers: dict[str, Contender]
+    """A peer with several back ends has an entry "PEER (BACK END)" for each. The fastest counts."""
     bound_by_memory: bool = False
 
 
@@ -36,18 +39,33 @@ def label(batch: Batch) -> str:
     return f"D{batch.dim} {len(batch.q_lens)} x {batch.kv_lens[0]} {mask}"
 
 
+def in_bf16(contender: Contender) -> Contender:
+    return lambda batch: contender(batch.in_bf16())
+
+
+def apart(first: Contender, rest: Contender) -> Contender:
+    """One call for the first sequence, and one for the others."""
+
+    def prepare(batch: Batch) -> Run:
+        runs = first(batch.part(0, 1)), rest(batch.part(1, len(batch.q_lens)))
+        return lambda: tuple(out for run in runs if isinstance(out := run(), Tensor))
+
+    return prepare
+
+
 def dense() -> Iterator[Row]:
     for dim, size, causal in product(HEADS, SIZES, (False, True)):
         batch = prefill(*size, dim, causal=causal)
-        yield Row(label(batch), batch, batch.dense(), {"cuDNN": batch.sdpa(CUDNN)})
+        yield Row(
+            label(batch), batch, DENSE, {"cuDNN": pytorch.cudnn, "FlashInfer": flashinfer.ragged}
+        )
 
 
 def tile() -> Iterator[Row]:
     """The kernel of the GPUs that lack Hopper's instructions."""
     for dim, size, causal in product(HEADS, SIZES, (False, True)):
         batch = prefill(*size, dim, causal=causal)
-        peers = {"FlashAttention-2": batch.sdpa(SDPBackend.FLASH_ATTENTION)}
-        yield Row(label(batch), batch, batch.forced("tile"), peers)
+        yield Row(label(batch), batch, Kiln(prefill="tile"), {"FlashAttention-2": pytorch.flash})
 
 
 def varlen() -> Iterator[Row]:
@@ -55,66 +73,93 @@ def varlen() -> Iterator[Row]:
     uniform: list[int] = []
     while (room := 16384 - sum(uniform)) > 0:
         uniform.append(min(dice.randint(64, 2048), room))
+    peers: dict[str, Contender] = {
+        "FlashInfer": flashinfer.ragged,
+        "FlashAttention-2": pytorch.flash_varlen,
+    }
     for name, lengths in (("64 to 2048", uniform), ("8192 and 64 x 128", [8192] + [128] * 64)):
-        batch = Batch(lengths, lengths)
-        yield Row(name, batch, batch.varlen(), {"FlashAttention-2": batch.flash_varlen()})
+        yield Row(name, Batch(lengths, lengths), Kiln("varlen"), peers)
 
 
 def paged() -> Iterator[Row]:
     for page_size, dim, size in product((16, 256, 1), HEADS, SIZES):
         batch = prefill(*size, dim)
-        peers = {f"dense, against pages of {page_size}": batch.dense()}
-        yield Row(f"{label(batch)}, pages of {page_size}", batch, batch.paged(page_size), peers)
+        peers: dict[str, Contender] = {
+            "FlashInfer": partial(flashinfer.paged_prefill, page_size=page_size),
+            "Kiln's dense": DENSE,
+        }
+        if page_size == 16:
+            peers["cuDNN's dense"] = pytorch.cudnn
+        yield Row(f"{label(batch)}, pages of {page_size}", batch, Kiln("paged", page_size), peers)
     batch = Batch([512] * 8, [4608] * 8, appends=True)
-    yield Row("8 x (4096 + 512), append and RoPE", batch, batch.paged())
+    yield Row(
+        "8 x (4096 + 512), append and RoPE", batch, PAGED, {"FlashInfer": flashinfer.paged_prefill}
+    )
 
 
 def decode() -> Iterator[Row]:
-    def row(name: str, batch: Batch, **peers: Run) -> Row:
-        return Row(name, batch, batch.paged(), peers, bound_by_memory=True)
+    def row(name: str, batch: Batch, peers: dict[str, Contender]) -> Row:
+        peers["FlashInfer (FA2)"] = flashinfer.decode
+        peers["FlashInfer (XQA)"] = flashinfer.xqa
+        if batch.kv_dtype is None:
+            peers["FlashInfer (persistent)"] = flashinfer.persistent
+        if (batch.kv_dtype, batch.kv_heads, batch.q_lens[0]) == (None, 8, 1):
+            peers["FlashInfer (CUDA cores)"] = partial(flashinfer.decode, tensor_cores=False)
+        return Row(name, batch, PAGED, peers, bound_by_memory=True)
 
-    for count, length in (1, 4096), (1, 131072), (16, 8192), (64, 4096), (256, 1024):
+    large = [(1, 131072), (16, 8192), (64, 4096), (256, 1024)]
+    for count, length in (1, 4096), *large:
         batch = Batch([1] * count, [length] * count)
-        yield row(f"{count} x {length}", batch, cuDNN=batch.sdpa(CUDNN))
+        yield row(f"{count} x {length}", batch, {"cuDNN": pytorch.cudnn})
     batch = Batch([1] * 64, [8192] * 64, kv_heads=2)
-    yield row("64 x 8192, 32/2 heads", batch, cuDNN=batch.sdpa(CUDNN))
+    yield row("64 x 8192, 32/2 heads", batch, {"cuDNN": pytorch.cudnn})
     dice = random.Random(0)
-    yield row("64 x (128 to 8192)", Batch([1] * 64, [dice.randint(128, 8192) for _ in range(64)]))
-    yield row("64 x 4096, 4 queries", Batch([4] * 64, [4096] * 64))
-    yield row("64 x 4096, FP8 cache", Batch([1] * 64, [4096] * 64, kv_dtype=FP8))
+    batch = Batch([1] * 64, [dice.randint(128, 8192) for _ in range(64)])
+    yield row("64 x (128 to 8192)", batch, {"cuDNN": pytorch.cudnn_ragged_decode})
+    batch = Batch([4] * 64, [4096] * 64)
+    yield row("64 x 4096, 4 queries", batch, {"cuDNN": pytorch.cudnn_speculative})
+    for count, length in large:
+        batch = Batch([1] * count, [length] * count, kv_dtype=FP8)
+        yield row(f"{count} x {length}, FP8 cache", batch, {"bf16": in_bf16(PAGED)})
 
 
 def mixed() -> Iterator[Row]:
-    batch = Batch([2048] + [1] * 63, [4096] * 64)
-    chunk, decodes = batch.paged(sequences=slice(1)), batch.paged(sequences=slice(1, None))
-    separate: dict[str, Callable[[], object]] = {"two calls": lambda: (chunk(), decodes())}
-    yield Row("2048 and 63 decodes at 4096", batch, batch.paged(), baselines=separate)
+    peers: dict[str, Contender] = {
+        "two calls": apart(PAGED, PAGED),
+        "FlashInfer (persistent)": flashinfer.persistent,
+        "FlashInfer (FA3)": flashinfer.paged_prefill,
+        "FlashInfer (FA2)": partial(flashinfer.paged_prefill, backend="fa2"),
+        "FlashInfer (FA3, then FA2)": apart(flashinfer.paged_prefill, flashinfer.decode),
+        "FlashInfer (FA3, then XQA)": apart(flashinfer.paged_prefill, flashinfer.xqa),
+    }
+    yield Row("2048 and 63 decodes at 4096", Batch([2048] + [1] * 63, [4096] * 64), PAGED, peers)
 
 
 def variants() -> Iterator[Row]:
+    peers: dict[str, Contender] = {"FlexAttention": pytorch.flex, "FlashInfer": flashinfer.ragged}
     for name, batch in (
         ("window 1024", prefill(4, 4096, left=1023)),
         ("softcap 50", prefill(4, 4096, 256, softcap=50.0)),
         ("sinks, window 128", prefill(4, 4096, 64, left=127, sinks=True)),
     ):
-        yield Row(f"{label(batch)}, {name}", batch, batch.dense())
+        yield Row(f"{label(batch)}, {name}", batch, DENSE, peers)
 
 
 def fp8() -> Iterator[Row]:
     for dim, causal in product((128, 256), (False, True)):
         batch = prefill(1, 16384, dim, causal=causal, dtype=FP8)
-        wide = replace(batch, dtype=torch.bfloat16)
-        yield Row(label(batch), batch, batch.dense(), baselines={"bf16": wide.dense()})
+        yield Row(
+            label(batch), batch, DENSE, {"bf16": in_bf16(DENSE), "FlashInfer": flashinfer.ragged}
+        )
 
 
 def cpu() -> Iterator[Row]:
-    flash = SDPBackend.FLASH_ATTENTION
+    peers: dict[str, Contender] = {"SDPA": pytorch.flash}
     for name, dtype in ("fp32", torch.float32), ("bf16", torch.bfloat16):
         batch = prefill(1, 1024, dtype=dtype, device="cpu")
-        yield Row(f"{label(batch)}, {name}", batch, batch.dense(), {"SDPA": batch.sdpa(flash)})
+        yield Row(f"{label(batch)}, {name}", batch, DENSE, peers)
         batch = Batch([1] * 4, [8192] * 4, dtype=dtype, device="cpu")
-        peers = {"SDPA, decode": batch.sdpa(flash)}
-        yield Row(f"decode 4 x 8192, {name}", batch, batch.paged(), peers, bound_by_memory=True)
+        yield Row(f"decode 4 x 8192, {name}", batch, PAGED, peers, bound_by_memory=True)
 
 
 GROUPS = {

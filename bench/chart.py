@@ -1,0 +1,58 @@
+"""The README's chart: a bar for each comparison that has a goal."""
+
+from html import escape
+from math import log2
+from statistics import geometric_mean
+
+from goals import standings
+from results import Result
+from tables import times
+
+WIDTH, TOP, PITCH = 760, 52, 22
+PARITY, OCTAVE = 490, 180
+"""Where 1x lies, and how far from it 2x does."""
+FASTER, SLOWER, INK, GRID = "#3b82c4", "#d9763c", "#24292f", "#d0d7de"
+
+
+def chart(results: list[Result]) -> str:
+    bars = {
+        f"{goal.title} against {goal.peer}": ratios
+        for goal, ratios, _ in standings(results)
+        if ratios
+    }
+    bottom = TOP + PITCH * len(bars)
+    parts = [
+        '<rect width="100%" height="100%" fill="white"/>',
+        _text(12, 20, "Kiln's speed over its peer's: geometric mean, and the range of the rows"),
+    ]
+    for tick in 0.5, 0.75, 1, 1.25, 1.5, 2:
+        parts.append(_line(_x(tick), TOP, _x(tick), bottom, INK if tick == 1 else GRID))
+        parts.append(_text(_x(tick), TOP - 6, f"{tick:g}x" + "+" * (tick == 2), "middle"))
+    for index, (title, ratios) in enumerate(bars.items()):
+        y, mean = TOP + PITCH * (index + 0.5), geometric_mean(ratios)
+        left, right = sorted((PARITY, _x(mean)))
+        parts += [
+            _text(_x(0.5) - 12, y + 4, title, "end"),
+            f'<rect x="{left}" y="{y - 7}" width="{right - left}" height="14" '
+            f'fill="{FASTER if mean >= 1 else SLOWER}"/>',
+            _line(_x(min(ratios)), y, _x(max(ratios)), y, INK),
+            _text(WIDTH - 24, y + 4, times(mean), "end"),
+        ]
+    head = (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{bottom + 12}" '
+        f'font-family="sans-serif" font-size="13" fill="{INK}">'
+    )
+    return "\n".join([head, *parts, "</svg>\n"])
+
+
+def _x(ratio: float) -> int:
+    """On a logarithmic axis that stops at a factor of two."""
+    return round(PARITY + OCTAVE * min(max(log2(ratio), -1), 1))
+
+
+def _line(x1: float, y1: float, x2: float, y2: float, colour: str) -> str:
+    return f'<line x1="{x1}" y1="{y1}" x2="{x2}" y2="{y2}" stroke="{colour}"/>'
+
+
+def _text(x: float, y: float, text: str, anchor: str = "start") -> str:
+    return f'<text x="{x}" y="{y}" text-anchor="{anchor}">{escape(text, quote=False)}</text>'

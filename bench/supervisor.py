@@ -1,0 +1,74 @@
+"""Runs the rows in another process, so that a contender that crashes or hangs ends no run."""
+
+import multiprocessing
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from multiprocessing.connection import Connection
+from typing import NamedTuple
+
+from results import Result
+
+
+@dataclass
+class Plan:
+    groups: list[str]
+    rows: str = ""
+    peers: str = ""
+    done: set[tuple[str, str]] = field(default_factory=set)
+    """By group and row."""
+    broken: dict[tuple[str, str], str] = field(default_factory=dict)
+    """By group and contender: how it ended a process."""
+
+
+class Attempt(NamedTuple):
+    """Announces what runs next, which is to blame if the process ends."""
+
+    result: Result
+    contender: str
+
+
+def _contest(plan: Plan, pipe: Connection) -> None:
+    import contest  # Only the child pays for PyTorch.
+
+    contest.run(plan, pipe.send)
+    pipe.send(None)
+
+
+def supervise(
+    plan: Plan, patience: float, work: Callable[[Plan, Connection], None] = _contest
+) -> Iterator[Result]:
+    """Starts `work` anew, without the culprit, whenever it dies or is silent for `patience` s.
+
+    `work` sends attempts and results, and None at the end.
+    """
+    context = multiprocessing.get_context("spawn")
+    while True:
+        receiver, sender = context.Pipe(duplex=False)
+        child = context.Process(target=work, args=(plan, sender))
+        child.start()
+        sender.close()
+        attempt = None
+        try:
+            while receiver.poll(patience if attempt else None):
+                if (message := receiver.recv()) is None:
+                    return
+                attempt = message if isinstance(message, Attempt) else None
+                if not attempt:
+                    plan.done.add((message["group"], message["row"]))
+                    yield message
+            fault = f"no answer in {patience:g} s"
+        except EOFError:
+            child.join()
+            fault = f"the process ended with status {child.exitcode}"
+        finally:
+            child.kill()
+            child.join()
+        if attempt is None:
+            raise SystemExit(f"the benchmark could not go on: {fault}")
+        result, contender = attempt
+        if contender == "Kiln":
+            result["not measured"][contender] = fault
+            plan.done.add((result["group"], result["row"]))
+            yield result
+        else:
+            plan.broken[result["group"], contender] = f"{fault} at {result['row']}"
