@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -61,16 +62,28 @@ T& element(const Tensor& tensor, const Index& index) {
   return *static_cast<T*>(address(tensor, index));
 }
 
+/// Fills `values` from the elements that lie `stride` apart.
+void decode(DType dtype, const void* first, std::int64_t stride, std::span<double> values) {
+  const auto each = [&]<class T>(const T* from, auto convert) {
+    for (std::int64_t i = 0; i < std::ssize(values); ++i) values[i] = convert(from[i * stride]);
+  };
+  const auto plain = [](auto x) { return double(x); };
+  const auto coded = [&format = format_of(dtype)](unsigned code) { return format.decode(code); };
+  switch (dtype) {
+    case DType::fp32: return each(static_cast<const float*>(first), plain);
+    case DType::int32: return each(static_cast<const std::int32_t*>(first), plain);
+    case DType::int64: return each(static_cast<const std::int64_t*>(first), plain);
+    case DType::fp8: return each(static_cast<const std::uint8_t*>(first), coded);
+    default: return each(static_cast<const std::uint16_t*>(first), coded);
+  }
+}
+
 }  // namespace
 
 double read(const Tensor& tensor, const Index& index) {
-  switch (tensor.dtype) {
-    case DType::fp32: return element<float>(tensor, index);
-    case DType::int32: return element<std::int32_t>(tensor, index);
-    case DType::int64: return double(element<std::int64_t>(tensor, index));
-    case DType::fp8: return format_of(tensor.dtype).decode(element<std::uint8_t>(tensor, index));
-    default: return format_of(tensor.dtype).decode(element<std::uint16_t>(tensor, index));
-  }
+  double value = 0;
+  decode(tensor.dtype, address(tensor, index), 0, {&value, 1});
+  return value;
 }
 
 void write(const Tensor& tensor, const Index& index, double value) {
@@ -85,12 +98,16 @@ void write(const Tensor& tensor, const Index& index, double value) {
   }
 }
 
-std::vector<double> read_row(const Tensor& tensor, Index index) {
+void read_row(const Tensor& tensor, Index index, std::vector<double>& row) {
   const int last = tensor.rank - 1;
-  std::vector<double> row(tensor.shape[last]);
-  for (index[last] = 0; index[last] < std::ssize(row); ++index[last]) {
-    row[index[last]] = read(tensor, index);
-  }
+  index[last] = 0;
+  row.resize(tensor.shape[last]);
+  decode(tensor.dtype, address(tensor, index), tensor.strides[last], row);
+}
+
+std::vector<double> read_row(const Tensor& tensor, const Index& index) {
+  std::vector<double> row;
+  read_row(tensor, index, row);
   return row;
 }
 

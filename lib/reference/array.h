@@ -24,7 +24,9 @@ double read(const Tensor& tensor, const Index& index);
 void write(const Tensor& tensor, const Index& index, double value);
 
 /// The elements along the last axis.
-std::vector<double> read_row(const Tensor& tensor, Index index);
+std::vector<double> read_row(const Tensor& tensor, const Index& index);
+/// The same, into memory that a loop can use again.
+void read_row(const Tensor& tensor, Index index, std::vector<double>& row);
 
 /// Calls `visit(index)` for each element, in row-major order.
 template <class Visit>

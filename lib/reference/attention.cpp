@@ -51,11 +51,11 @@ Values logits(const Call& call, const Sequence& sequence, std::int64_t token, st
                        scale_of(a.q_scale, sequence, kv_head) *
                        scale_of(a.k_scale, sequence, kv_head);
   const Keys keys = visible_keys(call, sequence, token);
-  Values result;
+  Values result, k;
   for (std::int64_t j = keys.begin; j < keys.end; ++j) {
-    Values k = read_row(a.k, key_index(call, sequence, j, kv_head));
+    read_row(a.k, key_index(call, sequence, j, kv_head), k);
     if (call.shape.topology != Topology::paged) k = turned(call, std::move(k), j);
-    double s = scale * std::inner_product(q.begin(), q.end(), k.begin(), 0.0);
+    double s = scale * std::transform_reduce(q.begin(), q.end(), k.begin(), 0.0);
     if (a.softcap != 0) s = a.softcap * std::tanh(s / a.softcap);
     if (a.alibi_slopes) s -= per_head(a.alibi_slopes, sequence.index, head) * std::abs(c - j);
     result.push_back(s);
@@ -143,9 +143,11 @@ Row attend(const Call& call, const Sequence& sequence, std::int64_t token, std::
   row.lse = top + std::log(sum);
 
   const std::int64_t first = visible_keys(call, sequence, token).begin;
+  const double scale = scale_of(a.v_scale, sequence, kv_head);
+  Values v;
   for (std::int64_t i = 0; i < std::ssize(s); ++i) {
-    const double weight = std::exp(s[i] - top) / sum * scale_of(a.v_scale, sequence, kv_head);
-    const Values v = read_row(a.v, key_index(call, sequence, first + i, kv_head));
+    const double weight = std::exp(s[i] - top) / sum * scale;
+    read_row(a.v, key_index(call, sequence, first + i, kv_head), v);
     for (std::size_t d = 0; d < v.size(); ++d) row.out[d] += weight * v[d];
   }
   return row;

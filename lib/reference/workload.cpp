@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <numeric>
 #include <random>
 
@@ -16,19 +15,17 @@ constexpr double fp8_gain = 16;
 constexpr std::int64_t pool_size = 1 << 16;
 
 /// Normal values of a type. Picking from these is many times faster than drawing and rounding.
-const Tensor& pool_of(DType dtype) {
-  static const auto pools = [] {
-    Call owner({.q_heads = 1, .head_dim = 1}, DType::fp32);
-    std::vector<Tensor> tensors;
+template <DType Of, class Bits>
+const std::vector<Bits>& pool() {
+  static const std::vector<Bits> values = [] {
+    std::vector<Bits> drawn(pool_size);
     std::mt19937_64 random;
-    for (const DType each : {DType::fp32, DType::fp16, DType::bf16, DType::fp8}) {
-      std::normal_distribution<double> normal(0, each == DType::fp8 ? fp8_gain : 1);
-      generate(tensors.emplace_back(owner.allocate(each, {pool_size})),
-               [&](const Index&) { return normal(random); });
-    }
-    return std::pair{std::move(owner), std::move(tensors)};
+    std::normal_distribution<double> normal(0, Of == DType::fp8 ? fp8_gain : 1);
+    generate({.data = drawn.data(), .dtype = Of, .rank = 1, .shape = {pool_size}, .strides = {1}},
+             [&](const Index&) { return normal(random); });
+    return drawn;
   }();
-  return pools.second[std::size_t(dtype)];
+  return values;
 }
 
 class Maker {
@@ -87,11 +84,19 @@ class Maker {
   }
 
   void randomise_row(const Tensor& tensor, const Index& index) {
-    const std::size_t size = size_of(tensor.dtype);
-    const auto* pool = static_cast<const std::byte*>(pool_of(tensor.dtype).data);
-    auto* row = static_cast<std::byte*>(address(tensor, index));
-    for (std::int64_t d = 0; d < tensor.shape[tensor.rank - 1]; ++d) {
-      std::memcpy(row + d * size, pool + random_() % pool_size * size, size);
+    const auto pick_from = [&]<class Bits>(const std::vector<Bits>& values) {
+      auto* row = static_cast<Bits*>(address(tensor, index));
+      std::uint64_t picks = 0;  // One draw holds four.
+      for (std::int64_t d = 0; d < tensor.shape[tensor.rank - 1]; ++d, picks /= pool_size) {
+        if (d % 4 == 0) picks = random_();
+        row[d] = values[picks % pool_size];
+      }
+    };
+    switch (tensor.dtype) {
+      case DType::fp32: return pick_from(pool<DType::fp32, float>());
+      case DType::fp16: return pick_from(pool<DType::fp16, std::uint16_t>());
+      case DType::bf16: return pick_from(pool<DType::bf16, std::uint16_t>());
+      default: return pick_from(pool<DType::fp8, std::uint8_t>());
     }
   }
 
