@@ -6,6 +6,8 @@ target_compile_options(kiln-conformance PRIVATE -O1)
 # Emulated kernels call back into the program.
 set_target_properties(kiln-conformance PROPERTIES ENABLE_EXPORTS ON)
 
-# Which tests there are depends on the machine, so they are listed when they run.
+# Which tests there are depends on the machine, so they are listed when they run. Tests run side by
+# side, so a thread that spins for work would take a core from another.
 gtest_discover_tests(kiln-conformance DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
-  PROPERTIES ENVIRONMENT KILN_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache)
+  PROPERTIES ENVIRONMENT KILN_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache
+             ENVIRONMENT_MODIFICATION OMP_WAIT_POLICY=set:passive)

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "lib/base/environment.h"
+#include "tests/borrowed_target.h"
 #include "tests/emulator/target.h"
 
 namespace kiln::test {
@@ -33,33 +34,16 @@ Backend forced(const std::string& family, const std::string& target, const std::
           target.starts_with("emulator") || !environment("KILN_TEST_SLOW").empty()};
 }
 
-/// A GPU that claims less shared memory than it has, and so runs the tilings of smaller chips.
-class Smaller final : public Target {
- public:
-  Smaller(std::shared_ptr<Target> real, std::string name, int kib)
-      : real_(std::move(real)), info_(real_->info()) {
-    info_.name = std::move(name);
-    info_.shared_memory = kib << 10;
-    info_.matrix_unit = std::min(info_.matrix_unit, MatrixUnit::warp);
-  }
-
-  const TargetInfo& info() const override { return info_; }
-  Compiler& compiler() override { return real_->compiler(); }
-  std::shared_ptr<Context> context(std::optional<int> index) override {
-    return real_->context(index);
-  }
-
- private:
-  std::shared_ptr<Target> real_;
-  TargetInfo info_;
-};
-
-/// Returns the name of that target, which it registers once.
+/// Names a GPU that claims less shared memory than it has, and so runs the tilings of smaller
+/// chips.
 std::string smaller(const std::shared_ptr<Target>& real, int kib) {
   static std::set<int> added;
-  std::string name = real->info().name + "_" + std::to_string(kib) + "k";
-  if (added.insert(kib).second) runtime().add_target(std::make_shared<Smaller>(real, name, kib));
-  return name;
+  TargetInfo info = real->info();
+  info.name += "_" + std::to_string(kib) + "k";
+  info.shared_memory = kib << 10;
+  info.matrix_unit = std::min(info.matrix_unit, MatrixUnit::warp);
+  if (added.insert(kib).second) runtime().add_target(std::make_shared<BorrowedTarget>(info, real));
+  return info.name;
 }
 
 /// Copies into `before` what a launch may write, so that the two must be the same.
@@ -96,15 +80,6 @@ testing::AssertionResult each_element(const Tensor& tensor, Accept accept) {
              << "element " << testing::PrintToString(index) << " is " << read(tensor, index);
   });
   return result;
-}
-
-/// RDNA 4 differs from CDNA in little but its lane count, so a default run gives it only the sweep.
-std::vector<Backend> suite_backends() {
-  std::vector<Backend> all = backends();
-  if (environment("KILN_SWEEP_CASES").empty()) {
-    std::erase_if(all, [](const Backend& one) { return one.options.target == "emulator_rdna4"; });
-  }
-  return all;
 }
 
 }  // namespace
@@ -243,7 +218,7 @@ Tensor queries(const Call& call, const Tensor& tensor, std::int64_t first, std::
   return reference::slice(reference::slice(tensor, 0, 0, 1), 1, first, count);
 }
 
-INSTANTIATE_TEST_SUITE_P(, Conformance, testing::ValuesIn(suite_backends()),
+INSTANTIATE_TEST_SUITE_P(, Conformance, testing::ValuesIn(backends()),
                          [](const auto& test) { return test.param.name; });
 
 }  // namespace kiln::test

@@ -61,7 +61,7 @@ class Block {
   }
 
   /// Two sets of offers take turns, so one barrier does for both the write and the reads.
-  const Offer* exchange(const Offer& mine) {
+  const Offer* exchange(Offer mine) {
     Offer* offers = offers_[current().exchanges++ % 2].data();
     offers[index_] = mine;
     const Offer* warp = offers + (index_ & -lanes_);
@@ -70,15 +70,17 @@ class Block {
   }
 
  private:
-  void hand_over(Fiber& from, Fiber& to) {
-    leaving_ = &from;
-    Fiber previous = std::move(to).resume();
-    leaving_->swap(previous);
+  /// Unlike `resume`, which leaves by a jump, this returns from every call that it makes. So the
+  /// processor goes on predicting returns.
+  static void hand_over(Fiber& from, Fiber& to) {
+    std::move(to).resume_with([&from](Fiber&& suspended) {
+      from.swap(suspended);
+      return Fiber();
+    });
   }
 
   void add_thread() {
-    threads_.emplace_back().fiber = Fiber([this](Fiber&& previous) -> Fiber {
-      leaving_->swap(previous);
+    threads_.emplace_back().fiber = Fiber([this](Fiber&& /*none*/) -> Fiber {
       for (;;) {
         body_(closure_);
         EXPECT_TRUE(current().copies.empty()) << "a thread ends with copies in flight";
@@ -102,7 +104,6 @@ class Block {
   std::vector<Thread> threads_;
   std::array<std::vector<Offer>, 2> offers_;
   Fiber scheduler_;
-  Fiber* leaving_ = nullptr;  ///< Where the fiber that is resumed must put the one that resumed it.
   State warp_state_ = State::finished;
   int lanes_ = 0, index_ = 0;
   void (*body_)(void*) = nullptr;
@@ -123,7 +124,7 @@ void run_block(int threads, int lanes, void* shared, int shared_bytes, void (*bo
 
 int thread_index() { return running->index(); }
 void sync_block() { running->wait(State::at_block_barrier); }
-const Offer* exchange(const Offer& mine) { return running->exchange(mine); }
+const Offer* exchange(Offer mine) { return running->exchange(mine); }
 
 void copy_async(void* to, const void* from, int bytes) {
   require_aligned(to, bytes);

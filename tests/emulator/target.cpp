@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "kiln/error.h"
+#include "tests/borrowed_target.h"
 
 namespace kiln::emulator {
 namespace {
@@ -95,27 +96,12 @@ TargetInfo with_vendor(TargetInfo info, Family family) {
   return info;
 }
 
-class EmulatedTarget final : public Target {
- public:
-  EmulatedTarget(TargetInfo info, std::shared_ptr<Target> cpu)
-      : info_(std::move(info)),
-        cpu_(std::move(cpu)),
-        context_(std::make_shared<EmulatedContext>(info_, cpu_->context(std::nullopt))) {}
-
-  const TargetInfo& info() const override { return info_; }
-  Compiler& compiler() override { return cpu_->compiler(); }
-  std::shared_ptr<Context> context(std::optional<int> /*index*/) override { return context_; }
-
- private:
-  TargetInfo info_;
-  std::shared_ptr<Target> cpu_;
-  std::shared_ptr<Context> context_;
-};
-
 }  // namespace
 
 std::shared_ptr<Target> make_target(TargetInfo info, std::shared_ptr<Target> cpu, Family family) {
-  return std::make_shared<EmulatedTarget>(with_vendor(std::move(info), family), std::move(cpu));
+  auto device = std::make_shared<EmulatedContext>(info, cpu->context(std::nullopt));
+  return std::make_shared<test::BorrowedTarget>(with_vendor(std::move(info), family),
+                                                std::move(cpu), std::move(device));
 }
 
 }  // namespace kiln::emulator

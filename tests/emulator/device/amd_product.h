@@ -5,12 +5,13 @@
 
 namespace kiln::device {
 
-/// Where an element lies. `index` counts 16-bit values in an operand, and floats in a result.
+/// Where an element lies. `item` counts 16-bit values in an operand, and floats in a result.
 struct Place {
-  int lane, index;
+  int lane, item;
 };
 
-/// `Layout::operand(i, k)` places A[i][k] and B[k][i], and `Layout::result(i, j)` C[i][j].
+/// `Layout::a(i, k)`, `b(k, j)` and `d(i, j)` place the elements of D = A * B + C. C lies as D
+/// does.
 template <class T, class Layout, class Words, class Sums>
 [[gnu::noinline]] Sums warp_product(Words a, Words b, Sums c) {
   using Operand = Pack<T, sizeof(Words) / sizeof(T)>;
@@ -19,33 +20,33 @@ template <class T, class Layout, class Words, class Sums>
     Sums c;
   } own{bit_cast<Operand>(a), bit_cast<Operand>(b), c};
 
-  // The first lane does the work of all, while the others still wait.
-  const emulator::Offer* offers = emulator::exchange({bit_cast<u64>(&own), {}});
-  if (thread_index() % lanes != 0) return own.c;
-  const auto of = [&](int lane) { return bit_cast<Registers*>(offers[lane].address); };
+  const Warp warp(own);
+  if (!warp.leads()) return own.c;
 
   // If the warp has room for an operand twice, it must hold it twice.
   if constexpr (lanes * sizeof(Operand) > 16 * 16 * sizeof(T)) {
+    Words differ = 0;
     KILN_UNROLL
     for (int lane = 0; lane < 16; ++lane) {
-      const Registers &low = *of(lane), &high = *of(lane + 16);
-      const Words differ = (bit_cast<Words>(low.a) ^ bit_cast<Words>(high.a)) |
-                           (bit_cast<Words>(low.b) ^ bit_cast<Words>(high.b));
-      emulator::require(__builtin_reduce_or(differ) == 0,
-                        "the halves of a warp hold different operands");
+      const Registers &low = warp[lane], &high = warp[lane + 16];
+      differ |= (bit_cast<Words>(low.a) ^ bit_cast<Words>(high.a)) |
+                (bit_cast<Words>(low.b) ^ bit_cast<Words>(high.b));
     }
+    emulator::require(__builtin_reduce_or(differ) == 0,
+                      "the halves of a warp hold different operands");
   }
 
-  // As gfx90a does, which is the worst case.
-  const auto read = [](T x) { return same<T, fp16> && (x.bits & 0x7c00) == 0 ? 0 : widen(x); };
+  // Subnormal operands are zero, as on gfx90a, which is the worst case.
+  constexpr u16 exponent = same<T, fp16> ? 0x7c00 : 0x7f80;
+  const auto read = [](T x) { return widen(T{u16((x.bits & exponent) == 0 ? 0 : x.bits)}); };
   using Row = Vector<float, 16>;
   float b_rows[16][16];
   KILN_UNROLL
   for (int k = 0; k < 16; ++k) {
     KILN_UNROLL
     for (int j = 0; j < 16; ++j) {
-      const Place place = Layout::operand(j, k);
-      b_rows[k][j] = read(of(place.lane)->b.at[place.index]);
+      const auto [lane, item] = Layout::b(k, j);
+      b_rows[k][j] = read(warp[lane].b.at[item]);
     }
   }
   KILN_UNROLL
@@ -53,13 +54,13 @@ template <class T, class Layout, class Words, class Sums>
     Row row = 0;
     KILN_UNROLL
     for (int k = 0; k < 16; ++k) {
-      const Place place = Layout::operand(i, k);
-      row += read(of(place.lane)->a.at[place.index]) * bit_cast<Row>(b_rows[k]);
+      const auto [lane, item] = Layout::a(i, k);
+      row += read(warp[lane].a.at[item]) * bit_cast<Row>(b_rows[k]);
     }
     KILN_UNROLL
     for (int j = 0; j < 16; ++j) {
-      const Place place = Layout::result(i, j);
-      of(place.lane)->c[place.index] += row[j];
+      const auto [lane, item] = Layout::d(i, j);
+      reinterpret_cast<float*>(&warp[lane].c)[item] += row[j];
     }
   }
   return own.c;

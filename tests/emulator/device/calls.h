@@ -5,10 +5,7 @@
 namespace kiln::emulator {
 
 /// What a lane shows to the others of its warp.
-struct Offer {
-  unsigned long long address;
-  unsigned words[6];
-};
+using Offer = unsigned long long;
 
 /// Runs `body(closure)` as `threads` fibers, with shared memory full of NaN.
 void run_block(int threads, int lanes, void* shared, int shared_bytes, void (*body)(void*),
@@ -19,7 +16,7 @@ void sync_block();
 
 /// Waits for the whole warp, and returns each lane's offer. They last until the lane's next call.
 /// The first lane goes on first, and alone until it next waits.
-const Offer* exchange(const Offer& mine);
+const Offer* exchange(Offer mine);
 
 // As the vendor's functions of the same names. A copy lands as late as it may, and until then its
 // destination holds NaN.

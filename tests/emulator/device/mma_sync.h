@@ -1,5 +1,4 @@
-// NVIDIA's warp-wide matrix instructions, with the fragment layouts of the PTX ISA. There, a lane's
-// group is `lane / 4`, and its place in the group is `lane % 4`.
+// NVIDIA's warp-wide matrix instructions, with the fragment layouts of the PTX ISA.
 #pragma once
 
 #include "emulator/vendor.h"
@@ -12,36 +11,72 @@ KILN_FN u32 permute_bytes(u32 word, u32 order) {
   return result;
 }
 
-/// A lane gets, from each matrix, the row of its group and the two columns of its place.
+/// Each eight lanes give the rows of a matrix, and each four get one of them, two values to a lane.
 template <bool Transposed, int Count>
-KILN_FN void ldmatrix(u32 (&x)[Count], const void* base, u32 offset) {
-  const void* row = static_cast<const u8*>(base) + offset;
-  emulator::require_aligned(row, 16);
-  const int group = thread_index() % 32 / 4, place = thread_index() % 4;
-  const emulator::Offer* rows = emulator::exchange({bit_cast<u64>(row), {}});
-  for (int matrix = 0; matrix < Count; ++matrix) {
-    const auto at = [&](int r, int c) -> u32 {
-      return bit_cast<const u16*>(
-          rows[8 * matrix + (Transposed ? c : r)].address)[Transposed ? r : c];
-    };
-    x[matrix] = at(group, 2 * place) | at(group, 2 * place + 1) << 16;
+[[gnu::noinline]] void ldmatrix(u32 (&x)[Count], const void* base, u32 offset) {
+  struct Registers {
+    const u16* row;
+    u16 values[Count][2];
+  } own{reinterpret_cast<const u16*>(static_cast<const u8*>(base) + offset), {}};
+  emulator::require_aligned(own.row, 16);
+
+  if (const Warp warp(own); warp.leads()) {
+    KILN_UNROLL
+    for (int giver = 0; giver < 8 * Count; ++giver) {
+      for (int i = 0; i < 8; ++i) {
+        const int row = Transposed ? i : giver % 8, column = Transposed ? giver % 8 : i;
+        warp[4 * row + column / 2].values[giver / 8][column % 2] = warp[giver].row[i];
+      }
+    }
   }
-  sync_warp();
+  KILN_MEMCPY(x, own.values, sizeof(x));
 }
 
-/// A is 16 x 16: its registers step down 8 rows first, then along 8 columns. B is 16 x 8, a column
-/// for each group. D is 16 x 8: two columns in the row of the group, then 8 rows further down.
+/// "Matrix Fragments for mma.m16n8k16 with floating point type": where a lane's element `i` lies.
+struct Fragments {
+  struct Cell {
+    int row, column;
+  };
+  explicit Fragments(int lane) : group(lane >> 2), in_group(lane % 4) {}
+
+  Cell a(int i) const {
+    return {i < 2 || (4 <= i && i < 6) ? group : group + 8, pair(i) + (i < 4 ? 0 : 8)};
+  }
+  Cell b(int i) const { return {pair(i) + (i < 2 ? 0 : 8), group}; }
+  Cell c(int i) const { return {i < 2 ? group : group + 8, pair(i)}; }
+  int pair(int i) const { return in_group * 2 + (i & 1); }
+
+  int group, in_group;
+};
+
 template <class T>
 [[gnu::noinline]] void mma_m16n8k16(float* d, const u32* a, const u32* b) {
-  const int group = thread_index() % 32 / 4, place = thread_index() % 4;
-  const emulator::Offer* all = emulator::exchange({0, {a[0], a[1], a[2], a[3], b[0], b[1]}});
-  const auto element = [&](int of_group, int k, int word) {
-    return widen(T{u16(all[4 * of_group + k % 8 / 2].words[word] >> k % 2 * 16)});
+  struct Registers {
+    const T *a, *b;
+    float* d;
+  } own{reinterpret_cast<const T*>(a), reinterpret_cast<const T*>(b), d};
+  const Warp warp(own);
+  if (!warp.leads()) return;
+
+  using Row = Vector<float, 8>;
+  float left[16][16], right[16][8], product[16][8];
+  const auto at = [](auto& matrix, Fragments::Cell cell) -> float& {
+    return matrix[cell.row][cell.column];
   };
-  for (int k = 0; k < 16; ++k) {
-    for (int i = 0; i < 4; ++i) {
-      d[i] += element(group, k, i / 2 + k / 8 * 2) * element(2 * place + i % 2, k, 4 + k / 8);
-    }
+  KILN_UNROLL
+  for (int lane = 0; lane < 32; ++lane) {
+    for (int i = 0; i < 8; ++i) at(left, Fragments(lane).a(i)) = widen(warp[lane].a[i]);
+    for (int i = 0; i < 4; ++i) at(right, Fragments(lane).b(i)) = widen(warp[lane].b[i]);
+  }
+  KILN_UNROLL
+  for (int i = 0; i < 16; ++i) {
+    Row row = 0;
+    for (int k = 0; k < 16; ++k) row += left[i][k] * bit_cast<Row>(right[k]);
+    KILN_MEMCPY(product[i], &row, sizeof(row));
+  }
+  KILN_UNROLL
+  for (int lane = 0; lane < 32; ++lane) {
+    for (int i = 0; i < 4; ++i) warp[lane].d[i] += at(product, Fragments(lane).c(i));
   }
 }
 

@@ -28,8 +28,23 @@ using emulator::commit_copies;
 using emulator::sync_block;
 using emulator::thread_index;
 
-KILN_FN void sync_warp() { emulator::exchange({}); }
-KILN_FN u32 shuffle(u32 x, int lane) { return emulator::exchange({0, {x}})[lane].words[0]; }
+KILN_FN void sync_warp() { emulator::exchange(0); }
+KILN_FN u32 shuffle(u32 x, int lane) { return emulator::exchange(x)[lane]; }
+
+/// Every lane's registers, for a warp-wide instruction. The lane that leads does the work of all,
+/// while the others still wait.
+template <class Registers>
+class Warp {
+ public:
+  explicit Warp(Registers& own) : own_(own), all_(emulator::exchange(bit_cast<u64>(&own))) {}
+
+  bool leads() const { return &(*this)[0] == &own_; }
+  Registers& operator[](int lane) const { return *bit_cast<Registers*>(all_[lane]); }
+
+ private:
+  Registers& own_;
+  const emulator::Offer* all_;
+};
 
 KILN_FN float shuffle_xor(float x, int bits) {
   return bit_cast<float>(shuffle(bit_cast<u32>(x), (thread_index() % lanes) ^ bits));
