@@ -9,6 +9,7 @@
 #include "kiln/external.h"
 #include "kiln/grid.h"
 #include "kiln/kernel.h"
+#include "kiln/prewarm.h"
 #include "kiln/runtime.h"
 #include "kiln/shape.h"
 #include "kiln/target.h"

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <future>
 #include <memory>
 #include <optional>
 #include <string>
@@ -10,6 +11,7 @@
 #include "kiln/custom.h"
 #include "kiln/kernel.h"
 #include "kiln/options.h"
+#include "kiln/prewarm.h"
 #include "kiln/target.h"
 
 namespace kiln {
@@ -34,6 +36,7 @@ struct KernelOptions {
 class KILN_API Runtime {
  public:
   explicit Runtime(RuntimeOptions options = {});
+  /// Waits for what `get_kernel_async` has begun, so those futures still get their kernels.
   ~Runtime();
   Runtime(const Runtime&) = delete;
   Runtime& operator=(const Runtime&) = delete;
@@ -41,6 +44,11 @@ class KILN_API Runtime {
   /// From the memo, else the cache, else the compiler. For a named target that this machine lacks,
   /// the binaries are compiled and cached, and the result cannot launch.
   Kernel get_kernel(const Shape& shape, DType dtype, const KernelOptions& options = {});
+  /// `get_kernel` for the device that is current now, on a thread of Kiln's. The future gives the
+  /// kernel or the error; dropping it neither waits nor cancels. For a memo hit it is ready at
+  /// once.
+  std::future<Kernel> get_kernel_async(const Shape& shape, DType dtype,
+                                       const KernelOptions& options = {});
   MergeKernel get_merge_kernel(DType dtype, const KernelOptions& options = {});
   /// Likewise for a program's own template; of `options`, only the target and device matter. Even a
   /// hit digests the source, so keep the result. A `compile` error holds the compiler's log.
@@ -49,6 +57,10 @@ class KILN_API Runtime {
   /// Fills the cache for `get_kernel`, and loads nothing.
   std::vector<BinaryInfo> prewarm(const Shape& shape, DType dtype,
                                   const KernelOptions& options = {});
+  /// Likewise for many, as from `plan_prewarm`. A kernel that fails is in the report, and stops no
+  /// other. Throws `cache` if the cache cannot be written.
+  PrewarmReport prewarm(const std::vector<KernelRequest>& kernels,
+                        const PrewarmOptions& options = {});
 
   /// The target that `get_kernel` would use.
   std::shared_ptr<Target> target(const KernelOptions& options = {}) const;
@@ -70,6 +82,16 @@ KILN_API Runtime& default_runtime();
 
 inline Kernel get_kernel(const Shape& shape, DType dtype, const KernelOptions& options = {}) {
   return default_runtime().get_kernel(shape, dtype, options);
+}
+
+inline std::future<Kernel> get_kernel_async(const Shape& shape, DType dtype,
+                                            const KernelOptions& options = {}) {
+  return default_runtime().get_kernel_async(shape, dtype, options);
+}
+
+inline PrewarmReport prewarm(const std::vector<KernelRequest>& kernels,
+                             const PrewarmOptions& options = {}) {
+  return default_runtime().prewarm(kernels, options);
 }
 
 inline MergeKernel get_merge_kernel(DType dtype, const KernelOptions& options = {}) {

@@ -1,26 +1,14 @@
 #include "lib/cli/prewarm.h"
 
-#include <algorithm>
-#include <atomic>
-#include <future>
-#include <thread>
+#include <set>
 
-#include "kiln/cache.h"
+#include "kiln/runtime.h"
 #include "lib/base/fail.h"
 #include "lib/cli/binaries.h"
-#include "lib/cli/stopwatch.h"
+#include "lib/cli/progress.h"
 
 namespace kiln::cli {
 namespace {
-
-/// One kernel, and what became of it.
-struct Job {
-  Shape shape;
-  DType dtype;
-  KernelOptions options;
-  std::vector<BinaryInfo> binaries{};
-  std::optional<Error> failure{};
-};
 
 Record shape_record(const Shape& shape, DType dtype) {
   const auto text = [](auto enumerator) { return std::string(name(enumerator)); };
@@ -39,65 +27,73 @@ Record shape_record(const Shape& shape, DType dtype) {
           {"rope", text(shape.rope)}};
 }
 
-/// Each target once. Throws for one that does not exist.
-std::vector<Job> jobs_for(const PrewarmFlags& flags) {
-  std::vector<Job> jobs;
-  for (const std::string& given :
-       flags.targets.empty() ? std::vector{std::string()} : flags.targets) {
-    KernelOptions options = flags.kernel;
-    options.target = default_runtime().target({.target = given})->info().name;
-    const auto same = [&](const Job& job) { return job.options.target == options.target; };
-    if (std::ranges::none_of(jobs, same)) jobs.push_back({flags.shape(), flags.dtype, options});
+/// Each shape once, for however many targets.
+Table list_shapes(const std::vector<KernelRequest>& kernels) {
+  Table table;
+  std::set<std::string> seen;
+  for (const KernelRequest& kernel : kernels) {
+    const std::string line = describe(
+        KernelRequest{.shape = kernel.shape, .dtype = kernel.dtype, .merge = kernel.merge});
+    if (!seen.insert(line).second) continue;
+    if (kernel.merge) {
+      note(fmt::format("the merge kernel for {} is needed, and has no shape", name(kernel.dtype)));
+    } else {
+      table.push_back(shape_record(normalize(kernel.shape, kernel.dtype), kernel.dtype));
+    }
   }
-  return jobs;
+  return table;
 }
 
-void perform(Job& job) {
-  const std::string what = describe(job.shape, job.dtype) + " for " + job.options.target;
-  try {
-    job.binaries = default_runtime().prewarm(job.shape, job.dtype, job.options);
-    note("ready: " + what);
-  } catch (const Error& error) {
-    job.failure = error;
-    note(fmt::format("failed: {}: {}", what, error.what()));
-  }
+PrewarmReport compile_all(const std::vector<KernelRequest>& kernels, int jobs) {
+  Progress progress;
+  const auto show = [&](const PrewarmProgress& now) {
+    progress.advance(now.done, now.total, "binaries");
+    for (const auto& [kernel, error] : now.settled) {
+      progress.say(error ? fmt::format("failed: {}: {}", describe(kernel), error->what())
+                         : fmt::format("ready: {}", describe(kernel)));
+    }
+  };
+  return default_runtime().prewarm(kernels, {jobs, show});
 }
 
-void perform_all(std::vector<Job>& jobs, std::size_t at_once) {
-  std::atomic<std::size_t> next = 0;
-  std::vector<std::future<void>> workers(std::min(at_once, jobs.size()));
-  for (auto& worker : workers) {
-    worker = std::async([&] {
-      for (std::size_t i = next++; i < jobs.size(); i = next++) perform(jobs[i]);
-    });
+Report sum_up(const PrewarmReport& report, double seconds) {
+  BinaryTally tally;
+  for (const auto& [target, info] : report.binaries) tally.add(target, {info});
+  Table failures;
+  for (const auto& [kernel, error] : report.failures) {
+    const std::string message = error->what();
+    failures.push_back({{"kernel", describe(kernel)},
+                        {"code", std::string(name(error->code()))},
+                        {"error", message, message.substr(0, message.find('\n'))}});
   }
-  for (auto& worker : workers) worker.get();
+  Record record = tally.fields();
+  append(record, {{"failed", std::ssize(failures)},
+                  {"failures", failures},
+                  seconds_field("wall_seconds", seconds)});
+  if (failures.empty()) return {record};
+  return {record,
+          Error(report.failures[0].error->code(), fmt::format("{} kernel{} failed", failures.size(),
+                                                              failures.size() == 1 ? "" : "s"))};
 }
 
 }  // namespace
 
 Report prewarm(const PrewarmFlags& flags) {
-  std::vector<Job> jobs = jobs_for(flags);
-  if (flags.dry_run) return {Table{shape_record(flags.shape(), flags.dtype)}};
-
-  // To the library a cache that it cannot write is only a warning. Here it defeats the purpose.
-  Cache(default_runtime().options().cache_dir).check_writable();
-  const Stopwatch watch;
-  perform_all(jobs,
-              flags.jobs != 0 ? flags.jobs : std::max(1U, std::thread::hardware_concurrency()));
-
-  BinaryTally tally;
-  std::vector<ErrorCode> failures;
-  for (const Job& job : jobs) {
-    tally.add(job.options.target, job.binaries);
-    if (job.failure) failures.push_back(job.failure->code());
+  for (const std::string& target : flags.choices.target) {
+    default_runtime().target({.target = target});  // Throws for one that does not exist.
   }
-  Record record = tally.fields();
-  append(record,
-         {{"failed", std::ssize(failures)}, seconds_field("wall_seconds", watch.seconds())});
-  if (failures.empty()) return {record};
-  return {record,
-          Error(failures[0], fmt::format("{} of {} kernels failed", failures.size(), jobs.size()))};
+  const PrewarmPlan plan = plan_prewarm({flags.files.begin(), flags.files.end()}, flags.choices);
+  for (const std::string& text : plan.notes) note(text);
+  for (const std::string& text : plan.warnings) note("warning: " + text);
+  if (flags.dry_run) return {list_shapes(plan.kernels)};
+  // A bad shape of flags alone is bad usage. One in a file fails by itself.
+  for (const KernelRequest& kernel : plan.kernels) {
+    if (flags.files.empty() && !kernel.merge) normalize(kernel.shape, kernel.dtype);
+  }
+
+  const Stopwatch watch;
+  const PrewarmReport report = compile_all(plan.kernels, flags.jobs);
+  return sum_up(report, watch.seconds());
 }
 
 }  // namespace kiln::cli

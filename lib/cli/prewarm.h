@@ -1,14 +1,15 @@
-// kiln prewarm: fill the cache for some targets, with no device.
+// kiln prewarm: fill the cache for some models and targets, with no device.
 #pragma once
 
-#include "lib/cli/commands.h"
+#include "kiln/prewarm.h"
+#include "lib/cli/report.h"
 
 namespace kiln::cli {
 
-struct PrewarmFlags : ShapeFlags {
-  KernelOptions kernel{};              ///< But for its target.
-  std::vector<std::string> targets{};  ///< If empty: this machine's.
-  int jobs = 0;                        ///< 0: one for each CPU thread.
+struct PrewarmFlags {
+  std::vector<std::string> files{};
+  ShapeChoices choices{};
+  int jobs = 0;  ///< 0: one for each CPU.
   bool dry_run = false;
 };
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <condition_variable>
 #include <cstdint>
@@ -22,14 +24,11 @@ class Memo {
   Value get(const Key& key, Make make) {
     std::unique_lock lock(mutex_);
     for (auto found = slots_.find(key); found != slots_.end(); found = slots_.find(key)) {
-      if (Slot& slot = found->second; slot.value) {
-        slot.used = ++clock_;
-        ++hits_;
-        return *slot.value;
-      }
+      if (found->second.value) return hit(found->second);
+      if (found->second.maker != getpid()) break;  // That thread did not survive a fork.
       settled_.wait(lock);
     }
-    slots_.try_emplace(key);
+    slots_[key].maker = getpid();
     lock.unlock();
     try {
       Value value = make();
@@ -41,6 +40,14 @@ class Memo {
     }
   }
 
+  /// Never waits for a value that is being made.
+  std::optional<Value> find(const Key& key) {
+    const std::lock_guard lock(mutex_);
+    const auto found = slots_.find(key);
+    if (found == slots_.end() || !found->second.value) return std::nullopt;
+    return hit(found->second);
+  }
+
   std::uint64_t hits() const {
     const std::lock_guard lock(mutex_);
     return hits_;
@@ -50,7 +57,14 @@ class Memo {
   struct Slot {
     std::optional<Value> value;  ///< Empty while a thread makes it.
     std::uint64_t used = UINT64_MAX;
+    pid_t maker = 0;
   };
+
+  const Value& hit(Slot& slot) {
+    slot.used = ++clock_;
+    ++hits_;
+    return *slot.value;
+  }
 
   void settle(const Key& key, std::optional<Value> value) {
     typename decltype(slots_)::node_type evicted;

@@ -3,9 +3,15 @@
 
 #include <algorithm>
 
+#include "kiln/cache.h"
 #include "lib/launch/kernel.h"
+#include "lib/prewarm/command.h"
+#include "lib/prewarm/record.h"
+#include "lib/prewarm/schedule.h"
+#include "lib/runtime/background.h"
 #include "lib/runtime/binaries.h"
 #include "lib/runtime/memo.h"
+#include "lib/runtime/memo_keys.h"
 #include "lib/runtime/options.h"
 #include "lib/runtime/registry.h"
 #include "lib/select/select.h"
@@ -15,44 +21,6 @@
 
 namespace kiln {
 namespace {
-
-/// A memoised kernel keeps its target and context alive, so their addresses are not reused.
-struct MemoKey {
-  Shape shape;
-  DType dtype;
-  const Target* target;
-  const Context* context;
-  std::string prefill{}, decode{};  ///< Valid names are short enough to need no allocation.
-
-  bool operator==(const MemoKey&) const = default;
-};
-
-struct MemoHash {
-  std::size_t operator()(const MemoKey& key) const noexcept {
-    const Shape& s = key.shape;
-    auto hash = reinterpret_cast<std::size_t>(key.context);
-    for (const std::int64_t field :
-         {s.q_heads, s.kv_heads, s.head_dim, s.v_head_dim, s.page_size,
-          std::int64_t(int(s.topology) | int(s.mask) << 2 | int(key.dtype) << 4)}) {
-      hash = hash * 1000003 + field;
-    }
-    return hash;
-  }
-};
-
-struct CustomKey {
-  std::string source_digest;
-  const Target* target;
-  const Context* context;
-
-  bool operator==(const CustomKey&) const = default;
-};
-
-struct CustomHash {
-  std::size_t operator()(const CustomKey& key) const noexcept {
-    return std::hash<std::string>()(key.source_digest);
-  }
-};
 
 /// Each binary once: on the CPU, prefill and decode are the same.
 std::vector<const KernelSpec*> distinct(const Selection& kernels) {
@@ -64,6 +32,22 @@ std::vector<const KernelSpec*> distinct(const Selection& kernels) {
     }
   }
   return specs;
+}
+
+MemoKey memo_key(const Shape& normal, DType dtype, const Placement& place,
+                 const KernelOptions& options) {
+  return {normal, dtype, place.target, place.context.get(), options.prefill, options.decode};
+}
+
+void check_merge_dtype(DType dtype) {
+  if (dtype > DType::bf16) {
+    reject("results of dtype {} cannot be merged; use fp32, fp16 or bf16", name(dtype));
+  }
+}
+
+/// What a new entry of the cache says that it is for.
+std::string entry_label(const KernelRequest& request) {
+  return request.merge ? std::string(name(request.dtype)) : describe(request.shape, request.dtype);
 }
 
 }  // namespace
@@ -82,8 +66,10 @@ class Runtime::Impl {
         Kernel::Impl{problem, site, select_kernels(problem, target, choice.prefill, choice.decode),
                      options.check.value_or(false)});
     const Selection& kernels = kernel->kernels;
-    for (const Fetched& binary :
-         binaries.fetch(distinct(kernels), site, describe(problem.shape, problem.dtype))) {
+    const KernelRequest request{problem.shape, problem.dtype, target.name, choice.prefill,
+                                choice.decode};
+    recorder.add(request);
+    for (const Fetched& binary : fetch(request, distinct(kernels), site)) {
       kernel->binaries.push_back(binary.info);
       const auto attach = [&](Stage& stage, const KernelSpec& spec) {
         if (spec.name == binary.info.kernel) stage = {spec, target.grid, binary.module};
@@ -116,24 +102,61 @@ class Runtime::Impl {
   MergeKernel build_merge(DType dtype, const Site& site) {
     const TargetInfo& target = site.target->info();
     const KernelSpec spec = merge_pair_kernel(dtype, target);
-    const auto fetched = binaries.fetch(std::array{&spec}, site, std::string(name(dtype)));
+    const KernelRequest request{.dtype = dtype, .target = target.name, .merge = true};
+    recorder.add(request);
+    const auto fetched = fetch(request, std::array{&spec}, site);
     return MergeKernel(std::make_shared<MergeKernel::Impl>(
         MergeKernel::Impl{dtype, site, {spec, target.grid, fetched[0].module}}));
   }
 
-  CustomKernel build_custom(const KernelSpec& spec, const Site& site) {
+  CustomKernel build_custom(const KernelSpec& spec, const Site& site) try {
+    recorder.omit(spec.name, "only the program has the source of a custom kernel");
     const Fetched binary = binaries.fetch(std::array{&spec}, site, "custom")[0];
     const Stage stage(spec, site.target->info().grid, binary.module);
     return CustomKernel(std::make_shared<CustomKernel::Impl>(
         CustomKernel::Impl{site, stage, binary.info, spec.argument_bytes}));
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::not_cached) throw;
+    fail(error.code(),
+         "{}. Only this program has the source of a custom kernel, so let it call "
+         "get_custom_kernel once without KILN_NO_COMPILE; for that, the target {} needs no device",
+         error.what(), site.target->info().name);
+  }
+
+  /// Adds the mend to a miss that may not be compiled.
+  std::vector<Fetched> fetch(const KernelRequest& request, std::span<const KernelSpec* const> specs,
+                             const Site& site) try {
+    return binaries.fetch(specs, site, entry_label(request));
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::not_cached) throw;
+    fail(error.code(), "{}. To add it, run this without KILN_NO_COMPILE:\n  {}", error.what(),
+         warm::command(request, site.target->compiler(), options));
+  }
+
+  warm::Parts parts_of(KernelRequest& request) const {
+    warm::Parts parts{registry.target({.target = request.target}), {}};
+    const TargetInfo& target = parts.target->info();
+    request.target = target.name;
+    if (dynamic_cast<ExternalTarget*>(parts.target.get()) != nullptr) return parts;
+    if (request.merge) {
+      check_merge_dtype(request.dtype);
+      parts.specs.push_back(merge_pair_kernel(request.dtype, target));
+      return parts;
+    }
+    const Selection kernels =
+        select_kernels({request.shape, request.dtype}, target, request.prefill, request.decode);
+    for (const KernelSpec* spec : distinct(kernels)) parts.specs.push_back(*spec);
+    return parts;
   }
 
   const RuntimeOptions options;
   Registry registry{options};
   Binaries binaries{options};
+  warm::Recorder recorder{options};
   Memo<MemoKey, Kernel, MemoHash> kernels{options.memo_capacity};
   Memo<MemoKey, MergeKernel, MemoHash> merges{options.memo_capacity};
   Memo<CustomKey, CustomKernel, CustomHash> customs{options.memo_capacity};
+  Background background{usable_cpus()};  ///< Last, since its tasks use the rest.
 };
 
 Runtime::Runtime(RuntimeOptions options) : impl_(std::make_unique<Impl>(std::move(options))) {}
@@ -143,16 +166,41 @@ Runtime::~Runtime() = default;
 Kernel Runtime::get_kernel(const Shape& shape, DType dtype, const KernelOptions& options) {
   const Shape normal = normalize(shape, dtype);
   const Placement place = impl_->registry.place(options);
-  return impl_->kernels.get(
-      {normal, dtype, place.target, place.context.get(), options.prefill, options.decode}, [&] {
-        return Kernel(impl_->build({normal, dtype}, impl_->registry.site(place, options), options));
-      });
+  return impl_->kernels.get(memo_key(normal, dtype, place, options), [&] {
+    return Kernel(impl_->build({normal, dtype}, impl_->registry.site(place, options), options));
+  });
+}
+
+std::future<Kernel> Runtime::get_kernel_async(const Shape& shape, DType dtype,
+                                              const KernelOptions& options) {
+  const auto promise = std::make_shared<std::promise<Kernel>>();
+  std::future<Kernel> future = promise->get_future();
+  try {
+    const Shape normal = normalize(shape, dtype);
+    // All that depends on the calling thread's device is settled here.
+    const Placement place = impl_->registry.place(options);
+    const MemoKey key = memo_key(normal, dtype, place, options);
+    if (const std::optional<Kernel> kernel = impl_->kernels.find(key)) {
+      promise->set_value(*kernel);
+      return future;
+    }
+    const Site site = impl_->registry.site(place, options);
+    impl_->background.run([impl = impl_.get(), promise, key, site, options] {
+      const auto build = [&] { return Kernel(impl->build({key.shape, key.dtype}, site, options)); };
+      try {
+        promise->set_value(impl->kernels.get(key, build));
+      } catch (...) {
+        promise->set_exception(std::current_exception());
+      }
+    });
+  } catch (const Error&) {
+    promise->set_exception(std::current_exception());
+  }
+  return future;
 }
 
 MergeKernel Runtime::get_merge_kernel(DType dtype, const KernelOptions& options) {
-  if (dtype > DType::bf16) {
-    reject("results of dtype {} cannot be merged; use fp32, fp16 or bf16", name(dtype));
-  }
+  check_merge_dtype(dtype);
   const Placement place = impl_->registry.place(options);
   return impl_->merges.get({{}, dtype, place.target, place.context.get()}, [&] {
     return impl_->build_merge(dtype, impl_->registry.site(place, options));
@@ -175,6 +223,29 @@ std::vector<BinaryInfo> Runtime::prewarm(const Shape& shape, DType dtype,
                                          const KernelOptions& options) {
   const Problem problem(shape, dtype);
   return impl_->build(problem, {target(options), nullptr, {}}, options)->binaries;
+}
+
+PrewarmReport Runtime::prewarm(const std::vector<KernelRequest>& kernels,
+                               const PrewarmOptions& options) {
+  // To `get_kernel` a cache that it cannot write is only a warning. Here it defeats the purpose.
+  const Cache cache(impl_->options.cache_dir);
+  if (!impl_->options.no_compile.value_or(false)) cache.check_writable();
+  const auto require_stored = [&](const BinaryInfo& binary) {
+    try {
+      cache.find(binary.key);
+    } catch (const Error&) {
+      fail(ErrorCode::cache,
+           "the {} kernel was compiled, but the cache did not keep it; free some disk space, or "
+           "raise KILN_CACHE_SIZE",
+           binary.kernel);
+    }
+  };
+  const auto fetch = [&](const KernelRequest& request, const std::shared_ptr<Target>& target,
+                         const KernelSpec& spec) {
+    return impl_->fetch(request, std::array{&spec}, {target, nullptr, {}})[0].info;
+  };
+  return warm::prewarm_all(kernels, options,
+                           {std::bind_front(&Impl::parts_of, impl_.get()), fetch, require_stored});
 }
 
 std::shared_ptr<Target> Runtime::target(const KernelOptions& options) const {

@@ -1,3 +1,14 @@
+import contextlib
+import os
+import pty
+import re
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
 SHAPE = "--q-heads 4 --kv-heads 2 --head-dim 64"
 
 
@@ -65,3 +76,89 @@ def test_a_dry_run_shows_every_field_and_writes_nothing(kiln):
 def test_defaults_follow_the_flags_that_are_given(kiln):
     [shape] = kiln.json("prewarm --dry-run --q-heads 010 --head-dim 80 --topology paged")
     assert (shape["kv_heads"], shape["v_head_dim"], shape["page_size"]) == (10, 80, 16)
+
+
+def test_a_config_serves_with_nothing_compiled(kiln, tmp_path):
+    config = tmp_path / "config.json"
+    config.write_text('{"num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 64}')
+    compiled = kiln.json("prewarm --tp 2", config)["compiled"]
+    line = f"run {SHAPE} --topology paged --mask causal --seq 40 --q-len 1 --append"
+    report = kiln.json(line, KILN_NO_COMPILE=1)
+    assert compiled > 1
+    assert (report["compiled"], report["cached"], report["correct"]) == (0, compiled, True)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        f"run {SHAPE} --v-head-dim 32 --dtype fp16 --kv-dtype fp8 --mask window --sinks --seq 8",
+        f"prewarm {SHAPE} --target sm_80 --prefill warp",
+        "prewarm --merge --dtype fp32",
+    ],
+)
+def test_a_miss_gives_the_command_that_mends_it(kiln, tmp_path, line):
+    server = {"KILN_CACHE_DIR": tmp_path / "it's here", "KILN_CPU_ISA": "generic"}
+    stderr = kiln(line, status=1, KILN_NO_COMPILE=1, **server).stderr
+    [command] = [text for text in stderr.splitlines() if "kiln prewarm" in text]
+    path = f"{kiln.program.parent}:{os.environ['PATH']}"
+    subprocess.run(command, shell=True, env=kiln.env | {"PATH": path}, check=True)
+    report = kiln.json(line, KILN_NO_COMPILE=1, **server)
+    assert (report["compiled"], report["cached"]) == (0, 1)
+
+
+def test_a_record_replays_and_a_bad_shape_fails_alone(kiln, tmp_path):
+    record, manifest = tmp_path / "record", tmp_path / "manifest"
+    kiln(f"run {SHAPE} --seq 8", status=1, KILN_RECORD=record, KILN_NO_COMPILE=1)
+    manifest.write_text('[{"q_heads": 1, "head_dim": 1000}]')
+    report = kiln.json("prewarm", manifest, record, status=2)
+    assert (report["compiled"], report["failed"]) == (1, 1)
+    assert "head_dim is 1000" in report["failures"][0]["error"]
+    assert kiln.json(f"run {SHAPE} --seq 8", KILN_NO_COMPILE=1)["cached"] == 1
+
+
+def test_a_terminal_gets_a_bar(kiln):
+    line = "prewarm --merge --dtype fp16,bf16"
+    screen, terminal = pty.openpty()
+    env = kiln.env | {"TERM": "xterm"}
+    subprocess.run([kiln.program, *line.split()], stderr=terminal, env=env, check=True)
+    os.close(terminal)
+    shown = b""
+    with contextlib.suppress(OSError), open(screen, "rb", buffering=0) as reader:
+        while part := reader.read(4096):
+            shown += part
+    assert b"\r\x1b[K[" + b"." * 30 + b"] 0/2 binaries" in shown
+    assert b"#" * 30 + b"] 2/2" in shown
+    assert shown.endswith(b"\r\x1b[K")
+    plain = kiln(line).stderr
+    assert "[2/2] ready: merge" in plain
+    assert "\x1b" not in plain
+
+
+def test_an_interrupt_keeps_what_is_done_and_leaves_no_worker(kiln):
+    dims = ",".join(str(dim) for dim in range(8, 200, 8))
+    line = [kiln.program, "prewarm", "-j", "1", "--head-dim", dims]
+    line = ["env", "--default-signal=INT", *line]  # A job in the background inherits it ignored.
+    with subprocess.Popen(line, stderr=subprocess.PIPE, env=kiln.env, text=True) as process:
+        ready = process.stderr.readline()
+        workers = []
+        while not workers:
+            assert process.poll() is None
+            workers = [child for child, parent in parents().items() if parent == process.pid]
+        process.send_signal(signal.SIGINT)
+    assert process.returncode == -signal.SIGINT
+    deadline = time.monotonic() + 60
+    while parents().keys() & workers:
+        assert time.monotonic() < deadline
+    dim = re.search(r"ready: .* d(\d+) ", ready)[1]
+    assert kiln.json(f"prewarm --head-dim {dim}", KILN_NO_COMPILE=1)["cached"] == 1
+
+
+def parents():
+    """Of each process that has not ended."""
+    found = {}
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):
+            state, parent = stat.read_text().rpartition(")")[2].split()[:2]
+            if state != "Z":
+                found[int(stat.parent.name)] = int(parent)
+    return found

@@ -18,7 +18,9 @@ def test_the_manual_has_every_flag_in_the_help(kiln, source_dir, command):
     text = kiln(f"{command} --help").stdout
     assert f"kiln {command}" in text
     flag = re.compile(r"--[a-z-]+")
-    assert set(flag.findall(text)) <= set(flag.findall((source_dir / "docs/cli.md").read_text()))
+    pages = [source_dir / f"docs/{name}.md" for name in ("cli", command.split()[0])]
+    manual = "".join(page.read_text() for page in pages if page.exists())
+    assert set(flag.findall(text)) <= set(flag.findall(manual))
 
 
 @pytest.mark.parametrize("line", ["--json cache stats", "cache --json stats", "cache stats --json"])
@@ -60,6 +62,11 @@ def test_json_survives_a_path_that_is_not_utf8(kiln, tmp_path):
         ("run --q-heads 1 --head-dim 8 --seq 3000000", "FLOP"),
         ("prewarm --target cpu --target nope", "nope"),
         ("prewarm --dry-run --head-dim 1000", "head_dim"),
+        ("prewarm --head-dim 64,1000", "head_dim"),
+        ("prewarm --page-size 16", "paged"),
+        ("prewarm --decode block", "paged"),
+        ("prewarm --tp 2,0", "--tp is '0'"),
+        ("prewarm absent.json", "absent.json: No such file"),
         ("prewarm -j 0", "--jobs"),
         ("cache", "list"),
         ("cache show", "KEY"),

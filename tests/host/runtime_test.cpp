@@ -1,4 +1,4 @@
-// The memo, targets and options.
+// The memo, futures, targets and options.
 #include <latch>
 #include <thread>
 
@@ -9,6 +9,7 @@ namespace {
 
 using Memo = HostTest;
 using Runtimes = HostTest;
+using Async = HostTest;
 
 Shape with_head_dim(int head_dim) { return {.q_heads = 4, .kv_heads = 2, .head_dim = head_dim}; }
 
@@ -23,6 +24,18 @@ void in_threads(int count, const std::function<void(int)>& body) {
   }
 }
 
+/// Holds a rig's first compile until it is opened.
+struct Gate {
+  explicit Gate(Rig& rig) {
+    rig.compiler.while_compiling = [this](const Source&) {
+      if (entered.try_wait()) return;
+      entered.count_down();
+      opened.wait();
+    };
+  }
+  std::latch entered{1}, opened{1};
+};
+
 TEST_F(Memo, ManyThreadsOnOneKeyCompileAndLoadOnce) {
   Rig rig(cache_dir);
   in_threads(16, [&](int) { rig.get().launch(dense_arguments()); });
@@ -35,18 +48,13 @@ TEST_F(Memo, ManyThreadsOnOneKeyCompileAndLoadOnce) {
 TEST_F(Memo, ACompileHoldsUpNeitherHitsNorOtherKeys) {
   Rig rig(cache_dir);
   rig.get();
-  std::latch entered(1), released(1);
-  rig.compiler.while_compiling = [&](const Source&) {
-    if (entered.try_wait()) return;
-    entered.count_down();
-    released.wait();
-  };
+  Gate gate(rig);
   const std::jthread slow([&] { rig.get(with_head_dim(128)); });
-  entered.wait();
+  gate.entered.wait();
   rig.get();
   rig.get(with_head_dim(32));
   EXPECT_EQ(rig.runtime.stats().compiles, 2);
-  released.count_down();
+  gate.opened.count_down();
 }
 
 TEST_F(Memo, DropsTheLeastRecentlyUsed) {
@@ -126,6 +134,77 @@ TEST_F(Memo, AFailedCompileIsNotKept) {
   rig.compiler.while_compiling = nullptr;
   EXPECT_TRUE(rig.get().binaries()[0].compiled);
 }
+
+std::future<Kernel> get_async(Rig& rig, const Shape& shape = dense) {
+  return rig.runtime.get_kernel_async(shape, DType::fp16, rig.on_fake);
+}
+
+bool is_ready(const std::future<Kernel>& future) {
+  return future.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+}
+
+TEST_F(Async, NeverWaitsAndSharesItsWork) {
+  Rig rig(cache_dir);
+  Gate gate(rig);
+  get_async(rig);  // Dropped at once.
+  gate.entered.wait();
+  std::future<Kernel> second = get_async(rig);
+  const std::jthread blocking([&] { rig.get().launch(dense_arguments()); });
+  EXPECT_FALSE(is_ready(second));
+  gate.opened.count_down();
+  second.get().launch(dense_arguments());
+  EXPECT_TRUE(is_ready(get_async(rig)));
+  EXPECT_EQ(rig.compiler.compiles, 1);
+  EXPECT_EQ(rig.device.modules, 1);
+}
+
+TEST_F(Async, TakesTheDeviceOfTheCallingThread) {
+  static thread_local int current = 0;
+  struct ByThread final : Target {
+    const TargetInfo& info() const override { return fake.facts; }
+    Compiler& compiler() override { return fake.tool; }
+    std::shared_ptr<Context> context(std::optional<int>) override { return fake.devices[current]; }
+    FakeTarget fake;
+  };
+  const auto target = std::make_shared<ByThread>();
+  Runtime runtime;
+  runtime.add_target(target);
+  current = 1;
+  std::future<Kernel> future = runtime.get_kernel_async(dense, DType::fp16, {.target = "fake"});
+  current = 0;
+  EXPECT_EQ(future.get().context(), target->fake.devices[1]);
+}
+
+TEST_F(Async, ErrorsComeThroughTheFuture) {
+  Rig rig(cache_dir);
+  rig.compiler.while_compiling = [](const Source&) { throw Error(ErrorCode::compile, "no"); };
+  const auto refused = get_async(rig).share(), invalid = get_async(rig, with_head_dim(0)).share();
+  EXPECT_TRUE(fails(ErrorCode::compile, {"no"}, [&] { refused.get(); }));
+  EXPECT_TRUE(rejects({"head_dim"}, [&] { invalid.get(); }));
+}
+
+TEST_F(Async, FuturesOutliveTheirRuntime) {
+  auto rig = std::make_unique<Rig>(cache_dir);
+  std::vector<std::future<Kernel>> futures;
+  for (int dim = 8; dim <= 64; dim += 8) futures.push_back(get_async(*rig, with_head_dim(dim)));
+  rig.reset();
+  for (std::size_t i = 0; i < futures.size(); ++i) {
+    EXPECT_EQ(futures[i].get().shape().head_dim, 8 * (i + 1));
+  }
+}
+
+#ifndef __SANITIZE_THREAD__  // It cannot start a thread in the child of a process that has some.
+TEST_F(Async, AForkedChildDoesNotWaitForItsParentsThread) {
+  Rig rig(cache_dir, {.compile_timeout = std::chrono::milliseconds(50)});
+  Gate gate(rig);
+  const std::future<Kernel> held = get_async(rig);
+  gate.entered.wait();
+  const auto child = [&] { return int(get_async(rig).get().shape().head_dim); };
+  EXPECT_EQ(in_processes(1, child), std::vector{64});
+  gate.opened.count_down();
+  held.wait();
+}
+#endif
 
 TEST_F(Runtimes, TheBinariesOfAKernelCompileSideBySide) {
   Rig rig(cache_dir);

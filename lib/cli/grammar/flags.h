@@ -26,10 +26,8 @@ struct Range {
 };
 
 /// CLI11's own integers read "010" as 8, and take what overflows as the largest value.
-template <class T>
-CLI::Option* add_number(CLI::App& app, const std::string& flag, T& field, const std::string& help,
-                        Range range = {}) {
-  const auto parse = [name = flag.substr(flag.find("--")), range](const std::string& text) {
+inline auto number_parser(const std::string& flag, Range range = {}) {
+  return [name = flag.substr(flag.find("--")), range](const std::string& text) {
     std::int64_t value = 0;
     const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
     if (error != std::errc() || *end != '\0' || value < range.least || value > range.most) {
@@ -38,7 +36,12 @@ CLI::Option* add_number(CLI::App& app, const std::string& flag, T& field, const 
     }
     return value;
   };
-  return add_parsed(app, flag, field, parse, "N", help);
+}
+
+template <class T>
+CLI::Option* add_number(CLI::App& app, const std::string& flag, T& field, const std::string& help,
+                        Range range = {}) {
+  return add_parsed(app, flag, field, number_parser(flag, range), "N", help);
 }
 
 void add_shape(CLI::App& app, ShapeFlags& flags);

@@ -1,0 +1,102 @@
+// Manifests and records. A line of a record is one of a manifest's shapes.
+#include <fmt/ranges.h>
+
+#include "lib/prewarm/choices.h"
+#include "lib/prewarm/fields.h"
+#include "lib/prewarm/read.h"
+#include "lib/prewarm/record.h"
+#include "lib/prewarm/section.h"
+
+namespace kiln::warm {
+namespace {
+
+constexpr int manifest_version = 1;
+
+// The second parameter only chooses the type.
+std::int64_t read_as(const Entry& entry, std::int64_t) { return entry.integer(0); }
+bool read_as(const Entry& entry, bool) { return entry.flag(); }
+std::string read_as(const Entry& entry, const std::string&) { return entry.text(); }
+Topology read_as(const Entry& entry, Topology) { return entry.parsed(parse_topology); }
+Mask read_as(const Entry& entry, Mask) { return entry.parsed(parse_mask); }
+Rope read_as(const Entry& entry, Rope) { return entry.parsed(parse_rope); }
+DType read_as(const Entry& entry, DType) { return entry.parsed(parse_dtype); }
+std::optional<DType> read_as(const Entry& entry, std::optional<DType>) { return entry.dtype(); }
+
+void check_version(Section& section, std::string_view key, int known) {
+  if (const auto version = section.count({key}); version && version != known) {
+    reject("{} is {}, and this release of Kiln reads version {}", key, *version, known);
+  }
+}
+
+/// A misspelt key would otherwise prewarm the wrong kernel.
+void reject_unread(const Section& section, const std::vector<std::string_view>& known) {
+  for (const std::string& key : section.unread()) {
+    if (key.starts_with('_') || key.starts_with('$')) continue;
+    reject("{} is not a known key; use {}", section.path(key), fmt::join(known, ", "));
+  }
+}
+
+void read_shape(const Entry& object, PrewarmPlan& plan) {
+  Section shape(object);
+  check_version(shape, record_key, record_version);
+  ShapeChoices choices{.merge = shape.flag({"merge"}).value_or(false)};
+  std::vector<std::string_view> known{"merge"};
+  const auto read = [&](const char* key, const auto& field, auto& values) {
+    known.emplace_back(key);
+    const std::optional<Entry> entry = shape.find(key);
+    if (!entry) return;
+    for (const Entry& item : entry->items()) values.push_back(read_as(item, field));
+    if (values.empty()) entry->must_be("a value, or a list of some");
+  };
+  for_each_field(KernelRequest{}, choices, read);
+  read("tp", std::int64_t{}, choices.tp);
+  reject_unread(shape, known);
+
+  const KernelRequest base{.merge = merge_alone(choices)};
+  for (const char* key : {"q_heads", "head_dim"}) {
+    if (!base.merge && !shape.find(key)) reject("{} is missing", shape.path(key));
+  }
+  add_combinations({base}, choices, plan.kernels);
+}
+
+}  // namespace
+
+void read_manifest(const Entry& root, PrewarmPlan& plan) {
+  std::optional<Entry> shapes;
+  if (root.value.contains("shapes")) {
+    Section manifest(root);
+    check_version(manifest, "version", manifest_version);
+    if (const auto listed = manifest.find("shapes")) shapes.emplace(*listed);
+    reject_unread(manifest, {"version", "shapes"});
+    if (!shapes) return;
+  }
+  for (const Entry& item : shapes.value_or(root).items()) read_shape(item, plan);
+}
+
+void read_record(std::string_view text, PrewarmPlan& plan) {
+  std::set<std::string_view> seen;  // The records of many hosts may have been joined.
+  std::vector<int> cut;
+  for (int number = 1; !text.empty(); ++number) {
+    std::string_view line = text.substr(0, text.find_first_of("\r\n"));
+    text.remove_prefix(line.size());
+    text.remove_prefix(text.starts_with("\r\n") ? 2 : text.empty() ? 0 : 1);
+    line = line.substr(0, line.find_last_not_of(" \t") + 1);
+    const bool comment = line.starts_with('#') || line.starts_with("//");
+    if (line.empty() || comment || !seen.insert(line).second) continue;
+    if (line.starts_with('{') && line.find('}') == std::string_view::npos) {
+      cut.push_back(number);
+      continue;
+    }
+    try {
+      read_shape({parse_json(line), ""}, plan);
+    } catch (const Error& error) {
+      reject("line {}: {}", number, error.what());
+    }
+  }
+  if (cut.empty()) return;
+  plan.warnings.push_back(
+      fmt::format("line {} was cut short, and is skipped{}", cut[0],
+                  cut.size() == 1 ? "" : fmt::format(", as are {} more", cut.size() - 1)));
+}
+
+}  // namespace kiln::warm

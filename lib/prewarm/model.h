@@ -1,0 +1,15 @@
+// The attention of one language model, from the section of a config that describes it.
+#pragma once
+
+#include "kiln/prewarm.h"
+#include "lib/prewarm/families.h"
+#include "lib/prewarm/section.h"
+
+namespace kiln::warm {
+
+/// A shape for each kind of layer, on the topology that an engine would give it. Adds to `warnings`
+/// what it does not understand.
+std::vector<Shape> attention_shapes(Section& model, const Family& family,
+                                    std::vector<std::string>& warnings);
+
+}  // namespace kiln::warm

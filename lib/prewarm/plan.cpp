@@ -1,0 +1,63 @@
+#include "lib/prewarm/choices.h"
+#include "lib/prewarm/input.h"
+#include "lib/prewarm/read.h"
+#include "lib/prewarm/record.h"
+#include "lib/prewarm/section.h"
+
+namespace kiln {
+namespace warm {
+namespace {
+
+/// One that a tool has turned into an array is a manifest.
+bool is_record(std::string_view text) {
+  return text.find(fmt::format("\"{}\"", record_key)) != std::string_view::npos &&
+         text[text.find_first_not_of(" \t\r\n")] != '[';
+}
+
+}  // namespace
+
+PrewarmPlan read_file(std::string_view bytes, const ShapeChoices& choices) {
+  const std::string text = to_utf8(bytes);
+  PrewarmPlan plan;
+  if (is_record(text)) {
+    read_record(text, plan);
+  } else if (const Json root = parse_json(text);
+             root.is_array() || root.contains("shapes") || root.contains("q_heads")) {
+    read_manifest({root, ""}, plan);
+  } else {
+    read_config({root, ""}, choices, plan);
+  }
+  if (plan.kernels.empty()) reject("it lists no shapes");
+  return plan;
+}
+
+}  // namespace warm
+
+PrewarmPlan plan_prewarm(const std::vector<std::filesystem::path>& files,
+                         const ShapeChoices& choices) {
+  PrewarmPlan plan;
+  std::vector<KernelRequest> bases;
+  if (files.empty()) {
+    bases.push_back({{.q_heads = 32, .head_dim = 128}});
+    bases[0].merge = warm::merge_alone(choices);
+  }
+  for (std::filesystem::path file : files) {
+    const auto about = [&](std::string_view text) {
+      return fmt::format("{}: {}", file == "-" ? "standard input" : file.string(), text);
+    };
+    try {
+      file = warm::file_at(file);
+      const PrewarmPlan part = warm::read_file(warm::read_bytes(file), choices);
+      bases.insert(bases.end(), part.kernels.begin(), part.kernels.end());
+      for (const std::string& note : part.notes) plan.notes.push_back(about(note));
+      for (const std::string& warning : part.warnings) plan.warnings.push_back(about(warning));
+    } catch (const Error& error) {
+      throw Error(error.code(), about(error.what()));
+    }
+  }
+  warm::add_combinations(warm::without_repeats(bases), choices, plan.kernels);
+  plan.kernels = warm::without_repeats(plan.kernels);
+  return plan;
+}
+
+}  // namespace kiln

@@ -1,0 +1,76 @@
+#include "lib/prewarm/record.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include <nlohmann/json.hpp>
+
+#include "lib/base/fail.h"
+#include "lib/base/file.h"
+#include "lib/base/poll.h"
+#include "lib/prewarm/fields.h"
+
+namespace kiln::warm {
+namespace {
+
+/// Held to look and append as one step. Without it a line may be repeated, which does no harm, so
+/// a holder that has stopped is not waited for.
+class AppendLock {
+ public:
+  explicit AppendLock(const File& file) : descriptor_(file.descriptor()) {
+    poll_until([&] { return flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK; },
+               std::chrono::seconds(1));
+  }
+  /// Closing would not release it if a child had been forked meanwhile.
+  ~AppendLock() { flock(descriptor_, LOCK_UN); }
+  AppendLock(const AppendLock&) = delete;
+  AppendLock& operator=(const AppendLock&) = delete;
+
+ private:
+  int descriptor_;
+};
+
+void append_once(const std::filesystem::path& path, const std::string& line) {
+  const File file(open(path.c_str(), O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0666));
+  struct stat status{};
+  if (!file || fstat(file.descriptor(), &status) != 0) reject("{}", system_message());
+  if (!S_ISREG(status.st_mode)) return file.write(line + '\n');
+  if (status.st_size + line.size() + 2 > PrewarmPlan::max_file_bytes) reject("it is full");
+
+  const AppendLock lock(file);
+  const std::string held = file.read_all();
+  const std::string opening = fmt::format("{{\"{}\"", record_key);
+  if (held.find(record_key) == std::string::npos && !opening.starts_with(held)) {
+    reject("it holds something else");
+  }
+  if (held.find(line) != std::string::npos) return;
+  // A writer that was killed in the middle of its line must not spoil this one.
+  file.write(fmt::format("{}{}\n", held.empty() || held.ends_with('\n') ? "" : "\n", line));
+}
+
+}  // namespace
+
+std::string record_line(const KernelRequest& request) {
+  using Line = nlohmann::ordered_json;
+  Line line{{record_key, record_version}};
+  for_each_stated(request, [&](const char* key, const auto& value) { line[key] = value; });
+  return line.dump(-1, ' ', false, Line::error_handler_t::replace);
+}
+
+void Recorder::add(const KernelRequest& request) {
+  if (options_.record.empty()) return;
+  try {
+    append_once(options_.record, record_line(request));
+  } catch (const Error& error) {
+    omit(describe(request), error.what());
+  }
+}
+
+void Recorder::omit(std::string_view what, std::string_view why) {
+  if (options_.record.empty()) return;
+  options_.log(warned_.exchange(true) ? LogLevel::info : LogLevel::warning,
+               fmt::format("cannot record {} in {}: {}", what, options_.record.string(), why));
+}
+
+}  // namespace kiln::warm

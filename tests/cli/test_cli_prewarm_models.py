@@ -1,0 +1,161 @@
+"""From a Hugging Face config to shapes."""
+
+import json
+
+import pytest
+
+PLAIN = {
+    "model_type": "llama",
+    "hidden_size": 512,
+    "num_attention_heads": 8,
+    "num_key_value_heads": 2,
+    "torch_dtype": "float16",
+}
+FULL, WINDOW = "paged fp16 8/2 64/64 causal", "paged fp16 8/2 64/64 window"
+MHA, MQA = "paged fp16 8/8 64/64 causal", "paged fp16 8/1 64/64 causal"
+NO_KV = {"num_key_value_heads": None}
+BARE = NO_KV | {"num_attention_heads": None, "hidden_size": None}
+LATENT = {"kv_lora_rank": 96, "qk_nope_head_dim": 48, "qk_rope_head_dim": 16, "v_head_dim": 32}
+
+
+def brief(shape):
+    line = "{topology} {dtype} {q_heads}/{kv_heads} {head_dim}/{v_head_dim} {mask}".format(**shape)
+    return " ".join([line, *(name for name in ("softcap", "alibi", "sinks") if shape[name])])
+
+
+@pytest.fixture
+def dry_run(kiln, tmp_path):
+    """The shapes and standard error, for `PLAIN` with these changes."""
+
+    def run(changes, flags="", status=0):
+        (tmp_path / "config.json").write_text(json.dumps(PLAIN | changes))
+        result = kiln(f"prewarm --dry-run --json {flags}", tmp_path, status=status)
+        return [brief(shape) for shape in json.loads(result.stdout or "[]")], result.stderr
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("changes", "shapes"),
+    [
+        ({}, [FULL]),
+        (NO_KV | {"head_dim": None, "sliding_window": None, "text_config": None}, [MHA]),
+        ({"head_dim": 128.0}, ["paged fp16 8/2 128/128 causal"]),
+        ({"kv_channels": "32", "v_head_dim": 16}, ["paged fp16 8/2 32/16 causal"]),
+        (BARE | {"n_head": 8, "n_embd": 512}, [MHA]),
+        ({"dtype": "BF16", "torch_dtype": "bfloat16"}, ["paged bf16 8/2 64/64 causal"]),
+        ({"rope_limit": float("inf"), "mean": float("nan"), "name": 'a "NaN'}, [FULL]),
+        ({"attention_bias": True, "attn_pdrop": 0.1, "quantization_config": {"bits": 4}}, [FULL]),
+        # KV heads.
+        (NO_KV | {"multi_query": True}, [MQA]),
+        (NO_KV | {"multi_query_attention": True, "multi_query_group_num": 2}, [FULL]),
+        (NO_KV | {"multi_query_attention": False, "multi_query_group_num": 1}, [MHA]),
+        (
+            NO_KV | {"multi_query": True, "num_kv_heads": 8, "new_decoder_architecture": False},
+            [MQA],
+        ),
+        (
+            NO_KV | {"multi_query": True, "num_kv_heads": 2, "new_decoder_architecture": True},
+            [FULL],
+        ),
+        (NO_KV | {"attn_config": {"attn_type": "multiquery_attention"}}, [MQA]),
+        (
+            NO_KV | {"attn_config": {"kv_n_heads": 2, "alibi": True, "sliding_window_size": -1}},
+            [FULL + " alibi"],
+        ),
+        # Layers.
+        ({"sliding_window": 64}, [WINDOW]),
+        ({"sliding_window": float("inf")}, [FULL]),
+        ({"sliding_window": 64, "use_sliding_window": False}, [FULL]),
+        ({"sliding_window": 64, "max_window_layers": 2}, [FULL, WINDOW]),
+        ({"sliding_window": 64, "layer_types": ["linear_attention", "full_attention"]}, [FULL]),
+        (
+            {"model_type": "gemma2", "sliding_window": 64, "attn_logit_softcapping": 50.0},
+            [FULL + " softcap", WINDOW + " softcap"],
+        ),
+        (
+            {
+                "layer_types": ["sliding_attention", "full_attention"],
+                "global_head_dim": 128,
+                "num_global_key_value_heads": 1,
+            },
+            ["paged fp16 8/1 128/128 causal", WINDOW],
+        ),
+        # Families.
+        ({"model_type": "gpt_oss"}, [FULL + " sinks"]),
+        ({"model_type": "bloom"}, [FULL + " alibi"]),
+        ({"model_type": "bert"}, ["varlen fp16 8/2 64/64 full"]),
+        ({"model_type": "bert", "is_decoder": True}, [FULL]),
+        ({"is_encoder_decoder": True}, [FULL, "varlen fp16 8/8 64/64 full"]),
+        (LATENT, ["varlen fp16 8/8 64/32 causal", "paged fp16 8/1 112/96 causal"]),
+        ({"hidden_size": 1152, "llm_config": PLAIN | NO_KV | {"torch_dtype": "float32"}}, [MHA]),
+        (BARE | {"torch_dtype": None, "language_config": PLAIN}, [FULL]),
+    ],
+)
+def test_shapes(dry_run, changes, shapes):
+    assert dry_run(changes) == (shapes, "")
+
+
+@pytest.mark.parametrize(
+    ("changes", "shapes", "said"),
+    [
+        ({"torch_dtype": None}, ["paged bf16 8/2 64/64 causal"], "no dtype, so bf16"),
+        ({"model_type": "novel"}, [FULL], '"novel", which is unknown'),
+        ({"sparse_attention_stride": 4}, [FULL], "may change attention: sparse_attention_stride"),
+        ({"layer_types": ["ring_attention"]}, [FULL], 'layer_types[0] is "ring_attention"'),
+        ({"position_embedding_type": "relative_key"}, [FULL], "position_embedding_type"),
+        ({"quantization_config": {"kv_cache_scheme": {"num_bits": 8}}}, [FULL], "--kv-dtype fp8"),
+        ({"vision_config": {"num_attention_heads": 3}}, [FULL], "not vision_config"),
+        (
+            {"text_config": {"model_type": "gemma3_text", "hidden_size": 640}},
+            ["paged fp16 8/4 256/256 causal", "paged fp16 8/4 256/256 window"],
+            "head_dim 256",
+        ),
+    ],
+)
+def test_what_is_assumed_or_not_understood_is_said(dry_run, changes, shapes, said):
+    listed, stderr = dry_run(changes)
+    assert listed == shapes
+    assert said in stderr
+
+
+@pytest.mark.parametrize(
+    ("changes", "named"),
+    [
+        ({"n_head": 4}, "num_attention_heads is 8, but n_head is 4"),
+        ({"dtype": "bfloat16"}, 'dtype is "bfloat16", but torch_dtype is "float16"'),
+        ({"head_dim": 64, "kv_channels": 32}, "kv_channels"),
+        ({"multi_query": True}, "num_key_value_heads is 2"),
+        ({"sliding_window": 64, "sliding_window_size": 0}, "sliding_window_size"),
+        ({"alibi": False, "attn_config": {"alibi": True}}, "alibi is there twice"),
+        ({"text_config": PLAIN, "llm_config": PLAIN | NO_KV}, "text_config and llm_config"),
+        ({"text_config": {"model_type": "novel"}}, "text_config.num_attention_heads is missing"),
+        ({"hidden_size": 500}, "add head_dim"),
+        ({"torch_dtype": "float64"}, "torch_dtype"),
+        ({"kv_lora_rank": 96}, "qk_rope_head_dim is missing"),
+        ({"layer_types": ["mamba"]}, "layer_types"),
+        *(
+            ({"num_key_value_heads": value}, "num_key_value_heads is")
+            for value in (0, -2, 2.5, 1e30, float("nan"), "two", True, [2, 4])
+        ),
+    ],
+)
+def test_an_ambiguous_or_bad_key_is_named(dry_run, changes, named):
+    assert named in dry_run(changes, status=2)[1]
+
+
+def test_flags_replace_and_multiply(dry_run):
+    flags = (
+        "--topology dense,paged --page-size 8 --dtype bf16 --mask window --softcap=false --alibi"
+    )
+    shapes = [f"{topology} bf16 8/2 64/64 window alibi" for topology in ("dense", "paged")]
+    assert dry_run({"torch_dtype": "float64", "attn_logit_softcapping": 9}, flags) == (shapes, "")
+
+
+def test_ranks_share_out_heads_and_replicate_kv_heads(dry_run):
+    assert dry_run({}, "--tp 2 --tp 8")[0] == [f"paged fp16 {q}/1 64/64 causal" for q in (4, 1)]
+    shapes = ["varlen fp16 2/2 64/32 causal", "paged fp16 2/1 112/96 causal"]
+    assert dry_run(LATENT, "--tp 4")[0] == shapes
+    assert "the 8 query heads" in dry_run({}, "--tp 3", status=2)[1]
+    changes = {"num_attention_heads": 12, "num_key_value_heads": 4, "head_dim": 64}
+    assert "the 4 KV heads" in dry_run(changes, "--tp 6", status=2)[1]

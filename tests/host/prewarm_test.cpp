@@ -1,0 +1,192 @@
+// Prewarming many kernels, recording a run, and misses that may not be compiled.
+#include <barrier>
+#include <thread>
+
+#include "tests/host/support.h"
+
+namespace kiln::test {
+namespace {
+
+using Prewarm = HostTest;
+using Recording = HostTest;
+
+std::vector<KernelRequest> on_fake(ShapeChoices choices) {
+  choices.target = {"fake"};
+  return plan_prewarm({}, choices).kernels;
+}
+
+TEST_F(Prewarm, CompilesAndCountsEachBinaryOnce) {
+  Rig rig(cache_dir);
+  // Masks change prefill and decode, and leave merge and append. Head counts change nothing.
+  const auto kernels = on_fake({.topology = {Topology::paged},
+                                .q_heads = {8, 16},
+                                .mask = {Mask::causal, Mask::window},
+                                .merge = true});
+  std::size_t settled = 0;
+  std::vector<std::size_t> done;
+  const auto watch = [&, caller = std::this_thread::get_id()](const PrewarmProgress& now) {
+    EXPECT_EQ(std::this_thread::get_id(), caller);
+    EXPECT_EQ(now.total, 7);
+    done.push_back(now.done);
+    settled += now.settled.size();
+  };
+  const PrewarmReport cold = rig.runtime.prewarm(kernels, {.progress = watch});
+  EXPECT_EQ(std::tuple(cold.compiled, cold.cached, cold.binaries.size()), std::tuple(7, 0, 7));
+  EXPECT_EQ(std::tuple(done.front(), done.back(), settled), std::tuple(0, 7, 5));
+  EXPECT_EQ(rig.runtime.prewarm(kernels).cached, 7);
+  EXPECT_EQ(rig.compiler.compiles, 7);
+  EXPECT_EQ(rig.device.modules, 0);
+}
+
+TEST_F(Prewarm, JobsIsTheNumberOfCompilers) {
+  for (const int jobs : {1, 6}) {
+    Rig rig(root / std::to_string(jobs));
+    std::barrier together(jobs);
+    std::atomic<int> running = 0;
+    rig.compiler.while_compiling = [&](const Source&) {
+      EXPECT_LE(++running, jobs);
+      together.arrive_and_wait();
+      --running;
+    };
+    const auto kernels = on_fake({.topology = {Topology::paged}, .head_dim = {32, 64, 128}});
+    EXPECT_EQ(rig.runtime.prewarm(kernels, {.jobs = jobs}).compiled, 12);
+  }
+}
+
+TEST_F(Prewarm, StartsWithTheLargestKernels) {
+  Rig rig(cache_dir);
+  Words order;
+  rig.compiler.while_compiling = [&](const Source& source) { order.push_back(source.entry); };
+  rig.runtime.prewarm(on_fake({.topology = {Topology::paged}, .head_dim = {64, 128}}), {.jobs = 1});
+  ASSERT_EQ(order.size(), 8);
+  EXPECT_EQ(Words(order.begin(), order.begin() + 4), Words(4, "kiln_tile"));
+}
+
+TEST_F(Prewarm, GoesOnPastFailures) {
+  Rig rig(cache_dir);
+  rig.compiler.while_compiling = [](const Source& source) {
+    if (mentions(source.text, {" head_dim = 32;"})) throw Error(ErrorCode::compile, "not 32");
+  };
+  std::vector<KernelRequest> kernels = on_fake({.head_dim = {32, 1000, 64}});
+  kernels.push_back({.shape = dense, .target = "absent"});
+  kernels.push_back({.dtype = DType::int32, .target = "fake", .merge = true});
+  const PrewarmReport report = rig.runtime.prewarm(kernels, {.jobs = 1});
+  EXPECT_EQ(report.compiled, 1);
+  const std::vector<Words> expected{
+      {"d32", "not 32"}, {"--head-dim 1000", "576"}, {"no target 'absent'"}, {"merge int32"}};
+  ASSERT_EQ(report.failures.size(), expected.size());
+  for (std::size_t i = 0; i < expected.size(); ++i) {
+    const auto& [kernel, error] = report.failures[i];
+    EXPECT_TRUE(mentions(describe(kernel) + error->what(), expected[i]));
+  }
+}
+
+TEST_F(Prewarm, ABinaryThatTheCacheLosesIsAFailure) {
+  Rig rig(cache_dir);
+  const auto lose = [&](const PrewarmProgress& now) {
+    if (now.done == now.total) fs::remove_all(cache_dir);
+  };
+  const PrewarmReport report = rig.runtime.prewarm(on_fake({}), {.progress = lose});
+  ASSERT_EQ(report.failures.size(), 1);
+  EXPECT_TRUE(mentions(report.failures[0].error->what(), {"did not keep"}));
+}
+
+TEST_F(Prewarm, AThrowingObserverStopsItAndLosesNothing) {
+  Rig rig(cache_dir);
+  const auto stop = [](const PrewarmProgress& now) {
+    if (now.done != 0) throw Error(ErrorCode::unavailable, "enough");
+  };
+  const auto kernels = on_fake({.head_dim = {16, 32, 48, 64}});
+  EXPECT_TRUE(fails(ErrorCode::unavailable, {"enough"},
+                    [&] { rig.runtime.prewarm(kernels, {.jobs = 1, .progress = stop}); }));
+  const int before = rig.compiler.compiles;
+  EXPECT_EQ(rig.runtime.prewarm(kernels).cached, before);
+  EXPECT_GE(before, 1);
+}
+
+/// A forced kernel and a merge kernel, besides two plain ones.
+void serve(Rig& rig) {
+  rig.get();
+  rig.get({.topology = Topology::paged,
+           .q_heads = 6,
+           .kv_heads = 1,
+           .head_dim = 96,
+           .v_head_dim = 64,
+           .page_size = 3,
+           .mask = Mask::window,
+           .softcap = true,
+           .alibi = true,
+           .sinks = true,
+           .rope = Rope::interleaved,
+           .kv_dtype = DType::fp8});
+  rig.runtime.get_merge_kernel(DType::fp32, rig.on_fake);
+  KernelOptions forced = rig.on_fake;
+  forced.prefill = "warp";
+  forced.decode = "block";
+  rig.runtime.get_kernel_async(paged, DType::bf16, forced).get();
+}
+
+TEST_F(Recording, AReplayLeavesNothingToCompile) {
+  const fs::path record = root / "record";
+  for (int run = 0; run < 2; ++run) {
+    Rig rig(root / "first", {.record = record}, "Fake");
+    serve(rig);
+  }
+  EXPECT_EQ(std::ranges::count(read_file(record), '\n'), 4);
+
+  Rig(cache_dir, {}, "Fake").runtime.prewarm(plan_prewarm({record}).kernels);
+  Rig server(cache_dir, {.no_compile = true}, "Fake");
+  serve(server);
+  EXPECT_EQ(server.compiler.compiles, 0);
+}
+
+TEST_F(Recording, ManyProcessesShareAFileThatOneLeftMidLine) {
+  const fs::path record = root / "record";
+  write_file(record, R"({"kiln_record":1,"q_he)");
+  const auto run = [&] {
+    Rig rig(cache_dir, {.no_compile = true, .record = record});
+    int misses = 0;
+    for (int heads = 1; heads <= 10; ++heads) {
+      const Shape shape{.q_heads = heads, .head_dim = 64};
+      misses += int(bool(fails(ErrorCode::not_cached, {}, [&] { rig.get(shape); })));
+    }
+    return misses;
+  };
+  EXPECT_EQ(in_processes(8, run), std::vector(8, 10));
+  const PrewarmPlan plan = plan_prewarm({record});
+  EXPECT_EQ(plan.kernels.size(), 10);
+  ASSERT_EQ(plan.warnings.size(), 1);
+  EXPECT_TRUE(mentions(plan.warnings[0], {"line 1 was cut short"}));
+}
+
+TEST_F(Recording, AHitCostsNothing) {
+  Rig rig(cache_dir, {.record = root / "record"});
+  rig.get();
+  fs::remove(root / "record");
+  EXPECT_EQ(allocations_in([&] { rig.get(); }), 0);
+  EXPECT_FALSE(fs::exists(root / "record"));
+}
+
+TEST_F(Recording, TroubleIsOneWarning) {
+  write_file(root / "config.json", "{}");
+  for (const fs::path& record : {root / "no" / "record", root, root / "config.json"}) {
+    Rig rig(cache_dir, {.record = record});
+    serve(rig);
+    ASSERT_EQ(rig.warnings.size(), 1);
+    EXPECT_TRUE(mentions(rig.warnings[0], {"cannot record", record}));
+  }
+  EXPECT_EQ(read_file(root / "config.json"), "{}");
+}
+
+TEST_F(Recording, ACustomKernelSaysWhatToDoInstead) {
+  Rig rig(cache_dir, {.no_compile = true, .record = root / "record"});
+  EXPECT_TRUE(fails(ErrorCode::not_cached, {"get_custom_kernel", "KILN_NO_COMPILE"}, [&] {
+    rig.runtime.get_custom_kernel({.name = "Own", .source = "//", .argument_bytes = 64},
+                                  rig.on_fake);
+  }));
+  ASSERT_EQ(rig.warnings.size(), 1);
+  EXPECT_TRUE(mentions(rig.warnings[0], {"cannot record", "custom kernel"}));
+}
+
+}  // namespace
+}  // namespace kiln::test
