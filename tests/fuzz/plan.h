@@ -1,0 +1,26 @@
+#pragma once
+
+#include "lib/prewarm/choices.h"
+#include "lib/prewarm/read.h"
+#include "lib/prewarm/record.h"
+#include "tests/fuzz/fuzz.h"
+
+namespace kiln::fuzz {
+
+/// Reads a file as `kiln prewarm` does, then checks that a valid kernel's record gives it back.
+inline void check_file(std::string_view bytes, const ShapeChoices& choices) {
+  unless_refused(ErrorCode::invalid_argument, [&] {
+    std::vector<KernelRequest> kernels;
+    warm::add_combinations(warm::read_file(bytes, choices).kernels, choices, kernels);
+    require(!kernels.empty(), "a file that is taken gives a kernel");
+    const KernelRequest& last = kernels.back();
+    if (!last.merge) normalize(last.shape, last.dtype);
+    const auto again = unless_refused(ErrorCode::invalid_argument, [&] {
+      return warm::read_file(warm::record_line(last), {}).kernels;
+    });
+    require(again == std::vector{last}, "a record gives back its kernel");
+    return describe(last);
+  });
+}
+
+}  // namespace kiln::fuzz
