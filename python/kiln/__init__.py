@@ -4,6 +4,7 @@ from kiln import _core
 from kiln._attention import Options, attention, attention_paged, attention_varlen, merge
 from kiln._error import Error
 from kiln._kernel import Binary, Kernel, Shape, Stats, get_kernel, stats
+from kiln._prewarm import PrewarmReport, get_kernel_async, prewarm
 
 __version__ = _core.version()
 
@@ -12,12 +13,15 @@ __all__ = [
     "Error",
     "Kernel",
     "Options",
+    "PrewarmReport",
     "Shape",
     "Stats",
     "attention",
     "attention_paged",
     "attention_varlen",
     "get_kernel",
+    "get_kernel_async",
     "merge",
+    "prewarm",
     "stats",
 ]

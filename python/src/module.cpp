@@ -4,6 +4,7 @@
 #include "kiln/kiln.h"
 #include "python/src/array.h"
 #include "python/src/operations.h"
+#include "python/src/prewarm.h"
 
 namespace kiln::python {
 namespace {
@@ -114,6 +115,7 @@ void define(nb::module_& module) {
   module.def("merge", merge, any, any, any, any);
   module.def("stats", stats);
   module.def("version", version);
+  define_prewarm(module, read_shape);
 }
 
 }  // namespace

@@ -1,0 +1,102 @@
+"""Getting kernels ahead of their first call: into the cache, or loaded in the background."""
+
+import os
+import threading
+import warnings
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass
+
+from kiln import _core
+from kiln._error import Error
+from kiln._kernel import Binary, Kernel, Shape, _dtype_name
+
+
+@dataclass(frozen=True)
+class PrewarmReport:
+    compiled: int
+    """Binaries, each counted once."""
+    cached: int
+    failures: dict[str, Error]
+    """By the description of each kernel that is not ready."""
+    notes: tuple[str, ...]
+    """What was assumed where a file is silent."""
+
+
+def prewarm(
+    *sources: str | os.PathLike[str] | Shape,
+    jobs: int = 0,
+    progress: Callable[[int, int], object] | None = None,
+    **choices: object,
+) -> PrewarmReport:
+    """Fills the cache, as `kiln prewarm` does, and loads nothing.
+
+    Each source is a `Shape`, or the path of a config.json, a model's folder, a manifest or a
+    record. The choices are the command's flags, such as `tp=8` or `target=["sm_90", "sm_80"]`.
+    `progress(done, total)` counts binaries. A kernel that fails gives a warning and is in the
+    report, and stops no other.
+    """
+    lists = {key: _listed(key, value) for key, value in choices.items() if value is not None}
+    files, parts = [], []
+    for source in sources:
+        if isinstance(source, Shape):
+            parts.append({key: _listed(key, value) for key, value in vars(source).items()} | lists)
+        elif isinstance(source, str | os.PathLike):
+            files.append(os.fsencode(source))
+        else:
+            raise Error(f"a source is {source!r}; it must be a path or a kiln.Shape")
+    plans = [(files, lists)] if files or not sources else []
+    plans += [([], part) for part in parts]
+
+    def warn(text: str) -> None:
+        warnings.warn(text, RuntimeWarning, stacklevel=3)
+
+    compiled, cached, failed, notes = _core.prewarm(plans, jobs, progress, warn)
+    failures = {kernel: Error(message, code) for kernel, message, code in failed}
+    for kernel, error in failures.items():
+        warn(f"cannot prewarm {kernel}: {error}")
+    return PrewarmReport(compiled, cached, failures, tuple(notes))
+
+
+def _listed(key: str, value: object) -> list[object]:
+    values = list(value) if isinstance(value, list | tuple | set | range) else [value]
+    return [_name_or_none(dtype) for dtype in values] if key.endswith("dtype") else [*values]
+
+
+def _name_or_none(dtype: object) -> str | None:
+    return None if dtype is None or _dtype_name(dtype) == "auto" else _dtype_name(dtype)
+
+
+def get_kernel_async(
+    shape: Shape,
+    dtype: object,
+    target: str | None = None,
+    *,
+    prefill: str | None = None,
+    decode: str | None = None,
+) -> Future[Kernel]:
+    """`get_kernel` for the device that is current now, in the background.
+
+    The future gives the kernel or its error, and cannot be cancelled. `asyncio.wrap_future` makes
+    it awaitable.
+    """
+    if not isinstance(shape, Shape):
+        raise Error(f"shape is {shape!r}; it must be a kiln.Shape")
+    fields = dict(vars(shape), kv_dtype=_name_or_none(shape.kv_dtype))
+    wait = _core.begin_kernel(fields, _dtype_name(dtype), (target, prefill, decode))
+    future: Future[Kernel] = Future()
+    future.set_running_or_notify_cancel()
+
+    def settle() -> None:
+        try:
+            loaded = wait()
+        except Exception as error:
+            future.set_exception(error)
+            return
+        held = tuple(Binary(**binary) for binary in loaded.binaries())
+        normal = Shape(**loaded.shape())
+        future.set_result(Kernel(normal, loaded.dtype(), loaded.target(), held, loaded))
+
+    # No daemon: the interpreter must not shut down under a thread that is inside Kiln.
+    threading.Thread(target=settle, name="kiln", daemon=False).start()
+    return future

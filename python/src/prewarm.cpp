@@ -1,0 +1,105 @@
+#include "python/src/prewarm.h"
+
+#include <tuple>
+
+#include "kiln/runtime.h"
+#include "lib/prewarm/fields.h"
+
+namespace kiln::python {
+namespace {
+
+template <class T>
+T read_choice(const char* key, nb::handle value) {
+  if constexpr (std::is_same_v<T, std::int64_t>) {
+    return convert<T>(key, value, "an integer");
+  } else if constexpr (std::is_same_v<T, bool>) {
+    return to_flag(key, value);
+  } else if constexpr (std::is_same_v<T, std::optional<DType>>) {
+    return value.is_none() ? T() : parse_dtype(to_text(key, value));
+  } else if constexpr (std::is_same_v<T, std::string>) {
+    return value.is_none() ? T() : to_text(key, value);
+  } else {
+    constexpr std::tuple parsers{&parse_topology, &parse_dtype, &parse_mask, &parse_rope};
+    return std::get<T (*)(std::string_view)>(parsers)(to_text(key, value));
+  }
+}
+
+/// Each value is a list. Empties `lists`.
+ShapeChoices read_choices(const nb::dict& lists) {
+  ShapeChoices choices;
+  const auto take = [&](const char* key) { return lists.attr("pop")(key, nb::list()); };
+  const auto read = [&]<class T>(const char* key, const T& /*field*/, std::vector<T>& values) {
+    for (const nb::handle value : take(key)) values.push_back(read_choice<T>(key, value));
+  };
+  warm::for_each_field(KernelRequest{}, choices, read);
+  read("tp", std::int64_t{}, choices.tp);
+  for (const nb::handle value : take("merge")) choices.merge = to_flag("merge", value);
+  if (lists.size() != 0) reject("prewarm has no option {}", nb::repr(lists.keys()[0]).c_str());
+  return choices;
+}
+
+/// A path or a compiler's log need not be UTF-8.
+nb::object lenient(const std::string& text) {
+  return nb::bytes(text.data(), text.size()).attr("decode")("utf-8", "replace");
+}
+
+std::vector<KernelRequest> plan_sources(const nb::list& sources, nb::list& notes, nb::handle warn) {
+  std::vector<KernelRequest> kernels;
+  for (const nb::handle source : sources) {
+    std::vector<std::filesystem::path> files;
+    for (const nb::handle file : source[0]) files.emplace_back(nb::cast<nb::bytes>(file).c_str());
+    const ShapeChoices choices = read_choices(nb::cast<nb::dict>(source[1]));
+    const PrewarmPlan plan = [&] {
+      const nb::gil_scoped_release unlocked;
+      return plan_prewarm(files, choices);
+    }();
+    kernels.insert(kernels.end(), plan.kernels.begin(), plan.kernels.end());
+    for (const std::string& note : plan.notes) notes.append(lenient(note));
+    for (const std::string& warning : plan.warnings) warn(lenient(warning));
+  }
+  return kernels;
+}
+
+nb::tuple prewarm_sources(const nb::list& sources, nb::handle jobs, nb::handle progress,
+                          nb::handle warn) {
+  nb::list notes, failures;
+  const std::vector<KernelRequest> kernels = plan_sources(sources, notes, warn);
+  const auto observe = [&](const PrewarmProgress& now) {
+    const nb::gil_scoped_acquire locked;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    if (!progress.is_none()) progress(now.done, now.total);
+  };
+  const PrewarmOptions options{convert<int>("jobs", jobs, "an integer"), observe};
+  const PrewarmReport report = [&] {
+    const nb::gil_scoped_release unlocked;
+    return prewarm(kernels, options);
+  }();
+  for (const auto& [kernel, error] : report.failures) {
+    failures.append(nb::make_tuple(describe(kernel), lenient(error->what()), name(error->code())));
+  }
+  return nb::make_tuple(report.compiled, report.cached, failures, notes);
+}
+
+/// A function that waits for the kernel.
+nb::object begin_kernel(const Shape& shape, std::string_view dtype, const nb::tuple& names) {
+  const KernelOptions options{.target = read_choice<std::string>("target", names[0]),
+                              .prefill = read_choice<std::string>("prefill", names[1]),
+                              .decode = read_choice<std::string>("decode", names[2])};
+  const auto wait = [future = get_kernel_async(shape, parse_dtype(dtype), options).share()] {
+    const nb::gil_scoped_release unlocked;
+    return future.get();
+  };
+  return nb::cpp_function(wait);
+}
+
+}  // namespace
+
+void define_prewarm(nb::module_& module, Shape (*read_shape)(const nb::dict&)) {
+  module.def("prewarm", prewarm_sources, nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg());
+  module.def("begin_kernel",
+             [read_shape](const nb::dict& fields, std::string_view dtype, const nb::tuple& names) {
+               return begin_kernel(read_shape(fields), dtype, names);
+             });
+}
+
+}  // namespace kiln::python
