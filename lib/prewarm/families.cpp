@@ -58,8 +58,8 @@ Family family_of(std::string_view model_type) {
 }
 
 bool looks_like_attention(std::string_view key) {
-  constexpr std::array suspect{"attn", "attention", "head",    "kv",     "window", "sliding",
-                               "swa_", "alibi",     "softcap", "sparse", "sink",   "causal"};
+  constexpr std::array suspect{"attn",  "attention", "head",   "kv",   "window", "sliding",  "swa_",
+                               "alibi", "softcap",   "sparse", "sink", "causal", "prefix_lm"};
   // These change weights, scalars or training, and no kernel.
   constexpr std::array harmless{
       "dropout",          "pdrop",        "norm",           "qkv",

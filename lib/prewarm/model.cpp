@@ -5,43 +5,38 @@
 namespace kiln::warm {
 namespace {
 
-std::int64_t required(Section& model, Section::Keys synonyms) {
+const Section::Keys q_heads_keys{
+    "num_attention_heads", "n_head",          "n_heads",
+    "num_heads",           "attention_heads", "decoder_attention_heads"};
+const Section::Keys kv_heads_keys{"num_key_value_heads", "num_kv_heads", "n_kv_heads", "n_head_kv",
+                                  "kv_n_heads"};
+const Section::Keys hidden_keys{"hidden_size", "n_embd", "n_embed", "d_model", "dim"};
+
+std::int64_t required(Section& model, Section::Keys synonyms, std::string_view hint = {}) {
   const auto count = model.count(synonyms);
-  if (!count) reject("{} is missing", model.path(*synonyms.begin()));
+  if (!count) reject("{} is missing{}", model.path_of(synonyms), hint);
   return *count;
 }
 
-std::int64_t read_q_heads(Section& model) {
-  const auto heads = model.count({"num_attention_heads", "n_head", "n_heads", "num_heads",
-                                  "attention_heads", "decoder_attention_heads"});
-  if (heads) return *heads;
-  reject(
-      R"({} is missing; this is no config of a model with attention, nor a manifest with "shapes")",
-      model.path("num_attention_heads"));
-}
-
 std::int64_t read_kv_heads(Section& model, std::int64_t q_heads) {
-  const auto stated =
-      model.count({"num_key_value_heads", "num_kv_heads", "n_kv_heads", "n_head_kv", "kv_n_heads"});
+  const auto stated = model.count(kv_heads_keys);
   const auto groups = model.count({"multi_query_group_num"});
   const auto multi_query = model.flag({"multi_query", "multi_query_attention"});
-  // Falcon: with the new layout `multi_query` means nothing, and with the old `num_kv_heads`.
-  const auto new_falcon = model.flag({"new_decoder_architecture"});
-  if (new_falcon == true) return stated.value_or(q_heads);
-  if (multi_query == true && (new_falcon || model.find("num_kv_heads")) && stated == q_heads) {
-    return 1;
+  const bool typed = model.get({"attn_type"}, &Entry::word) == "multiquery_attention";
+  if (stated && q_heads % *stated != 0) {
+    reject("{} is {}, which does not divide the {} heads", model.path_of(kv_heads_keys), *stated,
+           q_heads);
   }
-  const bool one = model.get({"attn_type"}, &Entry::word) == "multiquery_attention";
-  if (!multi_query.value_or(groups || one)) return stated.value_or(q_heads);
+  // Falcon's new layout ignores `multi_query`, and its old one `num_kv_heads`.
+  const auto new_falcon = model.flag({"new_decoder_architecture"});
+  if (new_falcon == true || !multi_query.value_or(groups || typed)) return stated.value_or(q_heads);
 
   const std::int64_t implied = groups.value_or(1);
-  if (stated && stated != implied) {
-    reject("{} means {} KV heads, but {} is {}; remove the wrong one",
-           model.path(groups ? "multi_query_group_num"
-                      : one  ? "attn_type"
-                             : "multi_query"),
-           implied, model.path(model.find("num_kv_heads") ? "num_kv_heads" : "num_key_value_heads"),
-           *stated);
+  if (stated && stated != implied && !new_falcon) {
+    reject("by {} the KV heads are {}, but {} is {}; remove the wrong one",
+           model.path_of(
+               {"multi_query_group_num", "multi_query", "multi_query_attention", "attn_type"}),
+           implied, model.path_of(kv_heads_keys), *stated);
   }
   return implied;
 }
@@ -49,10 +44,9 @@ std::int64_t read_kv_heads(Section& model, std::int64_t q_heads) {
 std::int64_t read_head_dim(Section& model, std::int64_t q_heads) {
   const auto stated = model.count({"head_dim", "kv_channels", "attention_head_dim", "d_kv"});
   if (stated) return *stated;
-  const std::int64_t hidden =
-      required(model, {"hidden_size", "n_embd", "n_embed", "d_model", "dim"});
+  const std::int64_t hidden = required(model, hidden_keys, ", and so is head_dim");
   if (hidden % q_heads != 0) {
-    reject("{} ({}) is no multiple of the {} heads; add {}", model.path("hidden_size"), hidden,
+    reject("{} ({}) is no multiple of the {} heads; add {}", model.path_of(hidden_keys), hidden,
            q_heads, model.path("head_dim"));
   }
   return hidden / q_heads;
@@ -110,7 +104,8 @@ std::vector<Shape> attention_shapes(Section& model, const Family& family,
                                     std::vector<std::string>& warnings) {
   const bool encoder = is_bidirectional(model, family);
   Shape shape{.topology = encoder ? Topology::varlen : Topology::paged,
-              .q_heads = read_q_heads(model),
+              .q_heads = required(model, q_heads_keys,
+                                  "; it is no config of a model with attention, and no manifest"),
               .softcap = model.get({"attn_logit_softcapping"}, &Entry::positive).value_or(false),
               .alibi = read_alibi(model, warnings) || family.alibi,
               .sinks = family.sinks};

@@ -90,6 +90,13 @@ std::string Section::path(std::string_view key) const {
   return fmt::format("{}{}{}", object_.path, object_.path.empty() ? "" : ".", bare);
 }
 
+std::string Section::path_of(Keys synonyms) {
+  for (const std::string_view key : synonyms) {
+    if (find(key)) return path(key);
+  }
+  return path(*synonyms.begin());
+}
+
 std::vector<std::string> Section::unread() const {
   std::vector<std::string> keys;
   for (const auto& item : object_.value.items()) {

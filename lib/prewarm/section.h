@@ -75,6 +75,8 @@ class Section {
   std::optional<bool> flag(Keys synonyms) { return get(synonyms, &Entry::flag); }
 
   std::string path(std::string_view key) const;
+  /// Of the synonym that is there; else of the first.
+  std::string path_of(Keys synonyms);
   /// The keys that nothing asked for, but for those that are null.
   std::vector<std::string> unread() const;
 

@@ -126,6 +126,7 @@ def test_what_is_assumed_or_not_understood_is_said(dry_run, changes, shapes, sai
         ({"dtype": "bfloat16"}, 'dtype is "bfloat16", but torch_dtype is "float16"'),
         ({"head_dim": 64, "kv_channels": 32}, "kv_channels"),
         ({"multi_query": True}, "num_key_value_heads is 2"),
+        (NO_KV | {"multi_query_attention": 1, "n_kv_heads": 2}, "attention the KV heads are 1"),
         ({"sliding_window": 64, "sliding_window_size": 0}, "sliding_window_size"),
         ({"alibi": False, "attn_config": {"alibi": True}}, "alibi is there twice"),
         ({"text_config": PLAIN, "llm_config": PLAIN | NO_KV}, "text_config and llm_config"),
@@ -136,7 +137,7 @@ def test_what_is_assumed_or_not_understood_is_said(dry_run, changes, shapes, sai
         ({"layer_types": ["mamba"]}, "layer_types"),
         *(
             ({"num_key_value_heads": value}, "num_key_value_heads is")
-            for value in (0, -2, 2.5, 1e30, float("nan"), "two", True, [2, 4])
+            for value in (0, -2, 3, 2.5, 1e30, float("nan"), "two", True, [2, 4])
         ),
     ],
 )
