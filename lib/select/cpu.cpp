@@ -14,7 +14,8 @@ KernelSpec cpu_kernel(const Request& request) {
   spec.keys = wide ? 48 : 96;
   spec.shared_bytes =
       device::cpu::scratch_bytes(spec.rows, spec.keys, problem.head_dim, problem.v_head_dim);
-  spec.blocks_per_processor = 4;  // Not at once: more shares than threads level the finish.
+  // A decode joins this many blocks into one, and each thread should still have a share.
+  spec.blocks_per_processor = device::cpu::joint_heads;
   add_work(spec, problem.paged() ? "either" : "prefill");
   spec.set("keys", spec.keys);
   return spec;

@@ -30,7 +30,9 @@ std::vector<Isa> instruction_sets() {
                     __builtin_cpu_supports("bmi2");
   const bool avx512 = __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
                       __builtin_cpu_supports("avx512vl");
-  return {{"avx512", avx512, {"-march=x86-64-v4", "-mprefer-vector-width=512"}},
+  const bool bf16 = avx512 && __builtin_cpu_supports("avx512bf16");
+  return {{"avx512bf16", bf16, {"-march=x86-64-v4", "-mprefer-vector-width=512", "-mavx512bf16"}},
+          {"avx512", avx512, {"-march=x86-64-v4", "-mprefer-vector-width=512"}},
           {"avx2", avx2, {"-march=x86-64-v3"}},
           {"generic", true, {"-march=x86-64"}}};
 #else

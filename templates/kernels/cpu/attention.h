@@ -1,16 +1,17 @@
-// The CPU kernel. A thread takes a tile of rows; each block of keys is converted to floats once,
-// and then serves every panel of the tile from the L2 cache.
+// The CPU kernel. A thread takes a tile of rows, and cuts it into panels, which take turns at each
+// block of keys.
 #pragma once
 
+#include "kernels/cpu/narrow.h"
 #include "kernels/cpu/panel.h"
+#include "kernels/cpu/wide.h"
 
 namespace kiln::device {
 
 template <class Config>
 class CpuAttention {
-  using Wide = cpu::Panel<Config, cpu::WideProducts<Config::head_dim, Config::v_head_dim>>;
-  using Narrow = cpu::Panel<Config, cpu::NarrowProducts<Config::head_dim, Config::v_head_dim>>;
-  using KV = typename Config::KV;
+  using Wide = cpu::Panel<Config, cpu::WideProducts<Config>>;
+  using Narrow = cpu::Panel<Config, cpu::NarrowProducts<Config>>;
 
   /// Up to half a wide panel, narrow ones do less work.
   static constexpr int narrow_rows = Wide::rows / 2;
@@ -21,56 +22,50 @@ class CpuAttention {
   KILN_FN static void run(const Params& p, GridIndex block, void* scratch) {
     WorkQueue<Config> queue(p, block);
     for (Work<Config> work; queue.pop(work);) {
-      if (work.rows <= narrow_rows) {
-        attend<Narrow, narrow_rows>(p, work, scratch);
-      } else {
-        attend<Wide, Config::rows>(p, work, scratch);
+      if (work.rows > narrow_rows) {
+        attend<Wide, Config::rows>(p, work, 1, scratch);
+        continue;
       }
+      // The first of some adjacent heads does the work of all, so that it reads K and V straight
+      // through. Only a balanced cut still has a share for every thread then.
+      const bool joins = Config::phase != Phase::prefill && p.decode.active && p.decode.balanced;
+      const int heads = joins ? cpu::joint_heads : 1;
+      if (work.kv_head % heads != 0) continue;
+      attend<Narrow, narrow_rows * cpu::joint_heads>(p, work, min(heads, p.kv_heads - work.kv_head),
+                                                     scratch);
     }
   }
 
  private:
+  /// Does `work`, and the same for the KV heads after it: `heads` in all. Unless `p` is
+  /// restricted, each store might change it, and none is vectorised.
   template <class Panel, int Rows>
-  static void attend(const Params& p, const Work<Config>& work, void* memory) {
+  [[gnu::noinline]] static void attend(const Params& __restrict p, const Work<Config>& work,
+                                       int heads, void* memory) {
+    using Keys = typename Panel::Keys;
     struct Scratch {
-      cpu::KeyBlock<Config> block;
+      Keys keys;
       alignas(64) typename Panel::Scores scores;
       Panel panels[Rows / Panel::rows];
     };
     static_assert(sizeof(Scratch) <= Config::shared_bytes);
-    auto& [block, scores, panels] = *static_cast<Scratch*>(memory);
-    const int count = ceil_div(work.rows, Panel::rows);
+    auto& [keys, scores, panels] = *static_cast<Scratch*>(memory);
+    const int per_head = ceil_div(work.rows, Panel::rows), count = heads * per_head;
+    const auto work_of = [&](int panel) {
+      Work<Config> own = work;
+      own.kv_head += panel / per_head;
+      return own;
+    };
 
-    for (int i = 0; i < count; ++i) panels[i].start(p, work, i * Panel::rows);
-    for (int step = 0; step < ceil_div(work.keys.size(), Config::keys); ++step) {
-      load_block(p, work, work.keys.begin + step * Config::keys, block);
-      for (int i = 0; i < count; ++i) panels[i].attend(block, scores);
+    for (int i = 0; i < count; ++i) {
+      panels[i].start(p, work_of(i), i / per_head, i % per_head * Panel::rows);
     }
-    for (int i = 0; i < count; ++i) panels[i].store(p, work, i * Panel::rows);
-  }
-
-  static void load_block(const Params& p, const Work<Config>& work, int first,
-                         cpu::KeyBlock<Config>& block) {
-    block.first = first;
-    block.count = min(Config::keys, work.keys.end - first);
-    for (int i = 0; i < block.count; ++i) {
-      load_row<Config::head_dim>(p, work, p.k, first + i, block.k[i]);
-      load_row<Config::v_head_dim>(p, work, p.v, first + i, block.v[i]);
+    for (int step = 0; step < ceil_div(work.keys.size(), Keys::size); ++step) {
+      const int first = work.keys.begin + step * Keys::size;
+      keys.load(p, work, heads, first);
+      for (int i = 0; i < count; ++i) panels[i].attend(keys, first, scores);
     }
-  }
-
-  template <int Dim>
-  KILN_FN static void load_row(const Params& p, const Work<Config>& work, const View& view, u32 key,
-                               float* __restrict to) {
-    // The rows of a head lie pages of memory apart, where the hardware does not prefetch.
-    constexpr int distance = 8, line = 64 / sizeof(KV);
-    if (const KV* ahead = work.kv_row(p, view, key + distance)) {
-      for (int d = 0; d < Dim; d += line) __builtin_prefetch(ahead + d);
-    }
-    const KV* from = work.kv_row(p, view, key);
-    const int given = from != nullptr ? Dim : 0;
-    for (int d = 0; d < given; ++d) to[d] = widen(from[d]);
-    for (int d = given; d < round_up(Dim, vector_floats); ++d) to[d] = 0;
+    for (int i = 0; i < count; ++i) panels[i].store(p, work_of(i), i % per_head * Panel::rows);
   }
 };
 

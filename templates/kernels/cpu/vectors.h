@@ -1,0 +1,95 @@
+// What the CPU's matrix products are made of, for any width of vector.
+#pragma once
+
+#include "common/math.h"
+
+namespace kiln::device::cpu {
+
+template <class V = Floats, class T>
+KILN_FN auto& vector_at(T* address) {
+  return *reinterpret_cast<Choose<same<T, const T>, const V, V>*>(address);
+}
+
+/// Every other element of `a`, and then of `b`, from element `First`.
+template <int First, int... I>
+KILN_FN Floats alternate(Floats a, Floats b) {
+  if constexpr (sizeof...(I) == vector_floats) {
+    return __builtin_shufflevector(a, b, (2 * I + First)...);
+  } else {
+    return alternate<First, I..., sizeof...(I)>(a, b);
+  }
+}
+
+/// Element `i` of the result is the sum over `x[i]`, for `Count` = `vector_floats`.
+template <int Count>
+KILN_FN Floats totals(const Floats* x) {
+  if constexpr (Count == 1) {
+    return x[0];
+  } else {
+    const Floats low = totals<Count / 2>(x), high = totals<Count / 2>(x + Count / 2);
+    return alternate<0>(low, high) + alternate<1>(low, high);
+  }
+}
+
+/// Transposes a square of `vector_floats` rows. Strides are in floats.
+inline void transpose(float* to, int to_stride, const float* from, int from_stride) {
+  constexpr int size = vector_floats;
+  Floats x[size], y[size];
+  KILN_UNROLL
+  for (int i = 0; i < size; ++i) x[i] = vector_at(from + i * from_stride);
+  KILN_UNROLL
+  for (int round = 1; round < size; round *= 2) {
+    KILN_UNROLL
+    for (int i = 0; i < size / 2; ++i) {
+      y[i] = alternate<0>(x[2 * i], x[2 * i + 1]);
+      y[size / 2 + i] = alternate<1>(x[2 * i], x[2 * i + 1]);
+    }
+    KILN_MEMCPY(x, y, sizeof(x));
+  }
+  KILN_UNROLL
+  for (int i = 0; i < size; ++i) vector_at(to + i * to_stride) = x[i];
+}
+
+/// Vector `j` of a row of `Dim` values, at any alignment. Past the row's end it is zero.
+template <int Dim, class T>
+KILN_FN Floats widen_vector(const T* row, int j) {
+  Pack<T, vector_floats> values{};
+  if (Dim % vector_floats == 0 || j < Dim / vector_floats) {
+    KILN_MEMCPY(&values, row + j * vector_floats, sizeof(values));
+  } else {
+    KILN_MEMCPY(&values, row + j * vector_floats, Dim % vector_floats * sizeof(T));
+  }
+  return widen(values);
+}
+
+/// Stands in for a row of K or V that must not be read.
+template <class T, int Dim>
+inline constexpr T zero_row[Dim]{};
+
+/// Sums `Scalars` x `Vectors` outer products in registers: element (i, j) is the sum over k of the
+/// word `a(i, k)` times the vector `b(j, k)`. Calls `finish(i, j, sum)`.
+template <class Word, int Scalars, int Vectors, class A, class B, class Finish>
+KILN_FN void outer_products(int depth, A a, B b, Finish finish) {
+  static_assert(Scalars * Vectors + Vectors < vector_registers);
+  Floats sums[Scalars][Vectors] = {};
+#pragma unroll 2
+  for (i64 k = 0; k < depth; ++k) {
+    Floats right[Vectors];
+    KILN_UNROLL
+    for (int j = 0; j < Vectors; ++j) right[j] = b(j, k);
+    KILN_UNROLL
+    for (int i = 0; i < Scalars; ++i) {
+      KILN_UNROLL
+      for (int j = 0; j < Vectors; ++j) {
+        sums[i][j] = Word::multiply_add(a(i, k), right[j], sums[i][j]);
+      }
+    }
+  }
+  KILN_UNROLL
+  for (int i = 0; i < Scalars; ++i) {
+    KILN_UNROLL
+    for (int j = 0; j < Vectors; ++j) finish(i, j, sums[i][j]);
+  }
+}
+
+}  // namespace kiln::device::cpu

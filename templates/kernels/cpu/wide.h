@@ -1,0 +1,159 @@
+// The two matrix products for many rows: vectors run along the rows, and K and V are broadcast.
+#pragma once
+
+#include "common/work.h"
+#include "kernels/cpu/tiling.h"
+#include "kernels/cpu/vectors.h"
+
+namespace kiln::device::cpu {
+
+template <class Config>
+using Word = WordFor<typename Config::Q, typename Config::KV>;
+
+/// Packs a row of Q or K into words, each with adjacent dims.
+template <class Word, int Dim, class T>
+KILN_FN void pack_row(float* words, const T* row) {
+  constexpr int vectors = ceil_div(Dim, vector_floats);
+  for (int j = 0; j < vectors; j += Word::depth, words += vector_floats) {
+    const Floats x = widen_vector<Dim>(row, j);
+    if constexpr (Word::depth == 1) {
+      vector_at(words) = x;
+    } else {
+      const Floats next = j + 1 < vectors ? widen_vector<Dim>(row, j + 1) : 0;
+      const Floats dims[]{alternate<0>(x, next), alternate<1>(x, next)};
+      vector_at(words) = Word::pack(dims);
+    }
+  }
+}
+
+/// A block of one head's keys and values. It is packed into words once, and then serves every panel
+/// of the tile from the L2 cache. A word of `v` holds the same dim of adjacent keys.
+template <class Config>
+class PackedKeys {
+  using KV = typename Config::KV;
+  static constexpr int depth = Word<Config>::depth;
+
+ public:
+  static constexpr int size = Config::keys;
+  static constexpr int k_words = ceil_div(Config::head_dim, depth);
+
+  KILN_FN void load(const Params& p, const Work<Config>& work, int /*heads*/, int first) {
+    for (int key = 0; key < min(size, work.keys.end - first); key += depth) {
+      const KV* values[depth];
+      for (int i = 0; i < depth; ++i) {
+        const u32 own = u32(first) + key + i;
+        pack_row<Word<Config>, Config::head_dim>(k[key + i],
+                                                 row<Config::head_dim>(p, work, p.k, own));
+        values[i] = row<Config::v_head_dim>(p, work, p.v, own);
+      }
+      for (int j = 0; j < ceil_div(Config::v_head_dim, vector_floats); ++j) {
+        Floats x[depth];
+        for (int i = 0; i < depth; ++i) x[i] = widen_vector<Config::v_head_dim>(values[i], j);
+        vector_at(&v[key / depth][j * vector_floats]) = Word<Config>::pack(x);
+      }
+    }
+  }
+
+  alignas(64) float k[size][row_stride(k_words)];
+  alignas(64) float v[size / depth][row_stride(Config::v_head_dim)];
+
+ private:
+  template <int Dim>
+  KILN_FN static const KV* row(const Params& p, const Work<Config>& work, const View& view,
+                               u32 key) {
+    // The rows of a head lie pages of memory apart, where the hardware does not prefetch.
+    constexpr int distance = 8, line = 64 / sizeof(KV);
+    if (const KV* ahead = work.kv_row(p, view, key + distance)) {
+      for (int d = 0; d < Dim; d += line) __builtin_prefetch(ahead + d);
+    }
+    const KV* own = work.kv_row(p, view, key);
+    return own != nullptr ? own : zero_row<KV, Dim>;
+  }
+};
+
+template <class Config>
+class WideProducts {
+  static constexpr int vectors = vector_registers / 8, depth = Word<Config>::depth;
+  static constexpr int v_head_dim = Config::v_head_dim;
+
+ public:
+  using Keys = PackedKeys<Config>;
+  using Lanes = Floats;
+  static constexpr int rows = vectors * vector_floats;
+  static constexpr int key_step = 6;
+  static_assert(key_step % depth == 0);
+
+  template <class QueryRow>
+  KILN_FN void start(int /*head*/, QueryRow query_row) {
+    for (int first = 0; first < rows; first += vector_floats) {
+      alignas(64) float words[vector_floats][q_words];
+      for (int r = 0; r < vector_floats; ++r) {
+        pack_row<Word<Config>, Config::head_dim>(words[r], query_row(first + r));
+      }
+      for (int d = 0; d < q_words; d += vector_floats) {
+        transpose(&q_[d][first], rows, &words[0][d], q_words);
+      }
+    }
+    __builtin_memset(out_, 0, sizeof(out_));
+  }
+
+  /// Rounds `count` up to `key_step`.
+  KILN_FN void score(float (*dots)[rows], const Keys& keys, int first, int count) const {
+    for (int key = 0; key < count; key += key_step) {
+      const auto* k = keys.k + first + key;
+      outer_products<Word<Config>, key_step, vectors>(
+          Keys::k_words, [&](int i, i64 d) { return k[i][d]; },
+          [&](int j, i64 d) { return vector_at(&q_[d][j * vector_floats]); },
+          [&](int i, int j, Floats sum) { vector_at(&dots[key + i][j * vector_floats]) = sum; });
+    }
+  }
+
+  /// Spoils `weights`.
+  KILN_FN void accumulate(float (*weights)[rows], const Keys& keys, int first, int count,
+                          const float* shrink) {
+    if constexpr (depth > 1) pack_weights(weights, count);
+    const auto add_columns = [&]<int Columns>(int d) {
+      const auto* v = keys.v + first / depth;
+      outer_products<Word<Config>, Columns, vectors>(
+          ceil_div(count, depth), [&](int i, i64 key) { return v[key][d + i]; },
+          [&](int j, i64 key) { return vector_at(&weights[key][j * vector_floats]); },
+          [&](int i, int j, Floats sum) {
+            Floats& out = vector_at(&out_[d + i][j * vector_floats]);
+            out = out * vector_at(shrink + j * vector_floats) + sum;
+          });
+    };
+    constexpr int step = 6, rest = v_head_dim % step;
+    for (int d = 0; d + step <= v_head_dim; d += step) add_columns.template operator()<step>(d);
+    if constexpr (rest != 0) add_columns.template operator()<rest>(v_head_dim - rest);
+  }
+
+  template <class Store>
+  KILN_FN void finish(int count, Store store) const {
+    for (int first = 0; first < count; first += vector_floats) {
+      alignas(64) float sums[vector_floats][out_words];
+      for (int d = 0; d < out_words; d += vector_floats) {
+        transpose(&sums[0][d], out_words, &out_[d][first], rows);
+      }
+      for (int r = 0; r < min(vector_floats, count - first); ++r) store(first + r, sums[r]);
+    }
+  }
+
+ private:
+  static constexpr int q_words = round_up(Keys::k_words, vector_floats);
+  static constexpr int out_words = round_up(v_head_dim, vector_floats);
+
+  KILN_FN static void pack_weights(float (*weights)[rows], int count) {
+    if (count % 2 != 0) __builtin_memset(weights[count], 0, sizeof(weights[count]));
+    for (int key = 0; key < count; key += 2) {
+      for (int r = 0; r < rows; r += vector_floats) {
+        const Floats pair[]{vector_at(&weights[key][r]), vector_at(&weights[key + 1][r])};
+        vector_at(&weights[key / 2][r]) = Word<Config>::pack(pair);
+      }
+    }
+  }
+
+  alignas(64) float q_[q_words][rows];
+  alignas(64) float out_[out_words][rows];
+};
+
+}  // namespace kiln::device::cpu
