@@ -34,7 +34,7 @@ ShapeChoices read_choices(const nb::dict& lists) {
   warm::for_each_field(KernelRequest{}, choices, read);
   read("tp", std::int64_t{}, choices.tp);
   for (const nb::handle value : take("merge")) choices.merge = to_flag("merge", value);
-  if (lists.size() != 0) reject("prewarm has no option {}", nb::repr(lists.keys()[0]).c_str());
+  if (!lists.empty()) reject("prewarm has no option {}", nb::repr(lists.keys()[0]).c_str());
   return choices;
 }
 

@@ -5,7 +5,7 @@
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using namespace kiln;
   const auto check = [&](auto decode) {
-    const auto message =
+    auto message =
         fuzz::unless_refused(ErrorCode::worker, [&] { return decode(fuzz::as_text(data, size)); });
     if (message) {
       const std::string bytes = encode(*message);
