@@ -5,11 +5,21 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <array>
+#include <condition_variable>
+#include <mutex>
+
+#include "cache/directory.h"
 #include "lib/base/fail.h"
 #include "lib/base/poll.h"
 
 namespace kiln::cache {
 namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto heartbeat = 250ms;
+constexpr auto longest_silence = 3s;
 
 /// A holder removes the file as it leaves, so a waiter can win the lock of a file that is gone.
 bool still_at(const File& file, const std::filesystem::path& path) {
@@ -19,35 +29,81 @@ bool still_at(const File& file, const std::filesystem::path& path) {
          opened.st_dev == named.st_dev && opened.st_ino == named.st_ino;
 }
 
+void beat(const std::stop_token& stop, int descriptor) {
+  std::mutex unshared;
+  std::unique_lock lock(unshared);
+  std::condition_variable_any sleep;
+  while (!sleep.wait_for(lock, stop, heartbeat, [&] { return stop.stop_requested(); })) {
+    futimens(descriptor, nullptr);
+  }
+}
+
+/// Watches a lock file's time for change. The holder's clock need not agree with this one.
+class Pulse {
+ public:
+  bool has_stopped(const File& file) {
+    struct stat status{};
+    fstat(file.descriptor(), &status);
+    const Sign sign{std::int64_t(status.st_ino), status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
+    const auto now = std::chrono::steady_clock::now();
+    if (std::exchange(last_, sign) != sign) changed_ = now;
+    return now - changed_ > longest_silence;
+  }
+
+ private:
+  using Sign = std::array<std::int64_t, 3>;
+
+  Sign last_{};
+  std::chrono::steady_clock::time_point changed_ = std::chrono::steady_clock::now();
+};
+
+void break_lock(const File& file, const std::filesystem::path& path) {
+  // All waiters give up at once. In turn, none removes the file that another has just made.
+  const File turn(open(path.parent_path().c_str(), O_RDONLY | O_CLOEXEC));
+  if (flock(turn.descriptor(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) return;
+  if (still_at(file, path)) unlink(path.c_str());
+  flock(turn.descriptor(), LOCK_UN);  // A forked child would keep it past the close.
+}
+
 }  // namespace
 
 Lock::Lock(const std::filesystem::path& directory, std::string_view name,
            std::chrono::milliseconds patience)
     : path_(directory / fmt::format("{}.lock", name)) {
   if (directory.empty()) return;
+  Pulse pulse;
   const auto settled = [&] {
     File file(open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
     if (!file) return true;
-    if (flock(file.descriptor(), LOCK_EX | LOCK_NB) != 0) return errno != EWOULDBLOCK;
-    if (still_at(file, path_)) file_ = std::move(file);
+    if (flock(file.descriptor(), LOCK_EX | LOCK_NB) != 0) {
+      if (errno != EWOULDBLOCK) return true;
+      if (pulse.has_stopped(file)) break_lock(file, path_);
+    } else if (still_at(file, path_)) {
+      file_ = std::move(file);
+    }
     return held();
   };
   poll_until(settled, patience);  // flock has no time-out.
+  if (!held()) return;
+  fchmod(file_.descriptor(), mode_t(file_mode_in(directory)));
+  try {
+    heart_ = std::jthread(beat, file_.descriptor());
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): at worst, work is repeated.
+  }
 }
 
 Lock::~Lock() {
   // Removing the file also frees the name from a forked child that has inherited the descriptor.
-  if (file_) unlink(path_.c_str());
+  if (file_ && still_at(file_, path_)) unlink(path_.c_str());
 }
 
-void create_private_directory(const std::filesystem::path& directory) {
-  if (directory.empty()) fail(ErrorCode::cache, "no home directory; set KILN_CACHE_DIR");
-  // The parent of "a/b/" is "a/b".
-  const auto named = directory.has_filename() ? directory : directory.parent_path();
+void Lock::sweep(const std::filesystem::path& directory) {
   std::error_code ignored;
-  std::filesystem::create_directories(named.parent_path(), ignored);
-  if (mkdir(directory.c_str(), 0700) != 0 && errno != EEXIST) {
-    fail(ErrorCode::cache, "cannot create the directory: {}", system_message());
+  for (const auto& file : std::filesystem::directory_iterator(directory, ignored)) {
+    // The directory may hold others' files too. A key has 32 digits.
+    const std::string name = file.path().stem();
+    if (file.path().extension() != ".lock" || name.size() != 32) continue;
+    const Lock taken_and_dropped(directory, name, 0ms);
   }
 }
 

@@ -3,14 +3,16 @@
 #include <chrono>
 #include <filesystem>
 #include <string_view>
+#include <thread>
 
 #include "lib/base/file.h"
 
 namespace kiln::cache {
 
 /// Excludes other threads and processes from one name in a cache directory. The system releases it
-/// if its holder dies. It only ever saves repeated work: where it cannot be had in time, or at all,
-/// the caller goes on without it.
+/// if its holder dies, and a waiter breaks it if its holder shows no sign of life for 3 s. It only
+/// ever saves repeated work: where it cannot be had in time, or at all, the caller goes on without
+/// it.
 class Lock {
  public:
   Lock(const std::filesystem::path& directory, std::string_view name,
@@ -21,12 +23,13 @@ class Lock {
 
   bool held() const { return bool(file_); }
 
+  /// Removes the files that killed holders have left.
+  static void sweep(const std::filesystem::path& directory);
+
  private:
   std::filesystem::path path_;
   File file_;
+  std::jthread heart_;
 };
-
-/// Creates a directory that only this user can enter, unless it exists. Throws `ErrorCode::cache`.
-void create_private_directory(const std::filesystem::path& directory);
 
 }  // namespace kiln::cache

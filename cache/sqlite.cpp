@@ -1,5 +1,6 @@
 #include "cache/sqlite.h"
 
+#include <fmt/format.h>
 #include <sqlite3.h>
 
 namespace kiln::cache {
@@ -10,12 +11,25 @@ void check(sqlite3* database, int status) {
   throw DatabaseError(status, sqlite3_errmsg(database));
 }
 
+std::string immutable_uri(const std::filesystem::path& file) {
+  std::string uri = "file:";
+  for (const unsigned char c : file.native()) uri += fmt::format("%{:02x}", c);
+  return uri + "?immutable=1";
+}
+
 }  // namespace
 
 bool DatabaseError::corrupt() const {
   // The statements are fixed, so a plain error means that the tables are not the format's.
   return status_ == SQLITE_CORRUPT || status_ == SQLITE_NOTADB || status_ == SQLITE_ERROR;
 }
+
+bool DatabaseError::unwritable() const {
+  return status_ == SQLITE_CANTOPEN || status_ == SQLITE_READONLY || status_ == SQLITE_IOERR ||
+         status_ == SQLITE_FULL;
+}
+
+bool DatabaseError::locked() const { return status_ == SQLITE_BUSY; }
 
 Statement::Statement(sqlite3* database, std::string_view sql)
     : database_(database), statement_(nullptr, sqlite3_finalize) {
@@ -42,6 +56,12 @@ void Statement::bind(double real) {
   check(database_, sqlite3_bind_double(statement_.get(), ++bound_, real));
 }
 
+void Statement::run() {
+  next_row();
+  check(database_, sqlite3_reset(statement_.get()));
+  bound_ = 0;
+}
+
 bool Statement::next_row() {
   const int status = sqlite3_step(statement_.get());
   check(database_, status);
@@ -59,11 +79,14 @@ std::int64_t Statement::integer() { return sqlite3_column_int64(statement_.get()
 
 double Statement::real() { return sqlite3_column_double(statement_.get(), column_++); }
 
-Database::Database(const std::filesystem::path& file, bool create)
+Database::Database(const std::filesystem::path& file, Mode mode)
     : handle_(nullptr, sqlite3_close_v2) {
   sqlite3* opened = nullptr;
-  const int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX | (create ? SQLITE_OPEN_CREATE : 0);
-  const int status = sqlite3_open_v2(file.c_str(), &opened, flags, nullptr);
+  const bool immutable = mode == Mode::immutable;
+  const int flags = SQLITE_OPEN_NOMUTEX | (mode == Mode::create ? SQLITE_OPEN_CREATE : 0) |
+                    (immutable ? SQLITE_OPEN_READONLY | SQLITE_OPEN_URI : SQLITE_OPEN_READWRITE);
+  const std::string name = immutable ? immutable_uri(file) : file.native();
+  const int status = sqlite3_open_v2(name.c_str(), &opened, flags, nullptr);
   handle_.reset(opened);
   check(opened, status);
 }
@@ -75,5 +98,7 @@ void Database::set_patience(std::chrono::milliseconds wait_for_locks) {
 void Database::run_script(const char* sql) {
   check(handle_.get(), sqlite3_exec(handle_.get(), sql, nullptr, nullptr, nullptr));
 }
+
+std::int64_t Database::changes() const { return sqlite3_changes(handle_.get()); }
 
 }  // namespace kiln::cache

@@ -7,6 +7,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "kiln/error.h"
 
@@ -22,6 +23,10 @@ class DatabaseError : public Error {
 
   /// The file's content is at fault, and not an I/O error, a lock or a full disk.
   bool corrupt() const;
+  /// A file could not be created or grown: a read-only directory, or a full disk.
+  bool unwritable() const;
+  /// Another connection held a lock for longer than the patience.
+  bool locked() const;
 
  private:
   int status_;
@@ -41,6 +46,18 @@ class Statement {
   void bind(std::int64_t integer);
   void bind(int integer) { bind(std::int64_t{integer}); }
   void bind(double real);
+  void bind(const std::vector<std::string_view>& texts) {
+    for (const std::string_view text : texts) bind(text);
+  }
+
+  template <class... Values>
+  Statement& with(const Values&... values) {
+    (bind(values), ...);
+    return *this;
+  }
+
+  /// Runs it, and leaves it ready for other values.
+  void run();
 
   /// False after the last row.
   bool next_row();
@@ -59,7 +76,14 @@ class Statement {
 /// One connection, for one thread. An open transaction is rolled back when it closes.
 class Database {
  public:
-  Database(const std::filesystem::path& file, bool create);
+  enum class Mode : std::uint8_t {
+    immutable,  ///< Takes no lock, and makes no other file.
+    write,
+    create,
+  };
+
+  /// With no name, it is private, and goes to a temporary file once it outgrows a few megabytes.
+  Database(const std::filesystem::path& file, Mode mode);
 
   void set_patience(std::chrono::milliseconds wait_for_locks);
   void run_script(const char* sql);
@@ -67,14 +91,24 @@ class Database {
   template <class... Values>
   Statement query(std::string_view sql, const Values&... values) {
     Statement statement(handle_.get(), sql);
-    (statement.bind(values), ...);
+    statement.with(values...);
     return statement;
   }
 
   template <class... Values>
   void run(std::string_view sql, const Values&... values) {
-    query(sql, values...).next_row();
+    query(sql, values...).run();
   }
+
+  /// The first column of the first row, or 0.
+  template <class... Values>
+  std::int64_t number(std::string_view sql, const Values&... values) {
+    Statement row = query(sql, values...);
+    return row.next_row() ? row.integer() : 0;
+  }
+
+  /// The rows that the last statement changed.
+  std::int64_t changes() const;
 
  private:
   std::unique_ptr<sqlite3, int (*)(sqlite3*)> handle_;

@@ -1,34 +1,24 @@
 #include "cache/store.h"
 
-#include <algorithm>
-#include <ctime>
+#include <fmt/format.h>
 
-#include "cache/lock.h"
-#include "cache/payload.h"
-#include "lib/base/fail.h"
+#include "cache/digest.h"
+#include "cache/filter.h"
+#include "cache/schema.h"
 
 namespace kiln::cache {
 namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto patience = 2s;
+constexpr auto brief_patience = 100ms;
+constexpr std::string_view put_entry_sql =
+    "REPLACE INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
 
-// Payloads have their own table, so that counting a hit rewrites a small row.
-constexpr std::string_view schema = R"sql(
-  CREATE TABLE IF NOT EXISTS entries (
-    key TEXT PRIMARY KEY, kernel_key TEXT NOT NULL, toolchain TEXT NOT NULL, target TEXT NOT NULL,
-    kernel TEXT NOT NULL, shape TEXT NOT NULL, size INTEGER NOT NULL, stored_size INTEGER NOT NULL,
-    registers INTEGER NOT NULL, spill_bytes INTEGER NOT NULL, shared_bytes INTEGER NOT NULL,
-    compile_seconds REAL NOT NULL, created INTEGER NOT NULL, last_used INTEGER NOT NULL,
-    hits INTEGER NOT NULL);
-  CREATE INDEX IF NOT EXISTS entries_by_kernel ON entries (kernel_key);
-  CREATE TABLE IF NOT EXISTS payloads (
-    key TEXT PRIMARY KEY, checksum TEXT NOT NULL, source TEXT NOT NULL, binary BLOB NOT NULL);
-  CREATE TABLE IF NOT EXISTS toolchains (fingerprint TEXT PRIMARY KEY, version TEXT NOT NULL);
-)sql";
-
-std::int64_t now() { return std::time(nullptr); }
+/// With its fraction, which orders the uses within one second.
+double unix_time() {
+  return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
+}
 
 CacheEntry read_entry(Statement& row) {
   return {.key = row.text(),
@@ -43,152 +33,205 @@ CacheEntry read_entry(Statement& row) {
           .compile_seconds = row.real(),
           .created = row.integer(),
           .last_used = row.integer(),
-          .hits = row.integer()};
+          .hits = row.integer(),
+          .device = row.text(),
+          .revision = row.integer()};
 }
 
-std::vector<CacheEntry> read_entries(Statement rows) {
+void write_entry(Statement& put, const CacheEntry& e, double last_used, std::int64_t hits) {
+  put.with(e.key, e.kernel_key, e.toolchain, e.target, e.kernel, e.shape, e.size, e.stored_size,
+           e.resources.registers, e.resources.spill_bytes, e.resources.shared_bytes,
+           e.compile_seconds, e.created, last_used, hits, e.device, e.revision)
+      .run();
+}
+
+/// An entry whose payload is missing comes with an empty one, which fails its checksum.
+std::vector<Packed> read_packed(Database& database, std::string_view condition,
+                                std::string_view value) {
+  Statement rows = database.query(
+      fmt::format("SELECT entries.*, recipe, source, binary, checksum FROM entries "
+                  "LEFT JOIN payloads USING (key) WHERE {} = ? ORDER BY entries.rowid DESC",
+                  condition),
+      value);
+  std::vector<Packed> found;
+  while (rows.next_row()) {
+    found.push_back({read_entry(rows), rows.text(), rows.text(), rows.text(), rows.text()});
+  }
+  return found;
+}
+
+}  // namespace
+
+std::optional<Packed> Store::read(std::string_view key) {
+  std::vector<Packed> found = read_packed(database_, "key", key);
+  // A damaged index can lead to any row.
+  if (found.empty() || found[0].entry.key != key) return std::nullopt;
+  return std::move(found[0]);
+}
+
+std::vector<Packed> Store::with_kernel_key(std::string_view kernel_key,
+                                           std::string_view toolchain) {
+  return toolchain.empty() ? read_packed(database_, "kernel_key", kernel_key)
+                           : read_packed(database_, "key", entry_key(kernel_key, toolchain));
+}
+
+std::vector<CacheEntry> Store::with_key_prefix(std::string_view prefix, int limit) {
+  // Keys are hex, so 'g' sorts after every continuation.
+  Statement rows = database_.query(
+      "SELECT * FROM entries WHERE key >= ?1 AND key < ?1 || 'g' ORDER BY key LIMIT ?2", prefix,
+      limit);
   std::vector<CacheEntry> entries;
   while (rows.next_row()) entries.push_back(read_entry(rows));
   return entries;
 }
 
-}  // namespace
-
-Store::Store(const std::filesystem::path& directory, bool create)
-    : database_(file_in(directory), create) {
-  database_.set_patience(patience);
+std::vector<Packed> Store::neighbours(const CacheEntry& wanted) {
+  // Each part takes a bounded run of an index, however many entries there are.
+  Statement rows = database_.query(R"sql(
+    SELECT entries.*, recipe FROM entries JOIN payloads USING (key) WHERE entries.rowid IN (
+      SELECT * FROM (SELECT rowid FROM entries WHERE kernel_key = ?1 LIMIT 16)
+      UNION SELECT * FROM (SELECT rowid FROM entries WHERE kernel = ?2 AND shape = ?3
+                           ORDER BY rowid DESC LIMIT 64)
+      UNION SELECT * FROM (SELECT rowid FROM entries WHERE kernel = ?2 AND shape > ?3
+                           ORDER BY shape LIMIT 64)
+      UNION SELECT * FROM (SELECT rowid FROM entries WHERE kernel = ?2 AND shape < ?3
+                           ORDER BY shape DESC LIMIT 64))
+    ORDER BY entries.rowid DESC)sql",
+                                   wanted.kernel_key, wanted.kernel, wanted.shape);
+  std::vector<Packed> found;
+  while (rows.next_row()) found.push_back({read_entry(rows), rows.text()});
+  return found;
 }
 
-std::optional<Store> Store::open(const std::filesystem::path& directory) {
-  std::error_code error;
-  if (directory.empty() || !std::filesystem::exists(file_in(directory), error)) {
-    if (error) fail(ErrorCode::cache, "{}", error.message());
-    return std::nullopt;
-  }
-  Store store(directory, false);
-  if (!store.has_schema()) return std::nullopt;
-  return store;
-}
-
-Store Store::open_or_create(const std::filesystem::path& directory) {
-  create_private_directory(directory);
-  Store store(directory, true);
-  if (!store.has_schema()) {
-    // SQLite does not wait for a rival's change of journal mode; it fails at once.
-    const Lock lock(directory, "database", patience);
-    if (!store.has_schema()) store.create_schema();
-  }
-  store.database_.run_script("PRAGMA synchronous = NORMAL");
-  return store;
-}
-
-void Store::discard_if_corrupt(const std::filesystem::path& directory) {
-  // Checking again under the lock spares a new database that a rival has just begun.
-  const Lock lock(directory, "database", patience);
-  if (!lock.held()) return;
-  try {
-    if (Store(directory, false).sound()) return;
-  } catch (const DatabaseError& error) {
-    if (!error.corrupt()) return;
-  }
-  std::error_code ignored;
-  for (const char* suffix : {"-wal", "-shm", ""}) {
-    std::filesystem::remove(file_in(directory).concat(suffix), ignored);
-  }
-}
-
-bool Store::sound() {
-  if (const auto version = format(); version != 0 && version != Cache::format_version) return true;
-  Statement verdict = database_.query("PRAGMA integrity_check(1)");
-  if (!verdict.next_row() || verdict.text() != "ok") return false;
-  // That check passes a damaged column name. SQLite keeps each definition without the condition.
-  Statement intact = database_.query(
-      "SELECT count(*) FROM sqlite_master "
-      "WHERE instr(replace(?, 'IF NOT EXISTS ', ''), sql || ';')",
-      schema);
-  const auto definitions = intact.next_row() ? intact.integer() : 0;
-  return definitions == (format() == 0 ? 0 : std::ranges::count(schema, ';'));
-}
-
-std::int64_t Store::format() {
-  // This reads the file's header alone, so it works whatever SQL a later format uses.
-  Statement row = database_.query("PRAGMA user_version");
-  return row.next_row() ? row.integer() : 0;
-}
-
-bool Store::has_schema() {
-  const std::int64_t version = format();
-  if (version != 0 && version != Cache::format_version) {
-    fail(ErrorCode::cache,
-         "its format is version {}, and this Kiln reads version {}; it is left untouched. Upgrade "
-         "Kiln, or set KILN_CACHE_DIR to another directory",
-         version, Cache::format_version);
-  }
-  return version != 0;
-}
-
-void Store::create_schema() {
-  database_.run_script("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL");
-  database_.run_script(fmt::format("BEGIN IMMEDIATE; {} PRAGMA user_version = {}; COMMIT", schema,
-                                   Cache::format_version)
-                           .c_str());
-}
-
-std::vector<CacheEntry> Store::with_key_prefix(std::string_view prefix, int limit) {
-  // Keys are hex, so 'g' sorts after every continuation.
-  return read_entries(database_.query(
-      "SELECT * FROM entries WHERE key >= ?1 AND key < ?1 || 'g' ORDER BY key LIMIT ?2", prefix,
-      limit));
-}
-
-std::vector<CacheEntry> Store::with_kernel_key(std::string_view kernel_key) {
-  return read_entries(database_.query(
-      "SELECT * FROM entries WHERE kernel_key = ? ORDER BY rowid DESC", kernel_key));
-}
-
-void Store::list(const std::function<void(const CacheEntry&)>& visit) {
-  Statement rows = database_.query("SELECT * FROM entries ORDER BY rowid");
+void Store::list(const CacheFilter& filter, const CacheOrder& order, const EntryVisitor& visit) {
+  const Condition chosen(filter);
+  Statement rows = database_.query(
+      fmt::format("SELECT * FROM entries WHERE {} {}", chosen.sql, order_clause(order)),
+      chosen.values);
   while (rows.next_row()) visit(read_entry(rows));
 }
 
+void Store::snapshot(const CacheFilter& filter, const CacheOrder& order, Database& to) {
+  upgrade(to);
+  // A copy of the table has no index to keep up.
+  to.run_script("BEGIN; CREATE TEMP TABLE entries AS SELECT * FROM main.entries");
+  Statement put = to.query(put_entry_sql);
+  list(filter, order,
+       [&](const CacheEntry& e) { write_entry(put, e, double(e.last_used), e.hits); });
+}
+
+bool Store::chooses(const CacheFilter& filter, const CacheEntry& e) {
+  const Condition chosen(filter);
+  const std::string sql =
+      "SELECT 1 FROM (SELECT ? key, ? target, ? kernel, ? shape, ? toolchain, ? last_used) WHERE " +
+      chosen.sql;
+  return database_.number(sql, e.key, e.target, e.kernel, e.shape, e.toolchain, e.created,
+                          chosen.values) != 0;
+}
+
 CacheStats Store::stats() {
-  Statement row = database_.query(
-      "SELECT count(*), sum(size), (SELECT page_count * page_size FROM pragma_page_count, "
-      "pragma_page_size), sum(hits), sum(compile_seconds), sum(compile_seconds * hits) "
-      "FROM entries");
-  row.next_row();
-  return {row.integer(), row.integer(), row.integer(), row.integer(), row.real(), row.real()};
+  const auto total = [&](std::string_view name) {
+    Statement row = database_.query("SELECT total(value) FROM totals WHERE name = ?", name);
+    row.next_row();
+    return row;
+  };
+  Statement sums =
+      database_.query("SELECT count(*), total(size), total(compile_seconds) FROM entries");
+  sums.next_row();
+  return {.entries = sums.integer(),
+          .size = sums.integer(),
+          .hits = total("hits").integer(),
+          .compile_seconds = sums.real(),
+          .saved_seconds = total("saved_seconds").real(),
+          .bundle_hits = total("bundle_hits").integer(),
+          .remote_hits = total("remote_hits").integer(),
+          .misses = total("misses").integer(),
+          .evictions = total("evictions").integer()};
 }
 
-std::optional<CacheContent> Store::read(std::string_view key) {
-  Statement row =
-      database_.query("SELECT source, binary, checksum FROM payloads WHERE key = ?", key);
-  if (!row.next_row()) return std::nullopt;
-  return unpack(key, {row.text(), row.text(), row.text()});
+CacheVerdict Store::verify() {
+  CacheVerdict verdict{.sound = is_sound(database_)};
+  if (!verdict.sound) return verdict;
+  list({}, {}, [&](const CacheEntry& entry) {
+    ++verdict.checked;
+    const std::optional<Packed> packed = read(entry.key);
+    if (!packed || !unpack(*packed)) verdict.damaged.push_back(entry.key);
+  });
+  return verdict;
 }
 
-void Store::put(const CacheEntry& entry, const CacheContent& content) {
-  const Payload payload = pack(entry.key, content);
-  database_.run_script("BEGIN IMMEDIATE");
-  database_.run("REPLACE INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0)",
-                entry.key, entry.kernel_key, entry.toolchain, entry.target, entry.kernel,
-                entry.shape, std::int64_t(content.binary.size()),
-                std::int64_t(payload.compressed.size()), entry.resources.registers,
-                entry.resources.spill_bytes, entry.resources.shared_bytes, entry.compile_seconds,
-                now(), now());
-  database_.run("REPLACE INTO payloads VALUES (?, ?, ?, ?)", entry.key, payload.checksum,
-                payload.source, Blob{payload.compressed});
+void Store::begin() {
+  // Some builds of SQLite overwrite what is deleted, which takes as much room again in the log.
+  database_.run_script("PRAGMA secure_delete = OFF; PRAGMA synchronous = NORMAL; BEGIN IMMEDIATE");
+}
+
+void Store::commit() {
+  const bool shrinks = database_.number("PRAGMA freelist_count") != 0;
+  database_.run_script("PRAGMA incremental_vacuum; COMMIT");
+  if (!shrinks) return;
+  // The file shrinks when the log is emptied into it. If a reader is in the way, the last to close
+  // the database does that.
+  const auto patience = database_.number("PRAGMA busy_timeout");
+  database_.set_patience(brief_patience);
+  database_.run("PRAGMA wal_checkpoint(TRUNCATE)");
+  database_.set_patience(std::chrono::milliseconds(patience));
+}
+
+void Store::put(const Packed& packed) {
+  Statement entry = database_.query(put_entry_sql);
+  write_entry(entry, packed.entry, unix_time(), 0);
+  database_.run("REPLACE INTO payloads VALUES (?, ?, ?, ?, ?)", packed.entry.key, packed.checksum,
+                packed.recipe, packed.source, Blob{packed.compressed});
+}
+
+bool Store::merge(const Packed& packed) {
+  const bool wanted = supersedes(packed, read(packed.entry.key));
+  wanted ? put(packed) : touch(packed.entry.key, 0);
+  return wanted;
+}
+
+std::int64_t Store::remove(const CacheFilter& filter) {
+  const Condition chosen(filter);
+  for (const char* table : {"payloads", "entries"}) {
+    database_.run(fmt::format("DELETE FROM {} WHERE key IN (SELECT key FROM entries WHERE {})",
+                              table, chosen.sql),
+                  chosen.values);
+  }
+  return database_.changes();
+}
+
+std::int64_t Store::evict(std::int64_t bytes) {
+  const std::int64_t pages = bytes / database_.number("PRAGMA page_size");
+  const auto next = [&]() -> std::optional<std::string> {
+    if (database_.number("PRAGMA page_count") - database_.number("PRAGMA freelist_count") <=
+        pages) {
+      return std::nullopt;
+    }
+    Statement row = database_.query("SELECT key FROM entries ORDER BY revision, last_used LIMIT 1");
+    return row.next_row() ? std::optional(row.text()) : std::nullopt;
+  };
+  std::int64_t evicted = 0;
+  // Where an index is damaged, an entry can be found but not removed.
+  for (auto key = next(); key && remove({.keys = {*key}}) != 0; key = next()) ++evicted;
+  if (evicted != 0) add_to_total("evictions", double(evicted));
+  return evicted;
+}
+
+void Store::count_hit(const CacheEntry& entry, Tier tier) {
+  begin_briefly();
+  touch(entry.key, 1);
+  if (!entry.is_record()) {
+    add_to_total("hits", 1);
+    add_to_total("saved_seconds", entry.compile_seconds);
+    if (tier != Tier::local) add_to_total(tier == Tier::bundle ? "bundle_hits" : "remote_hits", 1);
+  }
   database_.run_script("COMMIT");
 }
 
-void Store::count_hit(std::string_view key) {
-  try {
-    // Waiting for the disk would cost more than the rest of a hit together.
-    database_.set_patience(100ms);
-    database_.run_script("PRAGMA synchronous = OFF");
-    database_.run("UPDATE entries SET hits = hits + 1, last_used = ? WHERE key = ?", now(), key);
-  } catch (const DatabaseError&) {  // NOLINT(bugprone-empty-catch): only a statistic is lost.
-  }
+void Store::count_miss() {
+  begin_briefly();
+  add_to_total("misses", 1);
+  database_.run_script("COMMIT");
 }
 
 std::optional<std::string> Store::toolchain(std::string_view fingerprint) {
@@ -201,6 +244,21 @@ void Store::put_toolchain(std::string_view fingerprint, std::string_view version
   database_.run("REPLACE INTO toolchains VALUES (?, ?)", fingerprint, version);
 }
 
-void Store::check_writable() { database_.run_script("BEGIN IMMEDIATE; ROLLBACK"); }
+void Store::begin_briefly() {
+  // Waiting for the disk would cost more than the rest of a hit together.
+  database_.set_patience(brief_patience);
+  database_.run_script("PRAGMA synchronous = OFF; BEGIN IMMEDIATE");
+}
+
+void Store::touch(std::string_view key, int hits) {
+  database_.run("UPDATE entries SET hits = hits + ?, last_used = ? WHERE key = ?", hits,
+                unix_time(), key);
+}
+
+void Store::add_to_total(std::string_view name, double amount) {
+  database_.run(
+      "INSERT INTO totals VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET value = value + ?2",
+      name, amount);
+}
 
 }  // namespace kiln::cache

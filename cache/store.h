@@ -1,65 +1,69 @@
-// The cache's database. docs/cache.md gives the format.
 #pragma once
 
-#include <filesystem>
 #include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "cache/entry.h"
 #include "cache/sqlite.h"
-#include "kiln/cache.h"
 
 namespace kiln::cache {
 
-/// One short visit to the database, by one thread. No connection stays open between visits, so a
-/// fork, or a file that is replaced, finds none. Failures throw `ErrorCode::cache`.
+enum class Tier : std::uint8_t { bundle, local, remote };
+
+using EntryVisitor = std::function<void(const CacheEntry&)>;
+
+/// The entries in an open database, be it the cache's or a bundle. Failures throw
+/// `ErrorCode::cache`.
 class Store {
  public:
-  /// Nothing if there is no cache there yet.
-  static std::optional<Store> open(const std::filesystem::path& directory);
-  static Store open_or_create(const std::filesystem::path& directory);
+  explicit Store(Database& database) : database_(database) {}
 
-  /// Removes the database if it is still corrupt, so that the next visit starts a new one.
-  static void discard_if_corrupt(const std::filesystem::path& directory);
-
-  static std::filesystem::path file_in(const std::filesystem::path& directory) {
-    return directory / "cache.db";
-  }
-
+  std::optional<Packed> read(std::string_view key);
+  /// One kernel as built by each toolchain, newest first; or by `toolchain` alone, if that is
+  /// given.
+  std::vector<Packed> with_kernel_key(std::string_view kernel_key, std::string_view toolchain);
   std::vector<CacheEntry> with_key_prefix(std::string_view prefix, int limit);
-  /// One kernel as built by each toolchain, newest first.
-  std::vector<CacheEntry> with_kernel_key(std::string_view kernel_key);
-  void list(const std::function<void(const CacheEntry&)>& visit);
+  /// A few hundred at most of those likely to resemble `wanted`, with their recipes but no content.
+  std::vector<Packed> neighbours(const CacheEntry& wanted);
+  void list(const CacheFilter& filter, const CacheOrder& order, const EntryVisitor& visit);
+  /// Copies what `list` would visit, without content, to a store that no other process knows.
+  void snapshot(const CacheFilter& filter, const CacheOrder& order, Database& to);
+  /// Whether the filter would choose an entry that is elsewhere, and was last used when created.
+  bool chooses(const CacheFilter& filter, const CacheEntry& entry);
+  /// All but `file_size`.
   CacheStats stats();
+  CacheVerdict verify();
 
-  /// Nothing if the content is missing or fails its checksum.
-  std::optional<CacheContent> read(std::string_view key);
+  // Changes go between these two. Closing the database first undoes them.
+  void begin();
+  /// Also gives the space of what was removed back to the disk.
+  void commit();
 
-  /// Replaces any entry of the same key. Sets the sizes and times itself.
-  void put(const CacheEntry& entry, const CacheContent& content);
+  /// Replaces any entry of the same key.
+  void put(const Packed& packed);
+  /// Puts it if it supersedes what is here, and otherwise marks that as used and returns false.
+  bool merge(const Packed& packed);
+  std::int64_t remove(const CacheFilter& filter);
+  /// Removes the least recently used binaries, and then the oldest records, until the file would
+  /// have at most `bytes`. Returns how many went.
+  std::int64_t evict(std::int64_t bytes);
 
-  /// Best effort: a hit neither waits long for a writer, nor fails if it cannot write.
-  void count_hit(std::string_view key);
+  // Statistics. Each is a transaction of its own, which waits little for a writer or for the disk.
+  void count_hit(const CacheEntry& entry, Tier tier);
+  void count_miss();
 
   std::optional<std::string> toolchain(std::string_view fingerprint);
   void put_toolchain(std::string_view fingerprint, std::string_view version);
 
-  /// Takes the write lock, and changes nothing.
-  void check_writable();
-
  private:
-  Store(const std::filesystem::path& directory, bool create);
+  void begin_briefly();
+  void touch(std::string_view key, int hits);
+  void add_to_total(std::string_view name, double amount);
 
-  /// Reads the whole file. Another format's is taken on trust.
-  bool sound();
-  std::int64_t format();
-  /// False for a new, empty file. Throws for a format that this release does not know.
-  bool has_schema();
-  void create_schema();
-
-  Database database_;
+  Database& database_;
 };
 
 }  // namespace kiln::cache

@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace kiln {
 
@@ -17,6 +18,21 @@ enum class LogLevel : std::uint8_t { warning, info };
 struct RuntimeOptions {
   /// KILN_CACHE_DIR; else `$XDG_CACHE_HOME/kiln`, else `~/.cache/kiln`.
   std::filesystem::path cache_dir{};
+  /// KILN_CACHE_SIZE: the bytes past which the least recently used entries go; else 4 GB. 0 is no
+  /// limit.
+  std::optional<std::int64_t> cache_size{};
+  /// KILN_CACHE_SHARED: use the directory even if other users can write to it, and so run their
+  /// code.
+  std::optional<bool> cache_shared{};
+  /// KILN_BUNDLES, with `:` between them: exported files, which are searched first and never
+  /// written.
+  std::vector<std::filesystem::path> bundles{};
+  /// KILN_REMOTE: `redis://[[user:]password@]host[:port][/database]`, which is searched last.
+  std::string remote{};
+  /// KILN_REMOTE_SECRET: signs what is sent there. What it has not signed is never taken.
+  std::string remote_secret{};
+  /// KILN_REMOTE_TIMEOUT: how long that server may be silent; else 500 ms.
+  std::optional<std::chrono::milliseconds> remote_timeout{};
   /// KILN_NVRTC, KILN_HIPRTC, KILN_CLANG: the compilers' libraries. When set, nothing else is
   /// searched.
   std::filesystem::path nvrtc{};
@@ -46,9 +62,11 @@ struct RuntimeOptions {
 
 struct Stats {
   std::uint64_t compiles = 0;     ///< Binaries.
-  std::uint64_t disk_hits = 0;    ///< Binaries.
+  std::uint64_t disk_hits = 0;    ///< Binaries from the cache directory.
   std::uint64_t memory_hits = 0;  ///< Calls that found their kernel loaded.
   double compile_seconds = 0;
+  std::uint64_t bundle_hits = 0;  ///< Binaries.
+  std::uint64_t remote_hits = 0;  ///< Binaries.
 };
 
 }  // namespace kiln

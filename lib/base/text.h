@@ -1,7 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 namespace kiln {
 
@@ -12,6 +15,29 @@ inline std::string lowered(std::string_view text) {
     if (c >= 'A' && c <= 'Z') c = char(c - 'A' + 'a');
   }
   return result;
+}
+
+/// What is before the first `mark`, and what is after it: nothing, if there is none.
+inline std::pair<std::string_view, std::string_view> cut(std::string_view text, char mark) {
+  const std::size_t at = std::min(text.find(mark), text.size());
+  return {text.substr(0, at), text.substr(std::min(at + 1, text.size()))};
+}
+
+/// Leaves out the empty parts.
+inline std::vector<std::string_view> split(std::string_view text, char mark) {
+  std::vector<std::string_view> parts;
+  while (!text.empty()) {
+    const auto [part, rest] = cut(text, mark);
+    if (!part.empty()) parts.push_back(part);
+    text = rest;
+  }
+  return parts;
+}
+
+inline std::string_view trimmed(std::string_view text) {
+  constexpr std::string_view space = " \t\r\n";
+  text.remove_prefix(std::min(text.find_first_not_of(space), text.size()));
+  return text.substr(0, text.find_last_not_of(space) + 1);
 }
 
 }  // namespace kiln

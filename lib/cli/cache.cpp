@@ -1,6 +1,5 @@
+// The commands that only look.
 #include "lib/cli/cache.h"
-
-#include "kiln/cache.h"
 
 #include <fstream>
 
@@ -8,8 +7,6 @@
 
 namespace kiln::cli {
 namespace {
-
-const std::filesystem::path& directory() { return default_runtime().options().cache_dir; }
 
 /// What both `list` and `show` say of an entry, after its key.
 Record summary(Field key, const CacheEntry& entry) {
@@ -26,44 +23,69 @@ void save(const std::string& path, const std::string& bytes) {
   if (!file) fail(ErrorCode::unavailable, "cannot write '{}': {}", path, system_message());
 }
 
+Field hit_rate_field(const CacheStats& stats) {
+  const double lookups = double(stats.hits) + double(stats.misses);
+  if (lookups == 0) return {"hit_rate", {}};
+  const double rate = double(stats.hits) / lookups;
+  return {"hit_rate", rate, fmt::format("{:.1f}%", 100 * rate)};
+}
+
 }  // namespace
 
-Report cache_list() {
-  Table table;
-  Cache(directory()).list([&](const CacheEntry& entry) {
-    table.push_back(summary(key_field(entry.key), entry));
-  });
-  if (table.empty()) note(fmt::format("the cache in {} is empty", directory().string()));
-  return {std::move(table)};
+Report cache_list(const ListFlags& flags) {
+  return {Rows{[flags, filter = flags.filter()](const Rows::Visit& visit) {
+    bool any = false;
+    const auto show = [&](const CacheEntry& entry) {
+      any = true;
+      visit(summary(key_field(entry.key), entry));
+    };
+    flags.cache().list(show, filter, flags.order);
+    if (any) return;
+    note(filter == CacheFilter{} ? fmt::format("the cache in {} is empty", flags.place())
+                                 : fmt::format("no entry in {} matches", flags.place()));
+  }}};
 }
 
 Report cache_show(const ShowFlags& flags) {
-  const Cache cache(directory());
+  const Cache cache = flags.cache();
   const CacheEntry entry = cache.find(flags.key);
-  if (flags.source) return {cache.read(entry).source};
+  if (flags.source) {
+    return {entry.is_record() ? cache.read(entry).binary : cache.read(entry).source};
+  }
   if (flags.binary_file) save(*flags.binary_file, cache.read(entry).binary);
 
   Record record = summary({"key", entry.key}, entry);
-  append(record, {{"toolchain", entry.toolchain},
-                  {"kernel_key", entry.kernel_key},
+  append(record, {{"kernel_key", entry.kernel_key},
                   bytes_field("stored_size", entry.stored_size),
-                  {"registers", entry.resources.registers},
-                  {"spill_bytes", entry.resources.spill_bytes},
-                  {"shared_bytes", entry.resources.shared_bytes},
-                  seconds_field("compile_seconds", entry.compile_seconds),
                   date_field("created", entry.created)});
+  append(record, entry.is_record()
+                     ? Record{{"device", entry.device}, {"text", cache.read(entry).binary}}
+                     : Record{{"toolchain", entry.toolchain},
+                              {"registers", entry.resources.registers},
+                              {"spill_bytes", entry.resources.spill_bytes},
+                              {"shared_bytes", entry.resources.shared_bytes},
+                              seconds_field("compile_seconds", entry.compile_seconds)});
   return {record};
 }
 
-Report cache_stats() {
-  const CacheStats stats = Cache(directory()).stats();
-  return {Record{{"directory", directory().string()},
-                 {"entries", stats.entries},
-                 bytes_field("size", stats.size),
-                 bytes_field("file_size", stats.file_size),
-                 {"hits", stats.hits},
-                 seconds_field("compile_seconds", stats.compile_seconds),
-                 seconds_field("saved_seconds", stats.saved_seconds)}};
+Report cache_stats(const CacheFlags& flags) {
+  const CacheStats stats = flags.cache().stats();
+  Record record{{flags.bundle ? "bundle" : "directory", flags.place()},
+                {"entries", stats.entries},
+                bytes_field("size", stats.size),
+                bytes_field("file_size", stats.file_size),
+                seconds_field("compile_seconds", stats.compile_seconds)};
+  if (flags.bundle) return {record};
+  const std::int64_t cap = *default_runtime().options().cache_size;
+  append(record, {cap != 0 ? bytes_field("max_size", cap) : Field{"max_size", {}},
+                  {"evictions", stats.evictions},
+                  {"hits", stats.hits},
+                  {"bundle_hits", stats.bundle_hits},
+                  {"remote_hits", stats.remote_hits},
+                  {"misses", stats.misses},
+                  hit_rate_field(stats),
+                  seconds_field("saved_seconds", stats.saved_seconds)});
+  return {record};
 }
 
 }  // namespace kiln::cli

@@ -44,10 +44,23 @@ Value or_null(const std::optional<std::string>& text) { return text ? Value(*tex
 Report doctor() {
   Runtime& runtime = default_runtime();
   Missing missing;
+  const RuntimeOptions& options = runtime.options();
   const auto cache = missing.try_to_find("cache", "all", [&] {
-    Cache(runtime.options().cache_dir).check_writable();
-    return runtime.options().cache_dir.string();
+    Cache(options).check_writable();
+    return options.cache_dir.string();
   });
+  Table bundles;
+  for (const auto& file : options.bundles) {
+    missing.try_to_find("bundle", "all", [&] {
+      const std::int64_t entries = Cache::of_bundle(file).stats().entries;
+      bundles.push_back({{"bundle", file.string()}, {"entries", entries}});
+      return file.string();
+    });
+  }
+  const auto remote =
+      options.remote.empty()
+          ? std::nullopt
+          : missing.try_to_find("remote", "all", [&] { return Cache(options).check_remote(); });
   const auto usual =
       missing.try_to_find("target", "this GPU", [&] { return runtime.target()->info().name; });
 
@@ -73,7 +86,10 @@ Report doctor() {
   const Record record{{"version", std::string(version())},
                       {"default_target", or_null(usual)},
                       {"cache", or_null(cache)},
-                      {"worker", runtime.options().worker.string()},
+                      {"remote", or_null(remote)},
+                      {"signed", !options.remote_secret.empty()},
+                      {"worker", options.worker.string()},
+                      {"bundles", bundles},
                       {"targets", targets},
                       {"missing", missing.table()}};
   if (cache && usual_compiles) return {record};

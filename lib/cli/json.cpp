@@ -1,6 +1,7 @@
 // Reports, for programs.
 #include <nlohmann/json.hpp>
 
+#include "lib/base/text.h"
 #include "lib/cli/report.h"
 
 namespace kiln::cli {
@@ -10,6 +11,7 @@ using Json = nlohmann::ordered_json;
 
 struct Convert {
   Json operator()(std::monostate /*nothing*/) const { return nullptr; }
+  Json operator()(const Rows& /*never nested*/) const { return nullptr; }
   Json operator()(const auto& scalar) const { return scalar; }
 
   Json operator()(const Record& record) const {
@@ -27,11 +29,26 @@ struct Convert {
   }
 };
 
+std::string dumped(const Json& json) {
+  // Paths need not be UTF-8.
+  return json.dump(2, ' ', false, Json::error_handler_t::replace);
+}
+
 }  // namespace
 
-std::string to_json(const Value& value) {
-  // Paths need not be UTF-8.
-  return std::visit(Convert{}, value).dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
+void write_json(const Value& value, const Output& out) {
+  const auto* rows = std::get_if<Rows>(&value);
+  if (rows == nullptr) return out(dumped(std::visit(Convert{}, value)) + '\n');
+  bool first = true;
+  rows->each([&](const Record& row) {
+    out(std::exchange(first, false) ? "[" : ",");
+    const std::string object = dumped(Convert{}(row));
+    for (const std::string_view line : split(object, '\n')) {
+      out("\n  ");
+      out(line);
+    }
+  });
+  out(first ? "[]\n" : "\n]\n");
 }
 
 }  // namespace kiln::cli

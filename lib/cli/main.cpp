@@ -10,13 +10,20 @@ namespace {
 
 constexpr int failure = 1, bad_usage = 2;
 
-void print(const std::string& text) {
-  const bool written =
-      std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0;
-  // A reader that has gone, as `head` does, has all that it wanted.
-  if (!written && errno != EPIPE) {
-    fail(ErrorCode::unavailable, "cannot write the output: {}", system_message());
-  }
+struct ReaderHasGone {};
+
+void require_written(bool written) {
+  if (written) return;
+  if (errno == EPIPE) throw ReaderHasGone();
+  fail(ErrorCode::unavailable, "cannot write the output: {}", system_message());
+}
+
+void print(const Value& value, bool json) try {
+  (json ? write_json : write_text)(value, [](std::string_view text) {
+    require_written(std::fwrite(text.data(), 1, text.size(), stdout) == text.size());
+  });
+  require_written(std::fflush(stdout) == 0);
+} catch (const ReaderHasGone&) {  // NOLINT(bugprone-empty-catch): as `head`, it has all it wanted.
 }
 
 int complain(std::string_view message, int status) {
@@ -31,7 +38,7 @@ int complain(const Error& error) {
 int execute(int argc, const char* const* argv) try {
   const Invocation invocation = parse_arguments(argc, argv);
   const Report report = invocation.command();
-  print(invocation.json ? to_json(report.value) : to_text(report.value));
+  print(report.value, invocation.json);
   return report.failure ? complain(*report.failure) : 0;
 } catch (const Error& error) {
   return complain(error);

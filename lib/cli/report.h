@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -16,8 +17,15 @@ namespace kiln::cli {
 struct Field;
 using Record = std::vector<Field>;
 using Table = std::vector<Record>;  ///< Its rows have the same fields, and hold no tables.
-using Value =
-    std::variant<std::monostate, bool, std::int64_t, double, std::string, Dim3, Record, Table>;
+
+/// A table too long to hold, whose rows are made as they are printed. Only as a whole report.
+struct Rows {
+  using Visit = std::function<void(const Record&)>;
+  std::function<void(const Visit&)> each;
+};
+
+using Value = std::variant<std::monostate, bool, std::int64_t, double, std::string, Dim3, Record,
+                           Table, Rows>;
 
 struct Field {
   std::string_view name;  ///< The JSON key.
@@ -35,8 +43,9 @@ struct Report {
   std::optional<Error> failure{};
 };
 
-std::string to_text(const Value& value);
-std::string to_json(const Value& value);
+using Output = std::function<void(std::string_view)>;
+void write_text(const Value& value, const Output& out);
+void write_json(const Value& value, const Output& out);
 
 /// Three digits and an SI prefix, such as "1.25 ms".
 std::string with_unit(double amount, std::string_view unit);

@@ -2,6 +2,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "lib/cli/report.h"
 
@@ -31,53 +32,77 @@ std::string label(const Field& field) {
   return text;
 }
 
-std::string aligned(const std::vector<Cells>& rows) {
-  std::vector<std::size_t> widths(rows.empty() ? 0 : rows[0].size());
-  for (const Cells& row : rows) {
-    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+/// Aligns lines by the widest cells so far. It holds a bounded number, so in a long table a column
+/// may widen on the way.
+class Columns {
+ public:
+  explicit Columns(const Output& out) : out_(out) {}
+
+  void add(Cells line) {
+    widths_.resize(line.size());
+    for (std::size_t i = 0; i < line.size(); ++i) widths_[i] = std::max(widths_[i], line[i].size());
+    held_.push_back(std::move(line));
+    if (held_.size() == most_held) flush();
   }
-  std::string text;
-  for (const Cells& row : rows) {
-    for (std::size_t i = 0; i + 1 < row.size(); ++i) {
-      text += fmt::format("{:{}}  ", row[i], widths[i]);
+
+  void flush() {
+    for (const Cells& line : std::exchange(held_, {})) {
+      for (std::size_t i = 0; i + 1 < line.size(); ++i) {
+        out_(fmt::format("{:{}}  ", line[i], widths_[i]));
+      }
+      out_(line.back() + '\n');
     }
-    text += row.back() + '\n';
   }
-  return text;
+
+ private:
+  static constexpr std::size_t most_held = 1000;
+
+  const Output& out_;
+  std::vector<std::size_t> widths_;
+  std::vector<Cells> held_;
+};
+
+void write_rows(const Rows& rows, const Output& out) {
+  Columns columns(out);
+  const auto add = [&](const Record& record, auto describe) {
+    Cells line(record.size());
+    std::ranges::transform(record, line.begin(), describe);
+    columns.add(std::move(line));
+  };
+  bool first = true;
+  rows.each([&](const Record& record) {
+    if (std::exchange(first, false)) add(record, label);
+    add(record, cell);
+  });
+  columns.flush();
 }
 
-std::string table_text(const Table& table) {
-  if (table.empty()) return {};
-  const auto cells = [](const Record& record, auto describe) {
-    Cells row(record.size());
-    std::ranges::transform(record, row.begin(), describe);
-    return row;
-  };
-  std::vector<Cells> rows{cells(table[0], label)};
-  for (const Record& record : table) rows.push_back(cells(record, cell));
-  return aligned(rows);
+void write_table(const Table& table, const Output& out) {
+  write_rows({[&](const Rows::Visit& visit) { std::ranges::for_each(table, visit); }}, out);
 }
 
 /// A line for each plain field, then a paragraph for each table.
-std::string record_text(const Record& record) {
-  std::vector<Cells> lines;
-  std::string tables;
+void write_record(const Record& record, const Output& out) {
+  Columns lines(out);
   for (const Field& field : record) {
-    if (const auto* table = std::get_if<Table>(&field.value)) {
-      if (!table->empty()) tables += '\n' + table_text(*table);
-    } else {
-      lines.push_back({label(field), cell(field)});
-    }
+    if (!std::holds_alternative<Table>(field.value)) lines.add({label(field), cell(field)});
   }
-  return aligned(lines) + tables;
+  lines.flush();
+  for (const Field& field : record) {
+    const auto* table = std::get_if<Table>(&field.value);
+    if (table == nullptr || table->empty()) continue;
+    out("\n");
+    write_table(*table, out);
+  }
 }
 
 }  // namespace
 
-std::string to_text(const Value& value) {
-  if (const auto* record = std::get_if<Record>(&value)) return record_text(*record);
-  if (const auto* table = std::get_if<Table>(&value)) return table_text(*table);
-  return std::visit(Scalar{}, value);
+void write_text(const Value& value, const Output& out) {
+  if (const auto* record = std::get_if<Record>(&value)) return write_record(*record, out);
+  if (const auto* table = std::get_if<Table>(&value)) return write_table(*table, out);
+  if (const auto* rows = std::get_if<Rows>(&value)) return write_rows(*rows, out);
+  out(std::visit(Scalar{}, value));
 }
 
 }  // namespace kiln::cli

@@ -7,6 +7,7 @@
 #include <array>
 #include <csignal>
 #include <cstring>
+#include <vector>
 
 #include "lib/base/fail.h"
 #include "lib/base/file.h"
@@ -15,6 +16,16 @@
 
 namespace kiln {
 namespace {
+
+/// A compiler has no use for the remote tier's secrets, and what it prints goes into messages.
+std::vector<char*> worker_environment() {
+  std::vector<char*> variables;
+  for (char** next = environ; next != nullptr && *next != nullptr; ++next) {
+    if (!std::string_view(*next).starts_with("KILN_REMOTE")) variables.push_back(*next);
+  }
+  variables.push_back(nullptr);
+  return variables;
+}
 
 pid_t spawn(const std::filesystem::path& program, const File& request, const File& reply,
             const File& printed) {
@@ -34,7 +45,8 @@ pid_t spawn(const std::filesystem::path& program, const File& request, const Fil
   std::string name = program.string();
   const std::array<char*, 2> argv{name.data(), nullptr};
   pid_t child = 0;
-  const int error = posix_spawn(&child, name.c_str(), &actions, &attributes, argv.data(), environ);
+  const int error = posix_spawn(&child, name.c_str(), &actions, &attributes, argv.data(),
+                                worker_environment().data());
   posix_spawn_file_actions_destroy(&actions);
   posix_spawnattr_destroy(&attributes);
   if (error != 0) {

@@ -2,10 +2,9 @@
 #pragma once
 
 #include <atomic>
-#include <mutex>
 #include <span>
 
-#include "cache/store.h"
+#include "cache/tiers.h"
 #include "kiln/runtime.h"
 #include "lib/launch/site.h"
 #include "lib/select/spec.h"
@@ -21,41 +20,39 @@ struct Fetched {
 class Binaries {
  public:
   /// `options` must outlive this.
-  explicit Binaries(const RuntimeOptions& options) : options_(options) {}
+  explicit Binaries(const RuntimeOptions& options) : options_(options), tiers_(options) {}
 
   /// Those that the cache lacks are compiled side by side. `shape` labels new entries.
   std::vector<Fetched> fetch(std::span<const KernelSpec* const> specs, const Site& site,
                              const std::string& shape);
 
+  /// The newest text that was put under `key`, in any tier. A miss is neither counted nor logged.
+  std::optional<std::string> find_record(std::string_view key) { return tiers_.find_record(key); }
+  void put_record(const cache::RecordName& name, std::string_view text) {
+    tiers_.put_record(name, text);
+  }
+
   /// All but `memory_hits`.
   Stats stats() const;
 
  private:
-  enum class Access : std::uint8_t { read, write };
-
   struct Job {
     const Site& site;
     Source source;
-    CacheEntry entry;
-    bool any_toolchain;  ///< There is no compiler here, so any version's binary will do.
+    cache::Wanted wanted;
   };
 
-  /// Empty if the compiler is not installed.
+  /// Empty if the compiler is not installed, or may not be started to ask.
   std::string toolchain(Compiler& compiler);
 
-  std::optional<Fetched> load_cached(cache::Store& store, const Job& job);
-  Fetched compile_once(Job& job);
-  Fetched compile(Job& job);
-
-  /// Calls `visit` on the store, which a write creates. False if there is none that works.
-  template <class Visit>
-  bool with_store(Access access, Visit visit);
-  void warn(const std::string& text);
+  std::optional<Fetched> load_cached(const Job& job, cache::Tiers::Reach reach);
+  Fetched fetch_once(const Job& job);
+  Fetched compile(const Job& job);
 
   const RuntimeOptions& options_;
-  std::atomic<bool> warned_ = false;
-  mutable std::mutex mutex_;
-  Stats stats_;
+  cache::Tiers tiers_;
+  std::atomic<std::uint64_t> compiles_ = 0;
+  std::atomic<double> compile_seconds_ = 0;
 };
 
 }  // namespace kiln

@@ -1,6 +1,6 @@
 #include "lib/specialize/specialize.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <iterator>
@@ -26,6 +26,14 @@ void add_includes(std::string_view text, const TargetInfo& target, std::vector<H
   }
 }
 
+auto config_constants(const KernelSpec& spec) {
+  auto constants = spec.constants;
+  constants.emplace_back("threads", fmt::to_string(spec.threads));
+  constants.emplace_back("shared_bytes", fmt::to_string(spec.shared_bytes));
+  constants.emplace_back("blocks_per_processor", fmt::to_string(spec.blocks_per_processor));
+  return constants;
+}
+
 }  // namespace
 
 std::optional<std::string_view> find_header(std::string_view path, const TargetInfo& target) {
@@ -44,19 +52,15 @@ Source specialize(const KernelSpec& spec, const TargetInfo& target) {
   const auto include = [&](std::string_view path) {
     fmt::format_to(out, "#include \"{}\"\n", path);
   };
-  const auto constant = [&](std::string_view name, const auto& value) {
-    fmt::format_to(out, "  static constexpr auto {} = {};\n", name, value);
-  };
 
   std::ranges::for_each(target.prelude, include);
   std::ranges::for_each(spec.includes, include);
   include(spec.header);
   source.text += "\nnamespace kiln::device {\n\nstruct Config {\n";
   for (const auto& [name, type] : spec.types) fmt::format_to(out, "  using {} = {};\n", name, type);
-  for (const auto& [name, value] : spec.constants) constant(name, value);
-  constant("threads", spec.threads);
-  constant("shared_bytes", spec.shared_bytes);
-  constant("blocks_per_processor", spec.blocks_per_processor);
+  for (const auto& [name, value] : config_constants(spec)) {
+    fmt::format_to(out, "  static constexpr auto {} = {};\n", name, value);
+  }
   source.text += "};\n\n";
   if (spec.argument_bytes != 0) {
     fmt::format_to(out, "static_assert(sizeof({}<Config>::Arguments) == {}, \"{}\");\n", spec.type,
@@ -76,6 +80,19 @@ std::string kernel_key(const Source& source, const TargetInfo& target,
   parts.insert(parts.end(), options.begin(), options.end());
   for (const Header& header : source.headers) parts.insert(parts.end(), {header.path, header.text});
   return cache::digest(parts);
+}
+
+cache::Recipe recipe_of(const KernelSpec& spec, const Source& source,
+                        const std::vector<std::string>& options) {
+  cache::Recipe recipe;
+  recipe.add("options", fmt::to_string(fmt::join(options, " ")));
+  for (const auto& members : {spec.types, config_constants(spec)}) {
+    for (const auto& [name, value] : members) recipe.add(fmt::format("Config::{}", name), value);
+  }
+  for (const Header& header : source.headers) {
+    recipe.add("header " + header.path, cache::digest({header.text}).substr(0, 8));
+  }
+  return recipe;
 }
 
 }  // namespace kiln

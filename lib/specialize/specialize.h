@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "cache/recipe.h"
 #include "kiln/target.h"
 #include "lib/select/spec.h"
 
@@ -20,5 +21,9 @@ Source specialize(const KernelSpec& spec, const TargetInfo& target);
 /// Over all that changes the code but the compiler's version. It holds no path or time.
 std::string kernel_key(const Source& source, const TargetInfo& target,
                        const std::vector<std::string>& options);
+
+/// What went into that key, by name, so that a miss can say what has changed.
+cache::Recipe recipe_of(const KernelSpec& spec, const Source& source,
+                        const std::vector<std::string>& options);
 
 }  // namespace kiln

@@ -98,7 +98,11 @@ class Stats(TypedDict):
     compiles: int
     """Binaries compiled."""
     disk_hits: int
-    """Binaries read from the cache."""
+    """Binaries read from the cache directory."""
+    bundle_hits: int
+    """Binaries read from a bundle."""
+    remote_hits: int
+    """Binaries read from the remote tier."""
     memory_hits: int
     """Calls that found their kernel loaded."""
     compile_seconds: float

@@ -84,6 +84,7 @@ Kernel find_kernel(const nb::dict& fields, std::string_view dtype, nb::handle ta
 nb::object stats() {
   const Stats s = default_runtime().stats();
   return record("compiles"_a = s.compiles, "disk_hits"_a = s.disk_hits,
+                "bundle_hits"_a = s.bundle_hits, "remote_hits"_a = s.remote_hits,
                 "memory_hits"_a = s.memory_hits, "compile_seconds"_a = s.compile_seconds);
 }
 

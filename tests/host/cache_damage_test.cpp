@@ -1,16 +1,11 @@
 // Whatever is wrong with the cache, the kernel is right, and there is at most one warning.
-#include <sqlite3.h>
-#include <sys/resource.h>
-
-#include <csignal>
+#include <algorithm>
 #include <random>
 
-#include "tests/host/support.h"
+#include "tests/host/cache_support.h"
 
 namespace kiln::test {
 namespace {
-
-using Connection = std::unique_ptr<sqlite3, int (*)(sqlite3*)>;
 
 struct Outcome {
   int compiles;
@@ -18,7 +13,7 @@ struct Outcome {
 };
 
 /// Starts with `dense` in the cache.
-class CacheDamage : public HostTest {
+class CacheDamage : public CacheTest {
  protected:
   Outcome get_the_right_kernel() const {
     Rig rig(cache_dir);
@@ -44,16 +39,6 @@ class CacheDamage : public HostTest {
     expect_a_silent_hit();
   }
 
-  /// The connection holds any lock that the statements take.
-  Connection sql(const char* statements) const {
-    sqlite3* database = nullptr;
-    sqlite3_open(file.c_str(), &database);
-    EXPECT_EQ(sqlite3_exec(database, statements, nullptr, nullptr, nullptr), SQLITE_OK)
-        << sqlite3_errmsg(database);
-    return {database, sqlite3_close};
-  }
-
-  const fs::path file = cache_dir / "cache.db";
   const std::string code = Rig(cache_dir).launched_code();
   const std::string intact = read_file(file);
 };
@@ -155,12 +140,12 @@ TEST_F(CacheDamage, AFreshBinaryThatTheDriverRefusesIsNotStored) {
 TEST_F(CacheDamage, ANewerFormatIsLeftUntouched) {
   // The second has a table that this SQLite cannot parse, which it reports as corruption.
   for (const char* upgrade :
-       {"PRAGMA user_version = 2",
+       {"PRAGMA user_version = 3",
         "PRAGMA writable_schema = ON; UPDATE sqlite_master SET sql = sql || ' NOVEL'"}) {
     sql(upgrade);
     const std::string newer = read_file(file);
-    expect_a_miss({"version 2", "KILN_CACHE_DIR"});
-    EXPECT_TRUE(fails(ErrorCode::cache, {"version 2"}, [&] { Cache(cache_dir).stats(); }));
+    expect_a_miss({"version 3", "KILN_CACHE_DIR"});
+    EXPECT_TRUE(fails(ErrorCode::cache, {"version 3"}, [&] { Cache(cache_dir).stats(); }));
     EXPECT_TRUE(read_file(file) == newer);
   }
 }
@@ -186,9 +171,7 @@ TEST_F(CacheDamage, NoHome) {
 
 TEST_F(CacheDamage, WritesThatFailLoseNoEntry) {
   const auto warnings_with_no_room = [&] {
-    std::signal(SIGXFSZ, SIG_IGN);
-    const rlimit none{0, 0};
-    setrlimit(RLIMIT_FSIZE, &none);
+    leave_no_room();
     Rig rig(cache_dir);
     rig.get(paged);
     return int(rig.warnings.size());
@@ -198,8 +181,82 @@ TEST_F(CacheDamage, WritesThatFailLoseNoEntry) {
 }
 
 TEST_F(CacheDamage, AWriterThatHoldsItsLockDoesNotStopAHit) {
-  const Connection writer = sql("BEGIN IMMEDIATE");
+  const auto writer = sql("BEGIN IMMEDIATE");
   expect_a_silent_hit();
+}
+
+TEST_F(CacheDamage, ADatabaseThatAnotherProcessHoldsLocked) {
+  const Child holder([&] {
+    const auto lock = sql("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE");
+    Child::stop_here();
+  });
+  holder.await_stop();
+  expect_a_miss({"locked"});
+  holder.end();
+  expect_a_silent_hit();
+}
+
+TEST_F(CacheDamage, AFullDiskStillServesWhatItHas) {
+  const auto compiles_with_no_room = [&] {
+    leave_no_room();
+    const Outcome outcome = get_the_right_kernel();
+    return outcome.compiles + int(outcome.warnings.size()) + int(HasFailure());
+  };
+  EXPECT_EQ(in_processes(1, compiles_with_no_room), std::vector{0});
+}
+
+TEST_F(CacheDamage, AReadOnlyDirectoryServesWhatItHasAndWarnsOnceOfTheRest) {
+  fs::permissions(root, fs::perms(0555));
+  fs::permissions(cache_dir, fs::perms(0555));
+  fs::permissions(file, fs::perms(0444));
+  const auto body = [&] {
+    give_up_root();
+    expect_a_silent_hit();
+    EXPECT_EQ(entries().size(), 1);
+    for (const fs::path& directory : {cache_dir, root / "home/.cache/kiln"}) {
+      Rig rig(directory);
+      rig.get(paged);
+      EXPECT_EQ(rig.warnings.size(), 1);
+    }
+    return int(HasFailure());
+  };
+  EXPECT_EQ(in_processes(1, body), std::vector{0});
+  for (const fs::path& directory : {root, cache_dir}) fs::permissions(directory, fs::perms(0700));
+}
+
+TEST_F(CacheDamage, ProcessesThatMeetACorruptDatabaseTogetherCompileOnce) {
+  write_file(file, std::string(intact.size(), 'x'));
+  const std::vector<int> compiles =
+      in_processes(8, [&] { return get_the_right_kernel().compiles; });
+  EXPECT_EQ(std::ranges::count(compiles, 0), 7);
+  EXPECT_EQ(std::ranges::count(compiles, 1), 1);
+}
+
+TEST_F(CacheDamage, VerifyFindsAChangeToAnySealedColumn) {
+  for (const std::string change :
+       {"entries SET shape = 'x'", "entries SET target = 'x'", "entries SET registers = 1",
+        "entries SET revision = 1", "payloads SET source = ''", "payloads SET key = 'x'"}) {
+    write_file(file, intact);
+    sql("UPDATE " + change);
+    EXPECT_EQ(Cache(cache_dir).verify().damaged, keys()) << change;
+  }
+}
+
+TEST_F(CacheDamage, RepairRemovesWhatIsDamagedAndNothingElse) {
+  const Words damaged = keys();
+  Rig(cache_dir).get(paged);
+  sql("UPDATE payloads SET source = '' WHERE rowid = 1");
+  const Cache cache(cache_dir);
+  EXPECT_EQ(cache.repair().damaged, damaged);
+  const CacheVerdict after = cache.verify();
+  EXPECT_TRUE(after.sound && after.damaged.empty());
+  EXPECT_EQ(after.checked, 4);
+
+  fs::resize_file(file, 5000);
+  EXPECT_FALSE(cache.verify().sound);
+  EXPECT_EQ(fs::file_size(file), 5000);
+  EXPECT_FALSE(cache.repair().sound);
+  EXPECT_TRUE(cache.verify().sound);
 }
 
 }  // namespace

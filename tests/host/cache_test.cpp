@@ -4,21 +4,15 @@
 #include <set>
 #include <thread>
 
-#include "tests/host/support.h"
+#include "tests/host/cache_support.h"
 
 namespace kiln::test {
 namespace {
 
 using namespace std::chrono_literals;
 
-class Caches : public HostTest {
+class Caches : public CacheTest {
  protected:
-  std::vector<CacheEntry> entries() const {
-    std::vector<CacheEntry> all;
-    Cache(cache_dir).list([&](const CacheEntry& entry) { all.push_back(entry); });
-    return all;
-  }
-
   /// The key of a shape, in a new runtime, after a change to its target.
   std::string key(const std::function<void(FakeTarget&)>& change, const Shape& shape = dense) {
     Rig rig(cache_dir);
@@ -26,20 +20,23 @@ class Caches : public HostTest {
     return rig.get(shape).binaries()[0].key;
   }
 
-  /// Throws if there was a warning.
-  int compiles_for_paged() const {
+  /// Of five binaries. Throws if there was a warning, or a launch ran the wrong one.
+  int compiles_for_two_shapes() const {
     Rig rig(cache_dir);
     rig.compiler.stamp = "stamp";
     rig.compiler.while_compiling = [](const Source&) { std::this_thread::sleep_for(30ms); };
     rig.get(paged);
+    if (rig.launched_code() != code) throw std::runtime_error("wrong");
     if (!rig.warnings.empty()) throw std::runtime_error(rig.warnings[0]);
     return rig.compiler.compiles;
   }
+
+  const std::string code = Rig(root / "reference").launched_code();
 };
 
 TEST_F(Caches, ASecondRuntimeCompilesNothing) {
   Rig first(cache_dir), second(cache_dir);
-  const std::string code = first.launched_code();
+  EXPECT_EQ(first.launched_code(), code);
   EXPECT_EQ(second.launched_code(), code);
   EXPECT_EQ(second.compiler.compiles, 0);
   EXPECT_EQ(first.runtime.stats().compiles, 1);
@@ -51,30 +48,18 @@ TEST_F(Caches, ASecondRuntimeCompilesNothing) {
 }
 
 TEST_F(Caches, ASecondProcessCompilesNothing) {
-  const auto body = [&] { return compiles_for_paged(); };
-  EXPECT_EQ(in_processes(1, body), std::vector{4});
+  const auto body = [&] { return compiles_for_two_shapes(); };
+  EXPECT_EQ(in_processes(1, body), std::vector{5});
   EXPECT_EQ(in_processes(1, body), std::vector{0});
 }
 
 TEST_F(Caches, ColdProcessesCompileEachBinaryOnce) {
-  const std::vector<int> compiles = in_processes(16, [&] { return compiles_for_paged(); });
+  const std::vector<int> compiles = in_processes(16, [&] { return compiles_for_two_shapes(); });
   EXPECT_EQ(std::ranges::count(compiles, -1), 0);
-  EXPECT_EQ(std::reduce(compiles.begin(), compiles.end()), 4);
+  EXPECT_EQ(std::reduce(compiles.begin(), compiles.end()), 5);
   for (const auto& file : fs::directory_iterator(cache_dir)) {
     EXPECT_NE(file.path().extension(), ".lock");
   }
-}
-
-TEST_F(Caches, ADeadRivalHoldsNobodyUp) {
-  const auto die_compiling = [&] {
-    Rig rig(cache_dir);
-    rig.compiler.while_compiling = [](const Source&) { _exit(1); };
-    rig.get();
-    return 0;
-  };
-  ASSERT_EQ(in_processes(1, die_compiling), std::vector{1});
-  Rig rig(cache_dir, {.compile_timeout = std::chrono::milliseconds::max()});
-  EXPECT_TRUE(rig.get().binaries()[0].compiled);
 }
 
 TEST_F(Caches, TheWaitForAStuckRivalIsBounded) {
@@ -133,16 +118,55 @@ TEST_F(Caches, AHostWithNoCompilerTakesTheNewestEntryThatLoads) {
   EXPECT_TRUE(fails(ErrorCode::unavailable, {"install the fake"}, [&] { rig.get(paged); }));
 }
 
-TEST_F(Caches, TheDirectoryIsPrivate) {
-  for (const fs::path& directory : {root / "new/plain", root / "new/slash/"}) {
-    Cache(directory).check_writable();
-    EXPECT_EQ(fs::status(directory).permissions(), fs::perms::owner_all) << directory;
-  }
+TEST_F(Caches, WithCompilingOffAnyToolchainServesAndNoCompilerIsAsked) {
+  Rig(cache_dir).get();
+  Rig rig(cache_dir, {.no_compile = true});
+  rig.compiler.release = "fake 2.0";
+  rig.compiler.stamp = "never seen";
+  EXPECT_EQ(rig.launched_code(), code);
+  EXPECT_TRUE(fails(ErrorCode::not_cached, {}, [&] { rig.get(dense, DType::bf16); }));
+  EXPECT_EQ(rig.compiler.version_queries + rig.compiler.compiles, 0);
+}
+
+TEST_F(Caches, WithCompilingOffTheKnownToolchainIsPreferred) {
+  Rig(cache_dir).get();
+  key([](FakeTarget& target) { target.tool.release = "fake 2.0"; });
+  EXPECT_EQ(Rig(cache_dir, {.no_compile = true}).launched_code(), code);
+}
+
+TEST_F(Caches, AMissNamesWhatDiffersFromTheNearestEntry) {
+  const auto miss = [&](const std::function<void(FakeTarget&)>& change,
+                        const Shape& shape = dense) {
+    fs::remove_all(cache_dir);
+    key(nullptr, {.q_heads = 4, .head_dim = 256, .mask = Mask::window, .softcap = true});
+    const std::string nearest = key(nullptr);
+    key(nullptr, {.q_heads = 4, .head_dim = 32, .mask = Mask::window, .alibi = true});
+    Rig rig(cache_dir);
+    change(*rig.target);
+    rig.runtime.get_kernel(shape, DType::fp16, {rig.target->facts.name});
+    const std::string line = rig.log.substr(0, rig.log.find('\n'));
+    EXPECT_TRUE(mentions(line, {"miss ", nearest + ", differs in "}));
+    return line.substr(line.find("differs in ") + 11);
+  };
+  EXPECT_EQ(miss([](FakeTarget& target) { target.tool.release = "fake 2"; }),
+            "toolchain (fake 2 here, fake 1.0 there)");
+  EXPECT_EQ(miss([](FakeTarget& target) { target.facts.name = "other"; }),
+            "target (other here, fake there)");
+  EXPECT_EQ(miss([](FakeTarget& target) { target.tool.flags = {"-O3", "-g"}; }),
+            "options (-O3 -g here, -O2 there)");
+  EXPECT_TRUE(miss([](FakeTarget& target) {
+                target.facts.headers[1].text = "// 2\n";
+              }).starts_with("header fake/inner.h ("));
+  EXPECT_TRUE(miss([](FakeTarget&) {}, {.q_heads = 4, .head_dim = 64, .sinks = true})
+                  .starts_with("Config::sinks ("));
+
+  Rig first(root / "new");
+  first.get();
+  EXPECT_TRUE(mentions(first.log, {"no entry of this kernel"}));
 }
 
 TEST_F(Caches, InspectionShowsWhatWasStored) {
-  const std::string code = Rig(cache_dir).launched_code();
-  for (int i = 0; i < 2; ++i) Rig(cache_dir).get();
+  for (int i = 0; i < 3; ++i) Rig(cache_dir).get();
   Rig(cache_dir).get(dense, DType::bf16);
 
   const std::vector<CacheEntry> all = entries();
@@ -167,6 +191,7 @@ TEST_F(Caches, InspectionShowsWhatWasStored) {
   EXPECT_EQ(stats.size, entry.size + all[1].size);
   EXPECT_EQ(stats.file_size, fs::file_size(cache_dir / "cache.db"));
   EXPECT_EQ(stats.hits, 2);
+  EXPECT_EQ(stats.misses, 2);
   EXPECT_DOUBLE_EQ(stats.compile_seconds, entry.compile_seconds + all[1].compile_seconds);
   EXPECT_DOUBLE_EQ(stats.saved_seconds, 2 * entry.compile_seconds);
 }

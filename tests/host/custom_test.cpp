@@ -1,4 +1,5 @@
 // A program's own kernels.
+#include <algorithm>
 #include <cmath>
 
 #include "tests/host/support.h"

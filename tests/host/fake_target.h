@@ -24,12 +24,13 @@ class FakeCompiler final : public Compiler {
     require_installed();
     ++compiles;
     if (while_compiling) while_compiling(source);
-    return {release + "\n" + source.text, {.registers = 40, .spill_bytes = 8}};
+    return {release + "\n" + source.text + padding, {.registers = 40, .spill_bytes = 8}};
   }
 
   std::vector<std::string> flags{"-O2"};
   std::string release = "fake 1.0";  ///< Empty if it is not installed.
   std::string stamp;
+  std::string padding;  ///< Ends each binary.
   std::function<void(const Source&)> while_compiling;
   std::atomic<int> compiles = 0, version_queries = 0;
 

@@ -107,7 +107,11 @@ HostTest::HostTest() {
   root = pattern;
   cache_dir = root / "cache";
   set_variable("KILN_CACHE_DIR", cache_dir);
-  set_variable("KILN_CHECK", "");
+  for (const char* variable :
+       {"KILN_CHECK", "KILN_NO_COMPILE", "KILN_CACHE_SIZE", "KILN_CACHE_SHARED", "KILN_BUNDLES",
+        "KILN_REMOTE", "KILN_REMOTE_SECRET", "KILN_REMOTE_TIMEOUT"}) {
+    set_variable(variable, "");
+  }
 }
 
 HostTest::~HostTest() {
@@ -142,7 +146,8 @@ Rig::Rig(const fs::path& cache_dir, RuntimeOptions options, const std::string& t
 RuntimeOptions Rig::logging(RuntimeOptions options, const fs::path& cache_dir) {
   options.cache_dir = cache_dir;
   options.log = [this](LogLevel level, std::string_view text) {
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(mutex);
+    log.append(text).append("\n");
     if (level == LogLevel::warning) warnings.emplace_back(text);
   };
   return options;

@@ -62,7 +62,7 @@ Tensor unread_tensor(DType dtype, std::initializer_list<std::int64_t> shape);
 /// For an fp16 kernel of `dense`.
 Arguments dense_arguments();
 
-/// A runtime with the fake target, which keeps its warnings.
+/// A runtime with the fake target, which keeps its notes.
 class Rig {
  public:
   explicit Rig(const fs::path& cache_dir, RuntimeOptions options = {},
@@ -76,16 +76,16 @@ class Rig {
   std::string launched_code();
 
   Words warnings;
+  std::string log;  ///< Every note, a line each.
   std::shared_ptr<FakeTarget> target = std::make_shared<FakeTarget>();
   FakeCompiler& compiler = target->tool;
   FakeContext& device = *target->devices[0];
   KernelOptions on_fake;
+  std::mutex mutex;  ///< Over the notes.
   Runtime runtime;
 
  private:
   RuntimeOptions logging(RuntimeOptions options, const fs::path& cache_dir);
-
-  std::mutex mutex_;
 };
 
 }  // namespace kiln::test

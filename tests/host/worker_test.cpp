@@ -190,6 +190,11 @@ TEST_F(BadWorker, RepliesWithNothingInGoodForm) {
                  {"neither a result nor an error"});
 }
 
+TEST_F(BadWorker, CannotPrintTheRemoteTiersSecrets) {
+  set_variable("KILN_REMOTE_SECRET", "hunter2");
+  expect_failure("echo \"[$KILN_REMOTE_SECRET]\"; exit 3", {"[]"});
+}
+
 TEST_F(BadWorker, IsMissing) {
   set_variable("KILN_WORKER", root / "absent");
   EXPECT_TRUE(fails(ErrorCode::worker, {root / "absent", "KILN_WORKER"},

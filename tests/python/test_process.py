@@ -52,7 +52,8 @@ def test_a_kernel_is_compiled_once():
     kiln.attention(*[np.ones((1, 3, 1, 40), np.float32)] * 3)
     change = {name: count - before[name] for name, count in kiln.stats().items()}
     assert change.pop("compile_seconds") > 0
-    assert change == {"compiles": 1, "disk_hits": 0, "memory_hits": 2}
+    tiers = {"disk_hits": 0, "bundle_hits": 0, "remote_hits": 0}
+    assert change == {"compiles": 1, "memory_hits": 2, **tiers}
 
     second = in_new_process(f"""
         kernel = kiln.get_kernel(kiln.{shape}, "fp32", "cpu")

@@ -1,0 +1,139 @@
+#include "cache/local.h"
+
+#include "cache/directory.h"
+#include "cache/fork.h"
+#include "cache/lock.h"
+#include "cache/schema.h"
+#include "lib/base/fail.h"
+
+namespace kiln::cache {
+namespace {
+
+constexpr std::chrono::milliseconds patience(2000);
+
+std::int64_t size_or_zero(const std::filesystem::path& file) {
+  std::error_code error;
+  const auto size = std::filesystem::file_size(file, error);
+  return error ? 0 : std::int64_t(size);
+}
+
+bool is_corruption(const Error& error) {
+  const auto* database = dynamic_cast<const DatabaseError*>(&error);
+  return database != nullptr && database->corrupt();
+}
+
+}  // namespace
+
+bool Local::visit(Intent intent, const StoreVisitor& visit) const {
+  for (bool first = true;; first = false) {
+    try {
+      const auto no_fork = delay_forks();
+      std::optional<Database> database = open(intent);
+      if (!database) return false;
+      Store store(*database);
+      visit(store);
+      return true;
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::cache) throw;
+      const std::string trouble =
+          fmt::format("cannot use the cache in {}: {}", options_.cache_dir.string(), error.what());
+      if (!is_corruption(error)) throw Error(ErrorCode::cache, trouble);
+      if (intent == Intent::inspect || !first) throw CorruptCache(trouble);
+      warn_(trouble + "; starting a new one");
+      discard_if_corrupt();
+    }
+  }
+}
+
+std::optional<Database> Local::open(Intent intent) const {
+  const bool create = intent == Intent::write;
+  if (create) create_private_directory(options_.cache_dir);
+  if (options_.cache_dir.empty()) return std::nullopt;
+  std::error_code error;
+  if (!create && !std::filesystem::exists(file_, error)) {
+    if (error) fail(ErrorCode::cache, "{}", error.message());
+    return std::nullopt;
+  }
+  if (!*options_.cache_shared) {
+    for (const auto& path : {options_.cache_dir, file_}) require_private(path);
+  }
+
+  try {
+    Database database(file_, create ? Database::Mode::create : Database::Mode::write);
+    const std::int64_t format = prepare(database);
+    stuck_ = false;
+    database.set_patience(patience);
+    if (format == 0 && !create) return std::nullopt;
+    if (format == 0) initialise(database);
+    if (format == 1) upgrade(database);
+    return database;
+  } catch (const DatabaseError& trouble) {
+    stuck_ = trouble.locked();
+    // Even a reader makes the log's files. Where it cannot, and there is no log to miss, the
+    // database is read as a bundle is: the checksums guard against a writer.
+    if (create || !trouble.unwritable() || size_or_zero(file_.native() + "-wal") != 0) throw;
+    Database database(file_, Database::Mode::immutable);
+    if (format_of(database) != Cache::format_version) throw;
+    return database;
+  }
+}
+
+std::int64_t Local::prepare(Database& database) const {
+  database.set_patience(stuck_ ? patience / 100 : patience);
+  // One that was copied from a local disk has a write-ahead log. Under this lock, SQLite reads it
+  // with no shared memory.
+  const bool network = on_network(options_.cache_dir);
+  if (network) database.run_script("PRAGMA locking_mode = EXCLUSIVE");
+  const std::int64_t format = format_of(database);
+  if (format < 0 || format > Cache::format_version) {
+    fail(ErrorCode::cache,
+         "its format is version {}, and this Kiln reads version {}; it is left untouched. Upgrade "
+         "Kiln, or set KILN_CACHE_DIR to another directory",
+         format, Cache::format_version);
+  }
+  if (network) {
+    // The lock goes with the next read.
+    database.run_script(
+        "PRAGMA journal_mode = DELETE; PRAGMA locking_mode = NORMAL; PRAGMA user_version");
+  }
+  return format;
+}
+
+void Local::initialise(Database& database) const {
+  // SQLite does not wait for a rival's change of journal mode; it fails at once.
+  const Lock lock(options_.cache_dir, "database", patience);
+  if (format_of(database) == 0) {
+    std::error_code ignored;
+    std::filesystem::permissions(file_, file_mode_in(options_.cache_dir), ignored);
+    database.run_script("PRAGMA auto_vacuum = INCREMENTAL");
+    if (!on_network(options_.cache_dir)) database.run_script("PRAGMA journal_mode = WAL");
+  }
+  upgrade(database);
+}
+
+void Local::discard_if_corrupt() const {
+  const auto no_fork = delay_forks();
+  // Checking again under the lock spares a new database that a rival has just begun.
+  const Lock lock(options_.cache_dir, "database", patience);
+  if (!lock.held()) return;
+  try {
+    Database database(file_, Database::Mode::write);
+    const bool empty =
+        prepare(database) == 0 && database.number("SELECT count(*) FROM sqlite_master") == 0;
+    if (empty) return;
+    upgrade(database);
+    if (is_sound(database)) return;
+  } catch (const Error& error) {
+    if (!is_corruption(error)) return;
+  }
+  std::error_code ignored;
+  for (const char* suffix : {"-journal", "-wal", "-shm", ""}) {
+    std::filesystem::remove(file_.native() + suffix, ignored);
+  }
+}
+
+std::int64_t size_on_disk(const std::filesystem::path& file) {
+  return size_or_zero(file) + size_or_zero(file.native() + "-wal");
+}
+
+}  // namespace kiln::cache

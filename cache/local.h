@@ -1,0 +1,64 @@
+#pragma once
+
+#include <atomic>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "cache/store.h"
+#include "kiln/options.h"
+
+namespace kiln::cache {
+
+using StoreVisitor = std::function<void(Store&)>;
+
+/// The writable database in the cache directory. No connection stays open between visits, so a
+/// fork, or a file that is replaced, finds none. Failures throw `ErrorCode::cache`, and name the
+/// directory.
+class Local {
+ public:
+  enum class Intent : std::uint8_t {
+    inspect,  ///< Leaves a missing or corrupt database as it is.
+    use,      ///< Removes a corrupt one.
+    write,    ///< Also creates one.
+  };
+
+  /// `options` must outlive this. `warn` hears when a corrupt database is removed.
+  Local(const RuntimeOptions& options, std::function<void(const std::string&)> warn)
+      : options_(options), file_(options.cache_dir / "cache.db"), warn_(std::move(warn)) {}
+
+  /// False, with no call, if there is no database. `visit` is called again if its database proves
+  /// corrupt and is replaced. It runs under `delay_forks`.
+  bool visit(Intent intent, const StoreVisitor& visit) const;
+
+  /// Removes the database if a full check finds it corrupt.
+  void discard_if_corrupt() const;
+
+  const std::filesystem::path& file() const { return file_; }
+  /// The bytes to evict down to.
+  std::int64_t cap() const { return *options_.cache_size != 0 ? *options_.cache_size : INT64_MAX; }
+
+ private:
+  std::optional<Database> open(Intent intent) const;
+  /// Its format, which is at most this release's.
+  std::int64_t prepare(Database& database) const;
+  void initialise(Database& database) const;
+
+  const RuntimeOptions& options_;
+  std::filesystem::path file_;
+  std::function<void(const std::string&)> warn_;
+  /// A lock kept the last visit from even opening it, so the next waits little.
+  mutable std::atomic<bool> stuck_ = false;
+};
+
+/// Of a database and its write-ahead log. 0 if there is none.
+std::int64_t size_on_disk(const std::filesystem::path& file);
+
+/// What `Local` throws for a corrupt database that it leaves as it is.
+class CorruptCache : public Error {
+ public:
+  explicit CorruptCache(const std::string& message) : Error(ErrorCode::cache, message) {}
+};
+
+}  // namespace kiln::cache

@@ -1,0 +1,239 @@
+#include "cache/tiers.h"
+
+#include <algorithm>
+
+#include "cache/bundle.h"
+#include "cache/outbox.h"
+#include "lib/base/fail.h"
+
+namespace kiln::cache {
+namespace {
+
+using Intent = Local::Intent;
+
+constexpr std::string_view record_toolchain = "none";
+
+/// For what only refines a result, and has nothing to add to the warning that a lookup gives.
+void quietly(const std::function<void()>& action) try { action(); } catch (const Error& error) {
+  if (error.code() != ErrorCode::cache) throw;
+}
+
+}  // namespace
+
+Tiers::Tiers(const RuntimeOptions& options)
+    : options_(options),
+      local_(options, [this](const std::string& text) { warn(*directory_, text); }) {
+  for (const auto& file : options.bundles) shelves_.emplace_back(Tier::bundle, file.string());
+  directory_ = &shelves_.emplace_back(Tier::local, options.cache_dir.string());
+  if (options.remote.empty()) return;
+  try {
+    for (auto* remote : {&reader_, &writer_}) {
+      remote->emplace(options.remote, options.remote_secret, *options.remote_timeout);
+    }
+  } catch (const Error& error) {
+    url_fault_ = error.what();
+  }
+  shelves_.emplace_back(Tier::remote, reader_ ? reader_->name() : "");
+}
+
+Tiers::~Tiers() {
+  if (const std::size_t dropped = writer_ ? outbox::settle(this) : 0; dropped != 0) {
+    warn(shelves_.back(),
+         fmt::format("{} entries were not sent in time; `kiln cache push` sends them", dropped));
+  }
+}
+
+bool Tiers::find(const Wanted& wanted, Reach reach, const Load& load) {
+  const CacheEntry& entry = wanted.entry;
+  for (Shelf& shelf : shelves_) {
+    if (shelf.tier == Tier::remote && reach == Reach::this_machine) break;
+    std::vector<Packed> found;
+    attempt(shelf, [&] {
+      found = candidates(shelf, entry.kernel_key, wanted.any_toolchain ? "" : entry.toolchain);
+    });
+    std::ranges::stable_partition(found, [&](const Packed& p) { return p.entry.key == entry.key; });
+    for (const Packed& packed : found) {
+      if (take(shelf, packed, wanted, load)) return true;
+    }
+  }
+  return false;
+}
+
+std::unique_ptr<Lock> Tiers::claim(const Wanted& wanted) {
+  // A rival that cannot store its result is not worth waiting for.
+  if (!attempt(*directory_, [&] { local_.visit(Intent::write, [](Store&) {}); })) return nullptr;
+  return std::make_unique<Lock>(options_.cache_dir, wanted.entry.key, options_.compile_timeout);
+}
+
+void Tiers::missed(const Wanted& wanted) {
+  const CacheEntry& entry = wanted.entry;
+  quietly([&] { local_.visit(Intent::inspect, &Store::count_miss); });
+  std::vector<Packed> others;
+  const auto gather = [&](Store& store) {
+    std::ranges::move(store.neighbours(entry), std::back_inserter(others));
+  };
+  for (const Shelf& shelf : shelves_) {
+    if (shelf.tier != Tier::remote) quietly([&] { read(shelf, gather); });
+  }
+  options_.log(LogLevel::info,
+               fmt::format("miss {} {} for {}: {}", entry.key, entry.kernel, entry.shape,
+                           explain_miss(entry, wanted.recipe, others)));
+}
+
+void Tiers::put(const CacheEntry& entry, const CacheContent& content, const Recipe& recipe) {
+  attempt(*directory_, [&] {
+    const Packed packed = pack(entry, content, recipe.text);
+    if (writer_) send(packed);
+    keep(packed);
+  });
+}
+
+std::optional<std::string> Tiers::find_record(std::string_view key) {
+  const std::optional<Packed> record = newest_record(key);
+  if (!record) return std::nullopt;
+  quietly([&] {
+    local_.visit(Intent::inspect,
+                 [&](Store& store) { store.count_hit(record->entry, Tier::local); });
+  });
+  return unpack(*record)->binary;
+}
+
+void Tiers::put_record(const RecordName& name, std::string_view text) {
+  using namespace std::chrono;
+  std::int64_t revision =
+      duration_cast<microseconds>(system_clock::now().time_since_epoch()).count();
+  // It must win even over one from a machine whose clock is ahead.
+  if (const auto former = newest_record(name.key); former && former->entry.revision < INT64_MAX) {
+    revision = std::max(revision, former->entry.revision + 1);
+  }
+  put({.kernel_key = name.key,
+       .toolchain = std::string(record_toolchain),
+       .target = name.target,
+       .kernel = "tuning",
+       .shape = name.shape,
+       .device = name.device,
+       .revision = revision},
+      {{}, std::string(text)}, {});
+}
+
+std::optional<std::string> Tiers::toolchain(std::string_view fingerprint) {
+  std::optional<std::string> version;
+  attempt(*directory_, [&] {
+    read(*directory_, [&](Store& store) { version = store.toolchain(fingerprint); });
+  });
+  return version;
+}
+
+void Tiers::put_toolchain(std::string_view fingerprint, std::string_view version) {
+  // A host that lives on bundles need have nowhere to write.
+  quietly([&] {
+    local_.visit(Intent::write, [&](Store& store) { store.put_toolchain(fingerprint, version); });
+  });
+}
+
+std::vector<Packed> Tiers::candidates(Shelf& shelf, std::string_view kernel_key,
+                                      std::string_view toolchain) {
+  std::vector<Packed> found;
+  if (shelf.tier != Tier::remote) {
+    read(shelf, [&](Store& store) { found = store.with_kernel_key(kernel_key, toolchain); });
+    return found;
+  }
+  if (!reader_) throw Error(ErrorCode::cache, url_fault_);
+  Remote::Haul haul = reader_->with_kernel_key(kernel_key, toolchain);
+  if (haul.rejected != 0) {
+    warn(shelf, fmt::format("an entry for {} in {} {}, and is not used", kernel_key, shelf.name,
+                            options_.remote_secret.empty() ? "is damaged" : "fails its HMAC"));
+  }
+  return std::move(haul.entries);
+}
+
+std::optional<CacheContent> Tiers::checked(Shelf& shelf, const Packed& packed,
+                                           std::string_view kernel_key) {
+  // A checksum or an HMAC shows what an entry is, and not that it was in its own place.
+  auto content = packed.entry.kernel_key == kernel_key ? unpack(packed) : std::nullopt;
+  if (content) return content;
+  warn(shelf,
+       fmt::format("entry {} in {} is damaged, and is not used", packed.entry.key, shelf.name));
+  return std::nullopt;
+}
+
+bool Tiers::take(Shelf& shelf, const Packed& packed, const Wanted& wanted, const Load& load) {
+  const CacheEntry& entry = packed.entry;
+  std::optional<CacheContent> content = checked(shelf, packed, wanted.entry.kernel_key);
+  if (!content || (!wanted.any_toolchain && entry.key != wanted.entry.key)) return false;
+  try {
+    load(entry, std::move(content->binary));
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::driver) throw;
+    warn(shelf, fmt::format("entry {} in {} does not load, and is not used: {}", entry.key,
+                            shelf.name, error.what()));
+    return false;
+  }
+  if (shelf.tier == Tier::remote) attempt(*directory_, [&] { keep(packed); });
+  quietly([&] {
+    local_.visit(Intent::inspect, [&](Store& store) { store.count_hit(entry, shelf.tier); });
+  });
+  ++hits_[std::size_t(shelf.tier)];
+  options_.log(LogLevel::info, fmt::format("hit {} {} for {} in {}", entry.key, entry.kernel,
+                                           wanted.entry.shape, shelf.name));
+  return true;
+}
+
+std::optional<Packed> Tiers::newest_record(std::string_view key) {
+  std::optional<Packed> newest;
+  for (Shelf& shelf : shelves_) {
+    quietly([&] {
+      for (Packed& packed : candidates(shelf, key, record_toolchain)) {
+        if (!checked(shelf, packed, key) || !supersedes(packed, newest)) continue;
+        newest = std::move(packed);
+        if (shelf.tier == Tier::remote) keep(*newest);
+      }
+    });
+  }
+  return newest;
+}
+
+void Tiers::keep(const Packed& packed) {
+  std::int64_t evicted = 0;
+  local_.visit(Intent::write, [&](Store& store) {
+    store.begin();
+    // A binary replaces one that is sound, since the driver may have refused that.
+    packed.entry.is_record() ? void(store.merge(packed)) : store.put(packed);
+    evicted = store.evict(local_.cap());
+    store.commit();
+  });
+  if (evicted == 0) return;
+  options_.log(LogLevel::info,
+               fmt::format("evicted {} entries, to stay within {} bytes", evicted, local_.cap()));
+}
+
+void Tiers::send(const Packed& packed) {
+  const bool posted = outbox::post(this, [this, packed] {
+    try {
+      packed.entry.is_record() ? void(writer_->merge({&packed, 1})) : writer_->put(packed);
+    } catch (const std::exception& error) {
+      warn(shelves_.back(), fmt::format("{}; `kiln cache push` sends what it lacks", error.what()));
+    }
+  });
+  if (!posted) warn(shelves_.back(), "cannot queue an entry; `kiln cache push` sends it");
+}
+
+void Tiers::read(const Shelf& shelf, const StoreVisitor& visit) const {
+  shelf.tier == Tier::bundle ? visit_bundle(shelf.name, visit)
+                             : void(local_.visit(Intent::use, visit));
+}
+
+bool Tiers::attempt(Shelf& shelf, const std::function<void()>& action) try {
+  action();
+  return true;
+} catch (const Error& error) {
+  if (error.code() != ErrorCode::cache) throw;
+  warn(shelf, fmt::format("{}; going on without it", error.what()));
+  return false;
+}
+
+void Tiers::warn(Shelf& shelf, const std::string& text) const {
+  options_.log(shelf.warned.exchange(true) ? LogLevel::info : LogLevel::warning, text);
+}
+
+}  // namespace kiln::cache

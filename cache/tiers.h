@@ -1,0 +1,95 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <deque>
+#include <memory>
+
+#include "cache/local.h"
+#include "cache/lock.h"
+#include "cache/recipe.h"
+#include "cache/remote.h"
+
+namespace kiln::cache {
+
+/// A binary that is looked for.
+struct Wanted {
+  CacheEntry entry;  ///< Its keys and labels.
+  Recipe recipe;
+  bool any_toolchain;  ///< Nothing can be compiled here, so another version's binary will do.
+};
+
+/// What a tuning record is found by, and what `kiln cache list` shows of it.
+struct RecordName {
+  std::string key;  ///< A digest of all that the record depends on.
+  std::string target{}, shape{}, device{};
+};
+
+/// Bundles, then the cache directory, then the remote server, as one cache. Safe to use from many
+/// threads. Trouble is a miss and never a failure: each tier warns once, and then logs as `info`.
+class Tiers {
+ public:
+  enum class Reach : std::uint8_t { this_machine, everywhere };
+
+  /// Takes an entry and its binary. Throws `ErrorCode::driver` to ask for the next.
+  using Load = std::function<void(const CacheEntry&, std::string binary)>;
+
+  /// `options` must outlive this. Touches neither the disk nor the network.
+  explicit Tiers(const RuntimeOptions& options);
+  /// Gives what is on its way to the server a few seconds to get there.
+  ~Tiers();
+
+  /// Whether `load` took one. What it takes from the server is kept in the directory.
+  bool find(const Wanted& wanted, Reach reach, const Load& load);
+  /// Waits for whoever else on this machine is fetching or compiling it. May be null.
+  std::unique_ptr<Lock> claim(const Wanted& wanted);
+  /// Counts the miss, and logs why it was one.
+  void missed(const Wanted& wanted);
+  /// Stores it in the directory, and sends it to the server without waiting.
+  void put(const CacheEntry& entry, const CacheContent& content, const Recipe& recipe);
+
+  /// The newest in any tier. A tier that lacks it, or cannot be asked, is passed over in silence.
+  std::optional<std::string> find_record(std::string_view key);
+  void put_record(const RecordName& name, std::string_view text);
+
+  /// A compiler's version, by its fingerprint.
+  std::optional<std::string> toolchain(std::string_view fingerprint);
+  void put_toolchain(std::string_view fingerprint, std::string_view version);
+
+  std::uint64_t hits(Tier tier) const { return hits_[std::size_t(tier)]; }
+
+ private:
+  /// One place that entries come from.
+  struct Shelf {
+    Tier tier;
+    std::string name;
+    std::atomic<bool> warned = false;
+  };
+
+  /// Unchecked, if they are from this machine. An empty `toolchain` is any.
+  std::vector<Packed> candidates(Shelf& shelf, std::string_view kernel_key,
+                                 std::string_view toolchain);
+  /// Nothing, and a warning, unless it is sound and of this kernel.
+  std::optional<CacheContent> checked(Shelf& shelf, const Packed& packed,
+                                      std::string_view kernel_key);
+  bool take(Shelf& shelf, const Packed& packed, const Wanted& wanted, const Load& load);
+  std::optional<Packed> newest_record(std::string_view key);
+  void keep(const Packed& packed);
+  void send(const Packed& packed);
+  void read(const Shelf& shelf, const StoreVisitor& visit) const;
+
+  /// False, and a warning, if `action` meets cache trouble.
+  bool attempt(Shelf& shelf, const std::function<void()>& action);
+  void warn(Shelf& shelf, const std::string& text) const;
+
+  const RuntimeOptions& options_;
+  Local local_;
+  /// Apart, so that a server that refuses writes, such as a replica, is still read.
+  std::optional<Remote> reader_, writer_;
+  std::string url_fault_;      ///< Why there are neither, though a server was named.
+  std::deque<Shelf> shelves_;  ///< In the order of the search.
+  Shelf* directory_ = nullptr;
+  std::array<std::atomic<std::uint64_t>, 3> hits_{};
+};
+
+}  // namespace kiln::cache

@@ -1,0 +1,198 @@
+// The public face of the cache, which `kiln cache` drives.
+#include "kiln/cache.h"
+
+#include "cache/bundle.h"
+#include "cache/lock.h"
+#include "cache/sync.h"
+#include "lib/base/fail.h"
+#include "lib/base/text.h"
+#include "lib/runtime/options.h"
+
+namespace kiln {
+
+using cache::Store;
+
+/// The directory or the bundle that a `Cache` stands for.
+class Cache::Access {
+ public:
+  using Intent = cache::Local::Intent;
+
+  explicit Access(const Cache& cache)
+      : cache_(cache), local_(cache.options_, [this](const std::string& text) {
+          cache_.options_.log(LogLevel::warning, text);
+        }) {}
+
+  std::filesystem::path place() const { return cache_.bundle_.value_or(cache_.options_.cache_dir); }
+  std::filesystem::path file() const { return cache_.bundle_.value_or(local_.file()); }
+
+  /// Calls `visit` unless there is no cache yet.
+  void read(const cache::StoreVisitor& visit) const try {
+    if (cache_.bundle_) return cache::visit_bundle(*cache_.bundle_, visit);
+    local_.visit(Intent::inspect, visit);
+  } catch (const cache::CorruptCache& error) {
+    throw cache::CorruptCache(
+        fmt::format("{}; `kiln cache verify --repair` starts a new one", error.what()));
+  }
+
+  cache::Origin origin() const { return std::bind_front(&Access::read, this); }
+
+  const cache::Local& local() const {
+    if (cache_.bundle_) reject("{} is a bundle, which never changes", place().string());
+    return local_;
+  }
+
+  /// In one transaction. Returns what `action` does, or 0 if there is no cache yet.
+  std::int64_t change(Intent intent, const std::function<std::int64_t(Store&)>& action) const {
+    std::int64_t result = 0;
+    local().visit(intent, [&](Store& store) {
+      store.begin();
+      const std::int64_t count = action(store);
+      store.commit();
+      result = count;
+    });
+    return result;
+  }
+
+  /// Nobody is being served, so it is given more time.
+  cache::Remote remote() const {
+    const RuntimeOptions& options = cache_.options_;
+    return {options.remote, options.remote_secret, 10 * *options.remote_timeout};
+  }
+
+ private:
+  const Cache& cache_;
+  cache::Local local_;
+};
+
+Cache::Cache(RuntimeOptions options) : options_(with_environment(std::move(options))) {}
+
+Cache::Cache(std::filesystem::path directory)
+    : Cache(RuntimeOptions{.cache_dir = std::move(directory)}) {}
+
+Cache Cache::of_bundle(std::filesystem::path file) {
+  Cache view{RuntimeOptions{}};
+  view.bundle_ = std::move(file);
+  return view;
+}
+
+void Cache::list(const std::function<void(const CacheEntry&)>& visit, const CacheFilter& filter,
+                 const CacheOrder& order) const {
+  cache::list_snapshot(Access(*this).origin(), filter, order, visit);
+}
+
+CacheEntry Cache::find(std::string_view prefix) const {
+  const std::string lower = lowered(prefix);
+  if (lower.empty() || lower.find_first_not_of("0123456789abcdef") != std::string::npos) {
+    reject("'{}' is not a key: a key is hex digits, as `kiln cache list` shows them", prefix);
+  }
+  const Access access(*this);
+  std::vector<CacheEntry> found;
+  access.read([&](Store& store) { found = store.with_key_prefix(lower, 2); });
+  if (found.empty()) reject("no key in {} starts with {}", access.place().string(), prefix);
+  if (found.size() > 1) {
+    reject("{} is ambiguous: it starts {} and {}; give more digits", prefix, found[0].key,
+           found[1].key);
+  }
+  return found[0];
+}
+
+CacheContent Cache::read(const CacheEntry& entry) const {
+  std::optional<CacheContent> content;
+  Access(*this).read([&](Store& store) {
+    if (const auto packed = store.read(entry.key)) content = cache::unpack(*packed);
+  });
+  if (!content) {
+    fail(ErrorCode::cache, "entry {} is damaged or gone; it will be compiled when next needed",
+         entry.key);
+  }
+  return *content;
+}
+
+CacheStats Cache::stats() const {
+  CacheStats stats;
+  Access(*this).read([&](Store& store) { stats = store.stats(); });
+  stats.file_size = file_size();
+  return stats;
+}
+
+std::int64_t Cache::file_size() const { return cache::size_on_disk(Access(*this).file()); }
+
+CacheVerdict Cache::verify() const try {
+  CacheVerdict verdict;
+  Access(*this).read([&](Store& store) { verdict = store.verify(); });
+  return verdict;
+} catch (const cache::CorruptCache&) {
+  return {.sound = false};
+}
+
+void Cache::check_writable() const {
+  // The transaction is undone as the database closes.
+  Access(*this).local().visit(Access::Intent::write, &Store::begin);
+}
+
+CacheVerdict Cache::repair() const {
+  const Access access(*this);
+  const cache::Local& local = access.local();
+  CacheVerdict verdict = verify();
+  if (!verdict.sound) local.discard_if_corrupt();
+  // This fails if the database could not be removed.
+  access.change(Access::Intent::inspect, [&](Store& store) {
+    for (const std::string& key : verdict.damaged) store.remove({.keys = {key}});
+    return 0;
+  });
+  return verdict;
+}
+
+std::int64_t Cache::remove(const CacheFilter& filter) const {
+  return Access(*this).change(Access::Intent::use,
+                              [&](Store& store) { return store.remove(filter); });
+}
+
+std::int64_t Cache::prune(std::optional<std::int64_t> bytes) const {
+  if (bytes && *bytes < 0) reject("cannot prune to {} bytes; give 0 or more", *bytes);
+  const Access access(*this);
+  return access.change(Access::Intent::use, [&](Store& store) {
+    cache::Lock::sweep(options_.cache_dir);
+    return store.evict(bytes.value_or(access.local().cap()));
+  });
+}
+
+CacheTransfer Cache::export_bundle(const std::filesystem::path& file,
+                                   const CacheFilter& filter) const {
+  const Access access(*this);
+  std::error_code ignored;
+  const auto status = std::filesystem::status(file, ignored);
+  if (!file.has_filename() || (exists(status) && !is_regular_file(status))) {
+    reject("'{}' is not a file; give the bundle's own name", file.string());
+  }
+  if (equivalent(file, access.file(), ignored)) {
+    reject("{} is what is being exported; give the bundle another name", file.string());
+  }
+  std::optional<CacheTransfer> result;
+  access.read([&](Store& store) { result = cache::write_bundle(&store, filter, file); });
+  return result ? *result : cache::write_bundle(nullptr, filter, file);
+}
+
+CacheTransfer Cache::import_bundle(const std::filesystem::path& file) const {
+  return cache::import_bundle(file, Access(*this).local());
+}
+
+std::string Cache::check_remote() const {
+  cache::Remote remote = Access(*this).remote();
+  remote.ping();
+  return remote.name();
+}
+
+CacheTransfer Cache::push(const CacheFilter& filter) const {
+  const Access access(*this);
+  cache::Remote remote = access.remote();
+  return cache::push(access.origin(), filter, remote);
+}
+
+CacheTransfer Cache::pull(const CacheFilter& filter) const {
+  const Access access(*this);
+  cache::Remote remote = access.remote();
+  return cache::pull(remote, filter, access.local());
+}
+
+}  // namespace kiln

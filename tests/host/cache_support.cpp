@@ -1,0 +1,81 @@
+#include "tests/host/cache_support.h"
+
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <iostream>
+#include <random>
+#include <utility>
+
+namespace kiln::test {
+
+std::vector<CacheEntry> CacheTest::entries(const CacheFilter& filter,
+                                           const CacheOrder& order) const {
+  std::vector<CacheEntry> all;
+  Cache(cache_dir).list([&](const CacheEntry& entry) { all.push_back(entry); }, filter, order);
+  return all;
+}
+
+Words CacheTest::keys(const CacheFilter& filter, const CacheOrder& order) const {
+  Words all;
+  for (const CacheEntry& entry : entries(filter, order)) all.push_back(entry.key);
+  return all;
+}
+
+cache::Database CacheTest::sql(const std::string& statements) const {
+  cache::Database database(file, cache::Database::Mode::create);
+  database.run_script(statements.c_str());
+  return database;
+}
+
+std::string noise(std::size_t size) {
+  std::string bytes(size, 0);
+  std::ranges::generate(bytes, std::mt19937(1));
+  return bytes;
+}
+
+Child::Child(const std::function<void()>& body) : id_(fork()) {
+  if (id_ < 0) throw std::runtime_error("cannot fork");
+  if (id_ != 0) return;
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  try {
+    body();
+  } catch (const std::exception& error) {
+    std::cerr << error.what() << '\n';
+  }
+  _exit(0);
+}
+
+void Child::stop_here() { raise(SIGSTOP); }
+
+void Child::await_stop() const {
+  siginfo_t event{};
+  waitid(P_PID, id_, &event, WSTOPPED | WEXITED | WNOWAIT);
+  EXPECT_EQ(event.si_code, CLD_STOPPED);
+}
+
+void Child::signal(int number) const {
+  if (id_ != 0) kill(id_, number);
+}
+
+void Child::end() const {
+  signal(SIGKILL);
+  if (id_ != 0) waitpid(std::exchange(id_, 0), nullptr, 0);
+}
+
+void give_up_root() {
+  constexpr uid_t nobody = 65534;
+  if (geteuid() == 0 && setuid(nobody) != 0) throw std::runtime_error("cannot change user");
+}
+
+void leave_no_room() {
+  std::signal(SIGXFSZ, SIG_IGN);
+  const rlimit none{0, 0};
+  setrlimit(RLIMIT_FSIZE, &none);
+}
+
+}  // namespace kiln::test
