@@ -67,6 +67,13 @@ TEST_P(CpuInstructionSet, ReadsEveryFp8Value) {
 INSTANTIATE_TEST_SUITE_P(, CpuInstructionSet, testing::ValuesIn(present_sets()),
                          [](const auto& test) { return test.param; });
 
+TEST(CpuInstructionSets, RowsOfOneValueKeepTheirAccuracy) {
+  Workload workload = standard(Topology::dense, Mask::full, {{200, 101}});
+  workload.dtype = DType::bf16;
+  workload.shape.v_head_dim = 1;
+  EXPECT_TRUE(matches_reference(run_on(present_sets().front(), make_call(workload))));
+}
+
 TEST(CpuInstructionSets, TheBestIsChosenAndEachHasItsOwnKey) {
   const auto options = [](const std::string& isa) {
     return Runtime({.cpu_isa = isa}).target({.target = "cpu"})->compiler().options();

@@ -7,8 +7,10 @@
 
 namespace kiln::device::cpu {
 
+/// Words round the weights. A row of very few values can cancel to less than that error.
 template <class Config>
-using Word = WordFor<typename Config::Q, typename Config::KV>;
+using Word =
+    Choose<(Config::v_head_dim < 8), FloatWord, WordFor<typename Config::Q, typename Config::KV>>;
 
 /// Packs a row of Q or K into words, each with adjacent dims.
 template <class Word, int Dim, class T>
