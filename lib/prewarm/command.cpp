@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "lib/base/environment.h"
 #include "lib/prewarm/fields.h"
 
 namespace kiln {
@@ -39,6 +40,8 @@ std::string command(const KernelRequest& request, Compiler& compiler,
     if (!value.empty()) line += fmt::format("{}={} ", variable, shell_word(value));
   };
   set("KILN_CACHE_DIR", options.cache_dir);
+  set("KILN_CACHE_SIZE", environment("KILN_CACHE_SIZE"));  // A lower cap would evict.
+  if (options.cache_shared == true) set("KILN_CACHE_SHARED", "1");
   // A key holds the compiler's version, and another shell's search may find another compiler.
   if (request.target.starts_with("sm_")) set("KILN_NVRTC", compiler.location());
   if (request.target.starts_with("gfx")) set("KILN_HIPRTC", compiler.location());

@@ -228,7 +228,7 @@ std::vector<BinaryInfo> Runtime::prewarm(const Shape& shape, DType dtype,
 PrewarmReport Runtime::prewarm(const std::vector<KernelRequest>& kernels,
                                const PrewarmOptions& options) {
   // To `get_kernel` a cache that it cannot write is only a warning. Here it defeats the purpose.
-  const Cache cache(impl_->options.cache_dir);
+  const Cache cache(impl_->options);
   if (!impl_->options.no_compile.value_or(false)) cache.check_writable();
   const auto require_stored = [&](const BinaryInfo& binary) {
     try {

@@ -6,7 +6,8 @@ import re
 
 import pytest
 
-COMMANDS = ["run", "prewarm", "cache list", "cache show", "cache stats", "plan", "doctor"]
+CACHE = ["list", "show", "stats", "verify", "prune", "remove", "export", "import", "push", "pull"]
+COMMANDS = ["run", "prewarm", *(f"cache {command}" for command in CACHE), "plan", "doctor"]
 
 
 def test_version(kiln):

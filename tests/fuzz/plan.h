@@ -16,7 +16,7 @@ inline void check_file(std::string_view bytes, const ShapeChoices& choices) {
     const KernelRequest& last = kernels.back();
     if (!last.merge) normalize(last.shape, last.dtype);
     const auto again = unless_refused(ErrorCode::invalid_argument, [&] {
-      return warm::read_file(warm::record_line(last), {}).kernels;
+      return warm::without_repeats(warm::read_file(warm::record_line(last), {}).kernels);
     });
     require(again == std::vector{last}, "a record gives back its kernel");
     return describe(last);
