@@ -1,4 +1,5 @@
 // Prewarming many kernels, recording a run, and misses that may not be compiled.
+#include <algorithm>
 #include <barrier>
 #include <thread>
 
