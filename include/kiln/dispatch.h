@@ -10,6 +10,13 @@
 
 namespace kiln {
 
+/// A tile parameter that can be set when a kernel is forced, as in "hopper:keys=96:stages=2".
+struct Knob {
+  std::string name;
+  int value = 0;
+  std::vector<int> choices{};  ///< Not every combination fits the target.
+};
+
 struct ChosenKernel {
   std::string phase;   ///< "prefill", "decode", "merge" or "append".
   std::string kernel;  ///< For prefill and decode, the name that `KernelOptions` takes.
@@ -17,6 +24,7 @@ struct ChosenKernel {
   int keys = 0;        ///< Of a tile of keys; likewise.
   int threads = 0;     ///< Of a block.
   int shared_bytes = 0;
+  std::vector<Knob> knobs{};
 };
 
 struct RejectedKernel {

@@ -56,6 +56,8 @@ device::Params bind(const Problem& problem, const Arguments& a, const LaunchBoun
           .q_heads = problem.q_heads,
           .kv_heads = problem.kv_heads,
           .group = problem.group,
+          .by_kv_heads = device::Divisor(problem.kv_heads),
+          .by_group = device::Divisor(problem.group),
           .window_left = window_side(a.window.left),
           .window_right = window_side(a.window.right),
           .scale = a.scale.value_or(float(1 / std::sqrt(problem.head_dim))),

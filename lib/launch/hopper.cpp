@@ -1,5 +1,7 @@
 #include "lib/launch/hopper.h"
 
+#include <bit>
+
 #include "lib/targets/cuda/context.h"
 
 namespace kiln {
@@ -16,10 +18,11 @@ struct MappedTensor {
   std::uint32_t slab_columns() const { return hopper::slab_bytes / element_bytes; }
 };
 
-/// A box is one slab of `box_rows` rows of one head.
-std::array<TensorMapAxis, 4> by_slabs(const MappedTensor& t, std::uint32_t box_rows) {
+/// A box is one slab of `box_rows` rows of `box_heads` heads.
+std::array<TensorMapAxis, 4> by_slabs(const MappedTensor& t, std::uint32_t box_rows,
+                                      std::uint32_t box_heads = 1) {
   return {{{t.dim, 1, t.slab_columns()},
-           {t.heads, t.view.head, 1},
+           {t.heads, t.view.head, box_heads},
            {t.rows, t.view.row, box_rows},
            {t.outer, t.view.outer, 1}}};
 }
@@ -43,15 +46,17 @@ HopperLaunch prepare_hopper(const Problem& problem, const KernelSpec& spec, cons
   if (cuda == nullptr)
     reject("the hopper kernel runs only in the contexts of Kiln's own sm_90 target");
 
+  const int pack = std::min(std::countr_zero(unsigned(p.group)), 4);
+  const int tokens = spec.rows >> pack;
   // The last tile of each sequence may be partial.
   const std::int64_t row_tiles =
-      problem.dense() ? std::int64_t{p.batch} * device::ceil_div(p.q_tokens, spec.rows)
-                      : std::min<std::int64_t>(p.q_tokens / spec.rows + p.batch, p.q_tokens);
-  const std::int64_t tiles = row_tiles * p.q_heads;
+      problem.dense() ? std::int64_t{p.batch} * device::ceil_div(p.q_tokens, tokens)
+                      : std::min<std::int64_t>(p.q_tokens / tokens + p.batch, p.q_tokens);
+  const std::int64_t tiles = row_tiles * (p.q_heads >> pack);
   if (tiles > INT32_MAX)
     refuse("q", "makes {} tiles, over the limit of {}; split the batch", tiles, INT32_MAX);
 
-  HopperLaunch launch{{p, {}, {}, {}, cuda->tile_counter(stream)},
+  HopperLaunch launch{{p, {}, {}, {}, pack, cuda->tile_counter(stream)},
                       std::min<std::int64_t>(tiles, context.processors())};
   const int bytes = int(size_of(problem.dtype));
   const std::uint64_t sequences = problem.dense() ? p.batch : 1;
@@ -61,7 +66,7 @@ HopperLaunch prepare_hopper(const Problem& problem, const KernelSpec& spec, cons
                        std::uint64_t(p.q_heads),
                        std::uint64_t(p.q_tokens),
                        sequences};
-  cuda->encode(launch.arguments.q_map, p.q.data, bytes, by_slabs(q, spec.rows));
+  cuda->encode(launch.arguments.q_map, p.q.data, bytes, by_slabs(q, tokens, 1 << pack));
 
   const auto map_keys = [&](hopper::TensorMap& map, const device::View& view, int dim) {
     const MappedTensor t{view,
@@ -80,7 +85,7 @@ HopperLaunch prepare_hopper(const Problem& problem, const KernelSpec& spec, cons
   const bool bulk = problem.paged() ? spec.page_rows != 0 : problem.kv_dtype == problem.dtype;
   if (bulk && p.kv_tokens > 0) {
     map_keys(launch.arguments.k_map, p.k, problem.head_dim);
-    if (problem.dtype != DType::fp8) map_keys(launch.arguments.v_map, p.v, problem.v_head_dim);
+    map_keys(launch.arguments.v_map, p.v, problem.v_head_dim);
   }
   return launch;
 }

@@ -59,11 +59,14 @@ device::Decode plan_decode(const Problem& problem, const DecodeKernel& kernel,
   } else if (bounds.batch_invariant) {
     plan.splits = std::clamp(ceil_div(capacity, invariant_granule), 1, invariant_splits);
     plan.granule = invariant_granule;
-  } else if (capacity > longest_uncut) {
+  } else if (capacity > longest_uncut &&
+             bounds.batch * (capacity / device::share_granule + 2) <= INT32_MAX) {
     plan.balanced = true;
     plan.shares = aligned_with(bounds.batch, shares(problem, kernel, plan.row_tiles));
   }
   plan.slots = plan.balanced ? 2 * plan.shares : plan.splits;
+  plan.by_row_tiles = device::Divisor(plan.row_tiles);
+  plan.by_shares = device::Divisor(plan.shares);
   return plan;
 }
 

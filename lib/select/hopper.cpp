@@ -6,29 +6,49 @@
 #include "lib/select/config.h"
 
 namespace kiln {
+namespace {
+
+/// The most keys whose scores and weights leave a thread registers to spare, beside its sums.
+int most_keys(const Problem& problem, int rows, bool bulk) {
+  const bool three = rows == 192;
+  int room = three ? 128 : 176;
+  if (problem.dtype == DType::fp8) room += three ? -4 : 12;
+  if (three && !bulk) room -= 8;
+  const Shape& shape = problem.shape;
+  if (three && (shape.alibi || shape.mask == Mask::window)) room -= 4;
+
+  const int sums = device::round_up(problem.v_head_dim, 16) / 2;
+  return std::min((room - sums) * 8 / (4 + int(size_of(problem.dtype))), 128);
+}
+
+}  // namespace
 
 KernelSpec hopper_kernel(const Request& request) {
-  const Problem& problem = request.problem;
+  const auto& [problem, target, phase, choice] = request;
   KernelSpec spec = attention(request, "hopper", "kernels/hopper/attention.h", "HopperAttention");
-  const int operand_bytes = int(size_of(problem.dtype));
-  const int widest = std::max(problem.head_dim, problem.v_head_dim);
-  const bool bulk = problem.kv_dtype == problem.dtype && problem.page_size % 8 == 0;
-  const bool plain = bulk && operand_bytes == 2 && !problem.shape.softcap && !problem.shape.alibi &&
-                     problem.shape.mask != Mask::window;
-
-  // Small heads are bound by softmax, which a third warpgroup hides. Wide values leave registers
-  // for only half as many scores.
-  device::hopper::Footprint tiles{.rows = widest <= 64 && plain ? 192 : 128,
-                                  .keys = problem.v_head_dim <= 128 ? 128 : 64,
-                                  .q_stages = 2,
+  const bool widens = problem.kv_dtype != problem.dtype;
+  const bool bulk = !widens && problem.page_size % 8 == 0;
+  device::hopper::Footprint tiles{.q_stages = 2,
                                   .stages = 3,
                                   .head_dim = problem.head_dim,
                                   .v_head_dim = problem.v_head_dim,
-                                  .operand_bytes = operand_bytes};
-  const auto fits = [&] { return tiles.bytes() <= request.target.shared_memory; };
+                                  .operand_bytes = int(size_of(problem.dtype))};
+  const auto fits = [&] { return tiles.bytes() <= target.shared_memory; };
+
+  // With two computing warpgroups, the tensor cores wait for softmax. A third fills the gaps, which
+  // is worth far more than the registers that it takes from each.
+  tiles.rows =
+      problem.v_head_dim <= 128 && !widens ? choice.knob(spec, "rows", 192, {128, 192}) : 128;
+  const int unit = widens ? 64 : 32 / tiles.operand_bytes;
+  tiles.keys = most_keys(problem, tiles.rows, bulk) / unit * unit;
   if (!fits()) tiles.stages = 2;
   if (!fits()) tiles.q_stages = 1;
-  if (!fits()) tiles.keys = 64;
+  while (!fits() && tiles.keys > unit) tiles.keys -= unit;
+  tiles.keys = unit == 16   ? choice.knob(spec, "keys", tiles.keys, {48, 64, 80, 96, 112, 128})
+               : unit == 32 ? choice.knob(spec, "keys", tiles.keys, {64, 96, 128})
+                            : choice.knob(spec, "keys", tiles.keys, {64, 128});
+  tiles.stages = choice.knob(spec, "stages", tiles.stages, {2, 3, 4});
+  tiles.q_stages = choice.knob(spec, "q_stages", tiles.q_stages, {1, 2});
 
   spec.rows = tiles.rows;
   spec.keys = tiles.keys;

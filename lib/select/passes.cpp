@@ -21,7 +21,7 @@ void add_heads(KernelSpec& spec, const TargetInfo& target, int heads_per_block) 
 
 KernelSpec merge_splits_kernel(const Problem& problem, const TargetInfo& target) {
   KernelSpec spec = from_template("merge_splits", "kernels/merge.h", "MergeSplits");
-  add_layout(spec, problem);
+  spec.set("v_head_dim", problem.v_head_dim);
   add_output(spec, problem);
   // Four columns for each thread.
   add_heads(spec, target, std::max(4 * pack_threads / problem.v_head_dim, 1));

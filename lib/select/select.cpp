@@ -81,13 +81,13 @@ std::string_view objection(const Candidate& kernel, const Request& request) {
     }
   }
   if (kernel.tiling(request).shared_bytes > request.target.shared_memory) {
-    return "its smallest tiles do not fit the target's shared memory";
+    return "its tiles do not fit the target's shared memory";
   }
   return {};
 }
 
-const Candidate& first_able(std::span<const Candidate> kernels, const Request& request,
-                            std::string_view forced) {
+const Candidate& first_able(std::span<const Candidate> kernels, const Request& request) {
+  const std::string_view forced = request.choice.kernel();
   const std::string_view phase = name(request.phase);
   std::vector<std::string_view> names;
   std::vector<std::string> objections;
@@ -111,9 +111,9 @@ class Selector {
   Selector(const Problem& problem, const TargetInfo& target, std::string_view prefill,
            std::string_view decode) {
     const Problem attended = problem.attended();
-    kernels.prefill = choose(prefill_kernels, {attended, target, Phase::prefill}, prefill);
+    kernels.prefill = choose(prefill_kernels, {attended, target, Phase::prefill, Choice(prefill)});
     if (problem.paged()) {
-      kernels.decode = choose(decode_kernels, {attended, target, Phase::decode}, decode);
+      kernels.decode = choose(decode_kernels, {attended, target, Phase::decode, Choice(decode)});
       kernels.merge = take("merge", "merge_splits", merge_splits_kernel(problem, target));
     } else if (!decode.empty()) {
       reject("the decode kernel is forced to '{}', but only the paged topology has one", decode);
@@ -129,23 +129,25 @@ class Selector {
  private:
   KernelSpec take(std::string_view phase, std::string_view kernel, KernelSpec spec) {
     record.chosen.push_back({std::string(phase), std::string(kernel), spec.rows, spec.keys,
-                             spec.threads, spec.shared_bytes});
+                             spec.threads, spec.shared_bytes, spec.knobs});
     return spec;
   }
 
-  KernelSpec choose(std::span<const Candidate> candidates, const Request& request,
-                    std::string_view forced) {
-    const Candidate& winner = first_able(candidates, request, forced);
+  KernelSpec choose(std::span<const Candidate> candidates, const Request& request) {
+    const Candidate& winner = first_able(candidates, request);
+    const bool forced = !request.choice.kernel().empty();
     const std::string phase(name(request.phase));
     for (const Candidate& other : candidates) {
       if (&other == &winner) continue;
       std::string reason(objection(other, request));
       if (reason.empty()) {
-        reason = fmt::format("{} is {}", winner.name, forced.empty() ? "preferred" : "forced");
+        reason = fmt::format("{} is {}", winner.name, forced ? "forced" : "preferred");
       }
       record.rejected.push_back({phase, std::string(other.name), std::move(reason)});
     }
-    return take(phase, winner.name, winner.tiling(request));
+    KernelSpec spec = winner.tiling(request);
+    request.choice.check(spec);
+    return take(phase, winner.name, std::move(spec));
   }
 };
 

@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "kiln/target.h"
+#include "kiln/dispatch.h"
 
 namespace kiln {
 
@@ -32,6 +32,8 @@ struct KernelSpec {
   /// The members of its `Config`, besides `threads`, `shared_bytes` and `blocks_per_processor`.
   std::vector<std::pair<std::string_view, std::string>> types{}, constants{};
   std::vector<std::string> includes{};
+
+  std::vector<Knob> knobs{};
 
   // For a program's own template.
   std::vector<Header> headers{};

@@ -6,51 +6,91 @@
 #include "lib/select/config.h"
 
 namespace kiln {
+namespace {
 
-KernelSpec tile_kernel(const Request& request) {
-  const Problem& problem = request.problem;
-  const TargetInfo& target = request.target;
-  KernelSpec spec = attention(request, "tile", "kernels/tile/attention.h", "TileAttention");
-  const bool decode = request.phase == Phase::decode;
-  const int kv_bytes = int(size_of(problem.kv_dtype));
+using device::tile::Footprint;
 
+constexpr int warps = 4;
+
+struct TileShape : Footprint {
+  int row_warps, column_warps;
+};
+
+/// The fastest tiling, given any amount of shared memory.
+TileShape ideal_tiles(const Request& request) {
+  const auto& [problem, target, phase, choice] = request;
+  const bool decode = phase == Phase::decode;
+  TileShape tiles{{.stages = 2,
+                   .head_dim = problem.head_dim,
+                   .v_head_dim = problem.v_head_dim,
+                   .kv_bytes = int(size_of(problem.kv_dtype)),
+                   .streams = decode}};
   // A warp holds the sums of at most 16 rows by 256 columns.
-  constexpr int warps = 4;
-  const int column_warps = int(std::bit_ceil(unsigned(ceil_div(problem.v_head_dim, 256))));
-  const int row_warps =
-      std::min(warps / column_warps, decode ? ceil_div(group_rows(problem, 64), 16) : warps);
-  const int key_warps = warps / column_warps / row_warps;
+  tiles.column_warps = int(std::bit_ceil(unsigned(ceil_div(problem.v_head_dim, 256))));
+  tiles.row_warps =
+      std::min(warps / tiles.column_warps, decode ? ceil_div(group_rows(problem, 64), 16) : warps);
+  tiles.key_warps = warps / tiles.column_warps / tiles.row_warps;
+  tiles.rows = 16 * tiles.row_warps;
+  // Long steps spread a warp's fixed latencies over more bytes. 32 keys is a lookup a lane.
+  tiles.keys = decode || problem.v_head_dim > 128 ? 32 * tiles.key_warps : 64;
+  if (decode) return tiles;
+
   // Twice the rows halve the reads of shared memory, which bound a prefill. They leave no registers
   // for more than a plain score, or for both a block table and a window.
   const int widest = std::max(problem.head_dim, problem.v_head_dim);
-  const bool plain = kv_bytes == 2 && !problem.shape.softcap && !problem.shape.alibi &&
+  const bool plain = target.tall_tiles && tiles.kv_bytes == 2 && !problem.shape.softcap &&
+                     !problem.shape.alibi &&
                      !(problem.paged() && problem.shape.mask == Mask::window);
-  const bool tall =
-      target.tall_tiles && target.shared_memory > 80 << 10 && !decode && plain && widest <= 128;
-  spec.rows = (tall ? 32 : 16) * row_warps;
-  // Long steps spread a warp's fixed latencies over more bytes. 32 keys is a lookup a lane.
-  spec.keys = decode || problem.v_head_dim > 128 ? 32 * key_warps : 64;
-  // The most that leave registers to spare.
-  if (tall) spec.keys = widest <= 64 ? 96 : 48;
+  if (plain && widest <= 128 && target.shared_memory > 80 << 10) {
+    tiles.rows *= 2;
+    tiles.keys = widest <= 64 ? 96 : 48;  // The most that leave registers to spare.
+  } else if (plain && widest <= 256 && target.shared_memory > 200 << 10) {
+    // Two blocks hide each other's loads, so a second stage is better spent on more keys.
+    tiles.keys = 64;
+    tiles.stages = 1;
+  }
+  return tiles;
+}
 
-  int stages = 2;
-  const auto bytes = [&] {
-    return device::tile::shared_bytes(spec.rows, spec.keys, stages, key_warps, problem.head_dim,
-                                      problem.v_head_dim, kv_bytes);
-  };
-  while (bytes() > target.shared_memory && spec.keys > 16 * key_warps) spec.keys /= 2;
-  while (bytes() > target.shared_memory && stages > 1) --stages;
+/// Gives up what costs least, until the tiles fit or nothing is left to give.
+void shrink(TileShape& tiles, int room) {
+  const auto fits = [&] { return tiles.bytes() <= room; };
+  while (!fits() && tiles.keys > 16 * tiles.key_warps) tiles.keys /= 2;
+  if (!fits()) tiles.streams = false;
+  if (!fits()) tiles.stages = 1;
+  while (!fits() && tiles.key_warps > 1) {
+    tiles.key_warps /= 2;
+    tiles.keys /= 2;
+    tiles.column_warps *= 2;
+  }
+}
 
+}  // namespace
+
+KernelSpec tile_kernel(const Request& request) {
+  const auto& [problem, target, phase, choice] = request;
+  KernelSpec spec = attention(request, "tile", "kernels/tile/attention.h", "TileAttention");
+  TileShape tiles = ideal_tiles(request);
+  shrink(tiles, target.shared_memory);
+  const int unit = 16 * tiles.key_warps;
+  tiles.keys = tiles.key_warps > 1 ? choice.knob(spec, "keys", tiles.keys, {unit, 2 * unit})
+                                   : choice.knob(spec, "keys", tiles.keys, {32, 48, 64, 96, 128});
+  tiles.stages = choice.knob(spec, "stages", tiles.stages, {1, 2, 3});
+  tiles.streams &= tiles.stages > 1;
+
+  spec.rows = tiles.rows;
+  spec.keys = tiles.keys;
   spec.threads = warps * target.lanes;
-  spec.shared_bytes = bytes();
+  spec.shared_bytes = tiles.bytes();
   spec.blocks_per_processor = resident_blocks(spec, target, 2);
   spec.aligned = true;
-  add_work(spec, name(request.phase));
-  spec.set("keys", spec.keys);
-  spec.set("stages", stages);
-  spec.set("row_warps", row_warps);
-  spec.set("key_warps", key_warps);
-  spec.set("column_warps", column_warps);
+  add_work(spec, name(phase));
+  spec.set("keys", tiles.keys);
+  spec.set("stages", tiles.stages);
+  spec.set("streams", tiles.streams);
+  spec.set("row_warps", tiles.row_warps);
+  spec.set("key_warps", tiles.key_warps);
+  spec.set("column_warps", tiles.column_warps);
   return spec;
 }
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "kiln/target.h"
-#include "lib/select/spec.h"
+#include "lib/select/choice.h"
 #include "lib/shape/problem.h"
 
 namespace kiln {
@@ -19,6 +19,7 @@ struct Request {
   const Problem& problem;
   const TargetInfo& target;
   Phase phase;
+  Choice choice;
 };
 
 // The result may need more shared memory than the target has, if even the smallest tiling does.

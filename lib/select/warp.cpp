@@ -6,7 +6,7 @@ namespace kiln {
 namespace {
 
 KernelSpec lane_kernel(const Request& request, std::string_view family, int warps) {
-  const auto& [problem, target, phase] = request;
+  const auto& [problem, target, phase, choice] = request;
   KernelSpec spec = attention(request, family, "kernels/warp/attention.h", "WarpAttention");
   const auto bytes = [&, lanes = target.lanes, d = problem.head_dim, dv = problem.v_head_dim] {
     return device::warp::shared_bytes(spec.rows, warps, lanes, d, dv);

@@ -38,13 +38,7 @@ template <class T>
 KILN_FN T sum_through(T x) {
   KILN_UNROLL
   for (int step = 1; step < lanes; step *= 2) {
-    const int from = max(lane_index() - step, 0);
-    T before;
-    if constexpr (sizeof(T) == 8) {
-      before = shuffle_wide(x, from);
-    } else {
-      before = shuffle(x, from);
-    }
+    const T before = shuffle(x, max(lane_index() - step, 0));
     if (lane_index() >= step) x += before;
   }
   return x;
@@ -68,6 +62,18 @@ KILN_FN float sum_across(float x) {
     if ((Bits & bit) != 0) x += shuffle_xor(x, bit);
   }
   return x;
+}
+
+// A vendor that has an instruction for one of these overloads it.
+
+template <class = void>
+KILN_FN bool any_lane(bool x) {
+  return max_across(x ? 1 : 0) != 0;
+}
+
+template <class = void>
+KILN_FN float reciprocal(float x) {
+  return 1 / x;
 }
 
 /// Reads N values in one access. `from` must be aligned for a pack of N.

@@ -20,7 +20,8 @@ KILN_FN Softmax<> with_sink(const Params& p, const Sequence& sequence, int head,
 /// V is summed as it is stored; its scale is applied once, to the result.
 template <class Config>
 KILN_FN float value_scale(const Params& p, const Sequence& sequence, int head) {
-  if constexpr (same<typename Config::KV, fp8>) return p.v_scale.at(sequence.index, head / p.group);
+  if constexpr (same<typename Config::KV, fp8>)
+    return p.v_scale.at(sequence.index, int(p.by_group.quotient(head)));
   return 1;
 }
 

@@ -1,7 +1,7 @@
 // Kernel arguments. The host fills these same structs, and this file is part of every cache key.
 #pragma once
 
-#include "common/types.h"
+#include "common/divisor.h"
 #include "kiln/grid_index.h"
 
 namespace kiln::device {
@@ -44,10 +44,10 @@ struct PerHead {
   }
 };
 
-/// Tells the merge of a sequence whose keys were cut into `parts`, with results from slot `first`.
+/// Tells the merge of a sequence whose keys were cut into `parts`.
 struct Split {
-  i64 first;
-  int sequence, parts;
+  i64 first, others;  ///< The result of part 0 is in slot `first`, and of part i in `others + i`.
+  int sequence, q_start, q_len, parts;
 };
 
 /// A balanced decode cuts sequences at multiples of this many keys.
@@ -59,6 +59,7 @@ struct Decode {
   int max_queries;  ///< Sequences of up to this many queries are decoded. 0: none are.
   bool active;      ///< This launch is the decode.
   int row_tiles;    ///< Blocks that share the rows of one sequence and KV head.
+  Divisor by_row_tiles, by_shares;
 
   bool balanced;
   int shares;   ///< Blocks on y: for a cut that is not balanced, the sequences.
@@ -82,6 +83,7 @@ struct Params {
   int kv_tokens;  ///< Dense: in each sequence. Varlen: in all. Paged: a sequence's capacity.
   int pages;
   int q_heads, kv_heads, group;
+  Divisor by_kv_heads, by_group;
   int window_left, window_right;  ///< Never negative: unlimited is the largest int.
   float scale, softcap;
   PerHead alibi_slopes, sinks, q_scale, k_scale, v_scale;

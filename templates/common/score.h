@@ -20,10 +20,10 @@ class Score {
       : position_(sequence.position(query.token)) {
     float scale = p.scale;
     if constexpr (same<typename Config::Q, fp8>) {
-      scale *= p.q_scale.at(sequence.index, query.head / p.group);
+      scale *= p.q_scale.at(sequence.index, int(p.by_group.quotient(query.head)));
     }
     if constexpr (same<typename Config::KV, fp8>) {
-      scale *= p.k_scale.at(sequence.index, query.head / p.group);
+      scale *= p.k_scale.at(sequence.index, int(p.by_group.quotient(query.head)));
     }
     gain_ = Config::softcap ? scale / p.softcap : scale * log2_e;
     if constexpr (Config::softcap) cap_ = p.softcap * log2_e;
@@ -32,12 +32,8 @@ class Score {
 
   KILN_FN float gain() const { return gain_; }
 
-  // A positive gain commutes with the maximum, so it can wait, and ride for free on the
-  // multiply-add before exp2. Any other is applied along with the mask, and every block must then
-  // be masked.
-  KILN_FN bool gain_can_wait() const { return !linear || gain_ > 0; }
-  KILN_FN float late_gain() const { return linear && gain_ > 0 ? gain_ : 1; }
-  KILN_FN float masked_gain() const { return gain_can_wait() ? 1 : gain_; }
+  /// What a score still has to be multiplied by, once `logit` has been applied unless `linear`.
+  KILN_FN float late_gain() const { return linear ? gain_ : 1; }
 
   /// For a kernel whose products are smaller than q.k by this factor.
   KILN_FN void scale_by(float factor) { gain_ *= factor; }

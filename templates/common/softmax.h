@@ -5,10 +5,6 @@
 
 namespace kiln::device {
 
-/// Lazy rescaling: a maximum that moves only when it is outgrown by 2^8 seldom moves after the
-/// first blocks, so the sums seldom need rescaling. Weights then need the range of fp16.
-inline constexpr float lazy_slack = 8;
-
 /// The running state of one row, or of a vector of rows. A key weighs `2^(logit - top)`.
 template <class T = float>
 struct Softmax {
@@ -33,6 +29,25 @@ struct Softmax {
   }
 };
 
+/// The most that a lane's weights of one row and block may add up to: each then fits fp16.
+inline constexpr float weight_limit = 0x1p15F;
+
+/// Optimistic softmax. `top` need not be the maximum: it only has to keep the weights in range, and
+/// after the first block it nearly always does. So a block is weighed against `top` as it stands,
+/// which saves the search for its maximum, and only if a weight overflows is it weighed again.
+///
+/// `weigh()` must leave the scores as they are, and says whether this lane's weights overflowed.
+/// `settle()` raises `top` to the block's maximum; a `careful` block starts with that.
+template <class Settle, class Weigh>
+KILN_FN void weigh_optimistically(bool careful, Settle settle, Weigh weigh) {
+  KILN_NO_UNROLL
+  for (;; careful = true) {
+    if (careful) settle();
+    const bool overflows = weigh();
+    if (careful || !any_lane(overflows)) return;
+  }
+}
+
 /// The state that a finished, normalised result stands for.
 KILN_FN Softmax<> from_lse(float lse) {
   return lse == minus_infinity() ? Softmax<>{} : Softmax<>{lse * log2_e, 1};
@@ -44,7 +59,7 @@ KILN_FN float to_lse(const Softmax<>& row) {
 
 /// The factor that takes values weighed against `top` into the normalised result of `row`.
 KILN_FN float share_of(const Softmax<>& row, float top) {
-  return row.sum == 0 ? 0 : exp2(top - row.top) / row.sum;
+  return row.sum == 0 ? 0 : exp2(top - row.top) * reciprocal(row.sum);
 }
 
 }  // namespace kiln::device

@@ -41,17 +41,16 @@ class Parts {
     }
   }
 
-  /// False if none is left.
+  /// Run by whole warps. False if none is left.
   KILN_FN bool next(const Params& p, Part& part) {
     return p.decode.balanced ? next_in_share(p, part) : next_by_sequence(p, part);
   }
 
  private:
-  /// In granules: what it costs to start and finish a part, and the smallest useful share.
-  static constexpr int overhead = 1, least_share = 2;
+  /// In granules: what it costs to pass from one sequence to the next. It follows each one's keys.
+  static constexpr int overhead = 1;
 
-  KILN_FN static Part whole(const Params& p, int index) {
-    const Sequence sequence = Config::Topology::sequence(p, index);
+  KILN_FN static Part whole(const Params& p, const Sequence& sequence) {
     return {sequence, keys_seen_by_any<Config::mask>(p, sequence, 0, sequence.q_len - 1), -1};
   }
 
@@ -67,9 +66,14 @@ class Parts {
     if (reports_ && p.decode.to_merge != nullptr) p.decode.to_merge[y_] = split;
   }
 
+  KILN_FN void report(const Params& p, const Sequence& sequence, i64 first, i64 others,
+                      int parts) const {
+    report(p, {first, others, sequence.index, sequence.q_start, sequence.q_len, parts});
+  }
+
   KILN_FN bool next_by_sequence(const Params& p, Part& part) {
     if (sequence_ != y_) return false;
-    part = whole(p, sequence_++);
+    part = whole(p, Config::Topology::sequence(p, sequence_++));
     const u32 keys = max(part.keys.size(), 1);
     const u32 size = round_up<u32>(ceil_div<u32>(keys, p.decode.splits), p.decode.granule);
     const int count = int(ceil_div(keys, size));
@@ -79,7 +83,7 @@ class Parts {
     const i64 first_query =
         p.decode.by_sequence ? i64(y_) * p.decode.max_queries : part.sequence.q_start;
     const i64 first = first_query * p.q_heads * p.decode.slots;
-    if (split_ == 0) report(p, {first, y_, count});
+    if (split_ == 0) report(p, part.sequence, first, first, count);
     part.keys = cut(part.keys, i64(split_) * size, i64(split_ + 1) * size);
     part.partial = first + split_;
     return true;
@@ -92,36 +96,54 @@ class Parts {
 
   /// Each lane adds up a run of sequences. The walk starts at the run in which the share does.
   KILN_FN void find_share(const Params& p) {
-    const int run = ceil_div(p.batch, lanes);
-    const auto start_of_run = [&](int lane) { return int(min<i64>(i64(lane) * run, p.batch)); };
-    i64 own = 0;
+    const u32 run = ceil_div(p.batch, lanes);
+    const auto start_of_run = [&](int lane) { return int(min<u32>(lane * run, p.batch)); };
+    int own = 0;
 #pragma unroll 4
     for (int s = start_of_run(lane_index()); s < start_of_run(lane_index() + 1); ++s) {
-      own += cost(p, whole(p, s));
+      own += cost(p, whole(p, Config::Topology::sequence(p, s)));
     }
-    const i64 through = sum_through(own);
-    share_ =
-        max<i64>(ceil_div<i64>(shuffle_wide(through, lanes - 1), p.decode.shares), least_share);
-    const int lane = int(sum_across(through <= y_ * share_ ? 1 : 0));
-    sequence_ = start_of_run(lane);
-    start_ = shuffle_wide(through - own, min(lane, lanes - 1)) - y_ * share_;
+    const int through = sum_through(own);
+    total_ = max(int(shuffle(through, lanes - 1)), p.decode.shares);
+
+    // Share y starts at y * total / shares, rounded down.
+    const Divisor& by = p.decode.by_shares;
+    const auto edge = [&](u32 y) {
+      return int(y * by.quotient(total_) + by.quotient(y * by.remainder(total_)));
+    };
+    begin_ = edge(y_);
+    end_ = edge(y_ + 1);
+    const int lane = int(sum_across(through <= begin_ ? 1 : 0));
+    sequence_ = first_ = start_of_run(lane);
+    start_ = lane < lanes ? int(shuffle(through - own, lane)) : end_;
+  }
+
+  /// Loads return in order, so one between two parts would wait for all the keys in flight. Each
+  /// lane therefore holds one of the sequences to come.
+  KILN_FN Sequence next_sequence(const Params& p) {
+    const int lane = u32(sequence_ - first_) % lanes;
+    if (lane == 0) {
+      held_ = Config::Topology::sequence(p, sequence_ + min(lane_index(), p.batch - 1 - sequence_));
+    }
+    const auto of_lane = [&](int x) { return int(shuffle(x, lane)); };
+    return {sequence_++, of_lane(held_.q_start), of_lane(held_.q_len), 0, of_lane(held_.kv_len)};
   }
 
   KILN_FN bool next_in_share(const Params& p, Part& part) {
-    while (sequence_ < p.batch && start_ + overhead < share_) {
-      part = whole(p, sequence_++);
-      const i64 begin = start_ + overhead, end = start_ += cost(p, part);
-      if (end <= max<i64>(begin, 0)) continue;
-      if (begin >= 0 && end <= share_) return true;
+    while (sequence_ < p.batch && start_ < end_) {
+      part = whole(p, next_sequence(p));
+      const int begin = start_, end = (start_ += cost(p, part)) - overhead;
+      if (end <= max(begin, begin_)) continue;
+      if (begin >= begin_ && end <= end_) return true;
 
-      // A sequence that starts in share s has the slots from 2s on. It ends before the next split
-      // one starts, so they never meet.
-      const int earlier = begin < 0 ? int(ceil_div(-begin, share_)) : 0;
-      const i64 first = 2 * (y_ - earlier);
-      if (earlier == 0) report(p, {first, part.sequence.index, int(ceil_div(end, share_))});
-      part.keys =
-          cut(part.keys, max<i64>(-begin, 0) * share_granule, (share_ - begin) * share_granule);
-      part.partial = first + earlier;
+      // A share has two slots: for the sequence that it goes on with, and for the one it leaves.
+      part.partial = begin < begin_ ? y_ : p.decode.shares + y_;
+      if (reports_ && begin >= begin_) {
+        const int last_share = int((i64(end) * p.decode.shares - 1) / total_);
+        report(p, part.sequence, part.partial, y_, last_share - y_ + 1);
+      }
+      part.keys = cut(part.keys, i64(max(begin_ - begin, 0)) * share_granule,
+                      i64(end_ - begin) * share_granule);
       return true;
     }
     return false;
@@ -130,8 +152,13 @@ class Parts {
   int y_ = 0, split_ = 0;
   bool reports_ = false;
   int sequence_ = 0;  ///< The next to look at.
-  i64 start_ = 0;     ///< Where that begins, counted from the start of this block's share.
-  i64 share_ = 0;
+
+  // For a balanced cut. The host sees to it that the batch has fewer than 2^31 granules.
+  int total_ = 0;
+  int begin_ = 0, end_ = 0;  ///< Of this block's share.
+  int start_ = 0;            ///< Of `sequence_`.
+  int first_ = 0;            ///< The sequence at which the walk began.
+  Sequence held_{};
 };
 
 }  // namespace kiln::device

@@ -29,7 +29,8 @@ struct Work {
   /// Rows past the last repeat it, so that padding lanes need no branch until the store.
   KILN_FN Query query(const Params& p, int row) const {
     const u32 packed = u32(first_in_group) + min(row, rows - 1);
-    return {first_token + int(packed / p.group), kv_head * p.group + int(packed % p.group)};
+    return {first_token + int(p.by_group.quotient(packed)),
+            kv_head * p.group + int(p.by_group.remainder(packed))};
   }
 
   KILN_FN KeyRange keys_of(const Params& p, int row) const {
@@ -40,11 +41,12 @@ struct Work {
     return sequence.row<const typename Config::Q>(p.q, query(p, row));
   }
 
-  /// The first half of `kv_row`, for a kernel that starts it early. There must be some keys.
+  /// The first half of `kv_row`, for a kernel that starts it early.
   KILN_FN PageEntry look_up(const Params& p, u32 key) const {
     if constexpr (Topology::page_size == 0) {
       return {};
     } else {
+      if (keys.size() == 0) return {};
       return Topology::entry_of(p, sequence, int(min(key, u32(keys.end - 1))));
     }
   }
@@ -127,10 +129,11 @@ class WorkQueue {
       row_ = i64(row_tile_) * Config::rows;
       end_ = i64(part_.sequence.q_len) * p_.group;
     }
+    const auto [token, in_group] = p_.by_group.divide(row_);
     work = {.sequence = part_.sequence,
             .kv_head = kv_head_,
-            .first_token = int(row_ / p_.group),
-            .first_in_group = int(row_ % p_.group),
+            .first_token = int(token),
+            .first_in_group = int(in_group),
             .rows = int(min<i64>(end_ - row_, Config::rows)),
             .keys = {},
             .partial = part_.partial};
@@ -163,10 +166,10 @@ class WorkQueue {
   }
 
   KILN_FN void start_decode(GridIndex block) {
-    const int column = int(block.x / p_.kv_heads);
-    kv_head_ = int(block.x % p_.kv_heads);
-    row_tile_ = column % p_.decode.row_tiles;
-    parts_ = Parts<Config>(p_, int(block.y), column / p_.decode.row_tiles,
+    const auto [column, kv_head] = p_.by_kv_heads.divide(block.x);
+    kv_head_ = int(kv_head);
+    row_tile_ = int(p_.decode.by_row_tiles.remainder(u32(column)));
+    parts_ = Parts<Config>(p_, int(block.y), int(p_.decode.by_row_tiles.quotient(u32(column))),
                            kv_head_ == 0 && row_tile_ == 0 && thread_index() == 0);
   }
 

@@ -16,46 +16,59 @@ class MergeSplits {
   using Arguments = Params;
 
   KILN_FN static void run(const Params& p, GridIndex block, void* /*shared*/) {
-    const Split split = p.decode.to_merge[block.y];
-    if (split.parts == 0) return;
-    const Sequence sequence = Config::Topology::sequence(p, split.sequence);
+    perform(p, block, true);
+  }
+
+  /// Unless `real`, it goes through the motions for one query, but reads and writes no result.
+  KILN_FN static void perform(const Params& p, GridIndex block, bool real) {
+    const Split split = real ? p.decode.to_merge[block.y] : Split{.q_len = 1};
     for_each_pack<Config, width, Config::v_head_dim>(block, p.q_heads, [&](int head, int column) {
-      for (Query query{0, head}; query.token < sequence.q_len; ++query.token) {
-        merge(p, split, sequence, query, column);
+      KILN_NO_UNROLL
+      for (Query query{0, head}; query.token < split.q_len; ++query.token) {
+        merge(p, split, query, column);
       }
     });
   }
 
  private:
   /// Latency is all that this costs, so the loads of many parts are in flight together.
-  KILN_FN static void merge(const Params& p, const Split& split, const Sequence& sequence,
-                            Query query, int column) {
+  KILN_FN static void merge(const Params& p, const Split& split, Query query, int column) {
     constexpr int batch = 16;
+    const i64 slots = partial_slot(p, 0, query);
     Softmax<> keys;
     float sums[width] = {};
     KILN_NO_UNROLL
-    for (int first = 0; first < split.parts; first += batch) {
-      const i64 slot = partial_slot(p, split.first + first, query);
-      float lse[batch], values[batch][width];
+    for (int first = 0; first < max(split.parts, 1); first += batch) {
+      float logits[batch], values[batch][width] = {};
       KILN_UNROLL
-      for (int i = 0; i < batch && first + i < split.parts; ++i) {
-        lse[i] = p.decode.partial_lse[slot + i];
-        load_floats(values[i], p.decode.partial_out + (slot + i) * Config::v_head_dim + column);
+      for (int i = 0; i < batch; ++i) {
+        const i64 slot = slots + (first + i == 0 ? split.first : split.others + first + i);
+        logits[i] = minus_infinity();
+        if (first + i >= split.parts) continue;
+        logits[i] = p.decode.partial_lse[slot];
+        load_floats(values[i], p.decode.partial_out + slot * Config::v_head_dim + column);
       }
+      float peak = minus_infinity();
       KILN_UNROLL
-      for (int i = 0; i < batch && first + i < split.parts; ++i) {
-        const float logit = lse[i] * log2_e, shrink = keys.raise(logit);
-        const float weight = exp2(logit - keys.top);
+      for (float& logit : logits) peak = fmax(peak, logit *= log2_e);
+      const float shrink = keys.raise(peak);
+      KILN_UNROLL
+      for (float& sum : sums) sum *= shrink;
+      KILN_UNROLL
+      for (int i = 0; i < batch; ++i) {
+        const float weight = exp2(logits[i] - keys.top);
         keys.sum += weight;
         KILN_UNROLL
-        for (int c = 0; c < width; ++c) sums[c] = sums[c] * shrink + weight * values[i][c];
+        for (int c = 0; c < width; ++c) sums[c] += weight * values[i][c];
       }
     }
 
+    const Sequence sequence{split.sequence, split.q_start, split.q_len, 0, 0};
     const Softmax<> total = with_sink<Config>(p, sequence, query.head, keys);
-    if (column == 0) store_lse(p, sequence, query, total);
+    if (column == 0 && split.parts > 0) store_lse(p, sequence, query, total);
     KILN_UNROLL
     for (int c = 0; c < width; ++c) {
+      if (split.parts == 0) continue;
       store_output<Config>(p, sequence.offset(p.out, query) + column + c,
                            {sums[c] * share_of(total, keys.top)});
     }

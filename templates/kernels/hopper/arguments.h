@@ -2,7 +2,6 @@
 #pragma once
 
 #include "common/params.h"
-#include "common/row_tile.h"
 
 namespace kiln::device::hopper {
 
@@ -20,6 +19,9 @@ constexpr bool copies_whole_rows(int page_rows, int dim, int element_bytes) {
   return page_rows != 0 && dim * element_bytes % slab_bytes == 0;
 }
 
+/// Blocks of native FP8 values that can wait to be transposed.
+inline constexpr int raw_stages = 2;
+
 struct Footprint {
   int rows, keys, q_stages, stages, head_dim, v_head_dim, operand_bytes;
 
@@ -28,9 +30,9 @@ struct Footprint {
     const int k_slabs = slabs(head_dim, operand_bytes);
     const int v_rows = operand_bytes == 1 ? round_up(v_head_dim, 16) * slabs(keys, 1)
                                           : keys * slabs(v_head_dim, operand_bytes);
-    const int staged = operand_bytes == 1 ? 2 * keys * row_bytes(v_head_dim, 1) : 0;
-    return staged +
-           (q_stages * rows * k_slabs + stages * (keys * k_slabs + v_rows) + rows) * slab_bytes +
+    const int raw_rows = operand_bytes == 1 ? raw_stages * keys * slabs(v_head_dim, 1) : 0;
+    return (q_stages * rows * k_slabs + stages * (keys * k_slabs + v_rows) + raw_rows + rows) *
+               slab_bytes +
            barriers;
   }
 };
@@ -46,6 +48,9 @@ struct TileCounter {
 
 struct Arguments : Params {
   TensorMap q_map, k_map, v_map;
+  /// A tile holds 2^`pack` query heads of one group, token by token. It then spans fewer tokens, so
+  /// that less of it lies past a sequence's end or behind the mask.
+  int pack;
   TileCounter* counter;  ///< If null, blocks take tiles in a fixed rotation.
 };
 

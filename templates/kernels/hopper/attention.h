@@ -1,12 +1,11 @@
 // Prefill on Hopper: persistent and warp-specialised.
 //
-// One warpgroup loads (loader.h). Each of the others computes 64 rows of the tile, with the
-// products of two blocks of keys in flight during each softmax.
+// One warpgroup loads (loader.h). Each of the others computes 64 rows of the tile. They take turns
+// on the tensor cores: a turn is one block's product with V and the next block's with K.
 #pragma once
 
 #include "kernels/hopper/epilogue.h"
 #include "kernels/hopper/loader.h"
-#include "kernels/hopper/wgmma.h"
 
 namespace kiln::device {
 namespace hopper {
@@ -35,40 +34,46 @@ class Consumer {
   }
 
  private:
-  /// Blocks go from last to first, the order in which the loader brings them.
   KILN_FN void attend(const Tile& tile) {
-    const int warp_token = tile.first_token + 16 * warp_;
-    Rows rows(p_, tile, warp_token);
-    typename Rows::Scores scores;
-    typename Rows::Weights weights;
+    Rows rows(p_, tile, warp_);
     Sums out = {};
+    if (tile.blocks > 0) attend_blocks(tile, rows, out);
+    const Epilogue<Config> epilogue(p_, tile, rows, warp_);
+    mma_wait<0>(out);
+    if (tile.blocks > 0) v_.release();
+    epilogue.store(out, shared_.out[warp_]);
+  }
 
-    if (tile.blocks > 0) {
-      int key = tile.first_key + (tile.blocks - 1) * Config::keys;
-      q_.await_full();
+  /// From last to first, as the loader brings them. Leaves the last product in flight.
+  KILN_FN void attend_blocks(const Tile& tile, Rows& rows, Sums& out) {
+    const int last_key = tile.first_key + (tile.blocks - 1) * Config::keys;
+    q_.await_full();
+    turns_.take();
+    KILN_NO_UNROLL
+    for (int key = last_key;; key -= Config::keys) {
+      typename Rows::Scores scores;
       start_scores(scores);
-      finish_scores<0>(scores);
-      rows.weigh(scores, key);
-      Rows::pack(weights, scores);
-
-      KILN_NO_UNROLL
-      for (key -= Config::keys; key >= tile.first_key; key -= Config::keys) {
-        turns_.take();
-        start_scores(scores);
-        start_values(out, weights);
-        turns_.pass();
-        finish_scores<1>(scores);
-        rows.weigh(scores, key);
-        finish_values(out);
-        Rows::pack(weights, scores);
-        rows.rescale(out);
+      turns_.pass();
+      if (key != last_key) {
+        mma_wait<1>(out);
+        v_.release();
       }
+      // Asking takes some fifty cycles, which here cost nothing.
+      const bool values_landed = v_.is_full();
+      mma_wait<0>(scores);
+      pin(out);
+      k_.release();
+      if (key == tile.first_key) q_.release();
 
-      q_.release();
+      typename Rows::Weights weights;
+      rows.weigh(weights, scores, out, key, key == last_key);
+
+      if (!values_landed) v_.await_full();
+      turns_.take();
       start_values(out, weights);
-      finish_values(out);
+      if (key == tile.first_key) break;
     }
-    Epilogue<Config>(p_, tile, rows).store(out, warp_token, shared_.out[warp_]);
+    turns_.pass();
   }
 
   KILN_FN Tile receive() {
@@ -79,10 +84,11 @@ class Consumer {
   }
 
   KILN_FN void start_scores(typename Rows::Scores& scores) {
+    const Descriptor q = shared_.q->descriptor(q_.stage(), warp_ / 4 * 64);
+    const Descriptor k = shared_.k->descriptor(k_.stage());
     k_.await_full();
-    if constexpr (Memory::k_route == Route::gather) fence_async();
-    const u64 q = shared_.q[q_.stage()].descriptor(warp_ / 4 * 64);
-    const u64 k = shared_.k[k_.stage()].descriptor();
+    if constexpr (Memory::route == Route::gather) fence_async();
+    leave_undefined(scores);
     mma_fence();
     mma<T, false>(scores, q, k);
     KILN_UNROLL
@@ -92,17 +98,10 @@ class Consumer {
     mma_commit();
   }
 
-  template <int Pending>
-  KILN_FN void finish_scores(typename Rows::Scores& scores) {
-    mma_wait<Pending>(scores);
-    k_.release();
-  }
-
   KILN_FN void start_values(Sums& out, const typename Rows::Weights& weights) {
     using VTile = typename Memory::VTile;
-    v_.await_full();
-    if constexpr (Memory::v_route == Route::gather) fence_async();
-    const u64 v = shared_.v[v_.stage()].descriptor();
+    if constexpr (Memory::route == Route::gather && !Memory::transposes) fence_async();
+    const Descriptor v = shared_.v->descriptor(v_.stage());
     pin(out);
     mma_fence();
     KILN_UNROLL
@@ -111,11 +110,6 @@ class Consumer {
              v + (same<T, fp8> ? VTile::along_row(step) : VTile::down_column(step)));
     }
     mma_commit();
-  }
-
-  KILN_FN void finish_values(Sums& out) {
-    mma_wait<0>(out);
-    v_.release();
   }
 
   const Arguments& p_;
@@ -136,9 +130,9 @@ struct HopperAttention {
 
   // The block's 64K registers, shared so that neither side spills.
   static constexpr int loader_registers = [] {
-    if (Memory::v_route == hopper::Route::bulk) return Memory::groups == 3 ? 32 : 40;
-    if (Memory::v_route == hopper::Route::transpose) return 88;
-    return Memory::v_route == hopper::Route::gather && Config::v_head_dim > 128 ? 56 : 72;
+    if (Memory::route == hopper::Route::bulk) return Memory::groups == 3 ? 32 : 40;
+    if (Memory::groups == 3) return 56;
+    return Memory::route == hopper::Route::gather && Config::v_head_dim > 128 ? 56 : 72;
   }();
   static constexpr int consumer_registers = (512 - loader_registers) / Memory::groups / 8 * 8;
 

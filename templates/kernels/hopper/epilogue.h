@@ -13,23 +13,31 @@ class Epilogue {
   static constexpr int columns = Shared<Config>::out_columns;
 
  public:
-  KILN_FN Epilogue(const Params& p, const Tile& tile, const RowSoftmax<Config>& softmax)
-      : p_(p), tile_(tile) {
+  /// Does all that it can without the sums, while their last product is still in flight.
+  KILN_FN Epilogue(const Arguments& p, const Tile& tile, const RowSoftmax<Config>& softmax,
+                   int warp)
+      : p_(p) {
     KILN_UNROLL
     for (int r = 0; r < 2; ++r) {
+      const Query query = softmax.query(r);
       const Softmax<> keys = softmax.total(r);
-      const Softmax<> total = with_sink<Config>(p, tile.sequence, tile.head, keys);
+      const Softmax<> total = with_sink<Config>(p, tile.sequence, query.head, keys);
       factor_[r] = share_of(total, keys.top) * value_scale<Config>(p, tile.sequence, tile.head);
-      if ((lane_index() & row_lanes) == 0 && exists(softmax.token(r))) {
-        store_lse(p, tile.sequence, {softmax.token(r), tile.head}, total);
-      }
+      if ((lane_index() & row_lanes) == 0 && tile.has(query))
+        store_lse(p, tile.sequence, query, total);
+    }
+    KILN_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      const Query query = tile.query(p, 16 * warp + 4 * i + lane_index() / 8);
+      to_[i] = tile.sequence.template row<u16>(p.out, query) + lane_index() % 8 * 8;
+      asm volatile("" : "+l"(to_[i]));
+      exists_[i] = tile.has(query);
     }
   }
 
   /// A thread holds pairs of columns. Shared memory gathers them into whole cache lines.
-  KILN_FN void store(const float (&out)[columns / 2], int warp_token, Staging& staging) const {
-    const int lane = lane_index(), first_token = warp_token + lane / 8;
-    u16* to = tile_.sequence.template row<u16>(p_.out, {first_token, tile_.head});
+  KILN_FN void store(const float (&out)[columns / 2], Staging& staging) const {
+    const int lane = lane_index();
     KILN_UNROLL
     for (int first = 0; first < columns; first += Staging::dim) {
       KILN_UNROLL
@@ -44,11 +52,11 @@ class Epilogue {
       }
       sync_warp();
       KILN_UNROLL
-      for (int row = 0; row < 16; row += 4) {
+      for (int i = 0; i < 4; ++i) {
         const int column = lane % 8 * 8;
-        const auto line = *static_cast<const uint4*>(staging.at(row + lane / 8, column));
-        if (exists(first_token + row) && first + column < Config::v_head_dim) {
-          *reinterpret_cast<uint4*>(to + row * p_.out.row + first + column) = line;
+        const auto line = *static_cast<const uint4*>(staging.at(4 * i + lane / 8, column));
+        if (exists_[i] && first + column < Config::v_head_dim) {
+          *reinterpret_cast<uint4*>(to_[i] + first) = line;
         }
       }
       sync_warp();
@@ -56,8 +64,6 @@ class Epilogue {
   }
 
  private:
-  KILN_FN bool exists(int token) const { return u32(token) < u32(tile_.sequence.q_len); }
-
   KILN_FN u32 narrow_output(float low, float high) const {
     if constexpr (same<typename Config::Out, EitherHalf>) {
       return p_.out_is_fp16 ? narrow_pair<fp16>(low, high) : narrow_pair<bf16>(low, high);
@@ -67,8 +73,9 @@ class Epilogue {
   }
 
   const Params& p_;
-  const Tile& tile_;
   float factor_[2];
+  u16* to_[4];  ///< This lane stores 16 bytes of each line of every fourth row.
+  bool exists_[4];
 };
 
 }  // namespace kiln::device::hopper

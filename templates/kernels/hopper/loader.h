@@ -3,17 +3,18 @@
 
 #include "common/stage_rows.h"
 #include "kernels/hopper/shared.h"
+#include "kernels/hopper/transpose.h"
 
 namespace kiln::device::hopper {
 
 /// There are three jobs: tiles with their queries, keys, and values. With the copy engine each has
-/// a warp of its own, so that none waits for another's lookups. Other routes need all four warps.
+/// a warp of its own, so that none waits for another's lookups; but if values must be transposed,
+/// two warps do that, and one brings both keys and values. Other routes need all four warps.
 template <class Config>
 class Loader {
   using Memory = Shared<Config>;
   using Topology = typename Config::Topology;
   using KV = typename Config::KV;
-  using KeyCursor = Cursor<Config::stages>;
 
  public:
   KILN_FN Loader(const Arguments& p, Memory& shared, int warp)
@@ -23,31 +24,46 @@ class Loader {
         tiles_(shared.tile_pipeline),
         q_(shared.q_pipeline),
         k_(shared.k_pipeline),
-        v_(shared.v_pipeline) {}
+        v_(shared.v_pipeline),
+        raw_(shared.raw_pipeline),
+        landed_(shared.raw_pipeline) {}
 
   KILN_FN void run() {
-    if constexpr (Memory::v_route != Route::bulk) {
-      serve(warp_ == 0, Memory::k_route != Route::bulk || warp_ == 1, true);
+    if constexpr (Memory::route != Route::bulk) {
+      serve(warp_ == 0, true, true, true);
     } else if (warp_ == 0) {
-      serve(true, false, false);
+      serve(true, false, false, false);
+    } else if constexpr (!Memory::transposes) {
+      serve(false, warp_ == 1, warp_ == 2, false);
+    } else if (warp_ == 1) {
+      serve(false, true, true, false);
     } else {
-      serve(false, warp_ == 1, warp_ == 2);
+      serve(false, false, false, true);
     }
   }
 
  private:
   /// Blocks come in the order in which the main loop needs them: last first.
-  KILN_FN void serve(bool tiles, bool keys, bool values) {
+  KILN_FN void serve(bool tiles, bool keys, bool values, bool transposes) {
     for (;;) {
       if (tiles) send_tile();
       tile_ = shared_.receive(tiles_);
       if (tile_.blocks < 0) break;
       if (tiles) load_queries();
-      kv_head_ = tile_.head / p_.group;
+      kv_head_ = int(p_.by_group.quotient(tile_.head));
       KILN_NO_UNROLL
-      for (int block = tile_.blocks - 1; block >= 0 && (keys || values); --block) {
+      for (int block = tile_.blocks - 1; block >= 0 && (keys || values || transposes); --block) {
         if (keys) load_keys(block);
-        if (values) load_values(block);
+        if (values) {
+          if constexpr (Memory::transposes) {
+            load_values(shared_.raw, raw_, block);
+          } else {
+            load_values(shared_.v, v_, block);
+          }
+        }
+        if constexpr (Memory::transposes) {
+          if (transposes) transpose_values();
+        }
       }
     }
   }
@@ -78,7 +94,7 @@ class Loader {
 
   KILN_FN void load_keys(int block) {
     auto& to = shared_.k[k_.stage()];
-    if constexpr (Memory::k_route == Route::bulk) {
+    if constexpr (Memory::route == Route::bulk) {
       copy_bulk(to, k_, k_.full(), p_.k_map, p_.k, first_key(block));
     } else {
       load_rows<Config::head_dim>(to, k_, own_row(p_.k, block));
@@ -86,20 +102,32 @@ class Loader {
     k_.advance();
   }
 
-  KILN_FN void load_values(int block) {
-    auto& to = shared_.v[v_.stage()];
-    if constexpr (Memory::v_route == Route::bulk) {
+  template <class To, int Stages>
+  KILN_FN void load_values(To (&stages)[Stages], Cursor<Stages>& cursor, int block) {
+    To& to = stages[cursor.stage()];
+    if constexpr (Memory::route == Route::bulk) {
       // A dense block starts at a visible key, and ends in the zeros past its tensor.
       const KeyRange usable = usable_keys().from(first_key(block));
       const bool clean = Topology::uniform || usable.covers(0, Config::keys);
-      copy_bulk(to, v_, clean ? v_.full() : shared_.v_landed, p_.v_map, p_.v, first_key(block));
-      if (!clean) zero_rows_outside(to, usable);
-    } else if constexpr (Memory::v_route == Route::transpose) {
-      load_transposed(to, block);
+      copy_bulk(to, cursor, clean ? cursor.full() : shared_.v_landed, p_.v_map, p_.v,
+                first_key(block));
+      if (!clean) zero_rows_outside(to, cursor.full(), usable);
     } else {
-      load_rows<Config::v_head_dim>(to, v_, own_row(p_.v, block));
+      load_rows<Config::v_head_dim>(to, cursor, own_row(p_.v, block));
     }
+    cursor.advance();
+  }
+
+  KILN_FN void transpose_values() {
+    landed_.await_full();
+    v_.await_free();
+    transpose(shared_.raw[landed_.stage()], shared_.v[v_.stage()], warp_ % Memory::transposers,
+              Memory::transposers);
+    fence_async();
+    v_.full().arrive();
     v_.advance();
+    sync_warp();
+    landed_.release();
   }
 
   KILN_FN int first_key(int block) const { return tile_.first_key + block * Config::keys; }
@@ -118,9 +146,9 @@ class Loader {
     }
   }
 
-  template <class To>
-  KILN_FN void copy_bulk(To& to, const KeyCursor& cursor, Barrier& landed, const TensorMap& map,
-                         const View& view, int first) {
+  template <class To, int Stages>
+  KILN_FN void copy_bulk(To& to, const Cursor<Stages>& cursor, Barrier& landed,
+                         const TensorMap& map, const View& view, int first) {
     if constexpr (Memory::paged) {
       copy_pages(to, cursor, landed, map, view, first);
     } else {
@@ -134,9 +162,9 @@ class Loader {
   }
 
   /// A lane for each run of `page_rows` keys. Page -1 lies outside the map, and arrives as zeros.
-  template <class To>
-  KILN_FN void copy_pages(To& to, const KeyCursor& cursor, Barrier& landed, const TensorMap& map,
-                          const View& view, int first) {
+  template <class To, int Stages>
+  KILN_FN void copy_pages(To& to, const Cursor<Stages>& cursor, Barrier& landed,
+                          const TensorMap& map, const View& view, int first) {
     static_assert(Config::keys % Config::page_rows == 0 && Config::page_rows % 8 == 0);
     const int to_row = lane_index() * Config::page_rows;
     const bool copies = to_row < Config::keys;
@@ -162,20 +190,20 @@ class Loader {
   /// The copy engine brings rows that belong to nobody, or to another sequence. The mask hides
   /// their keys, but a NaN among their values would survive a weight of 0.
   template <class To>
-  KILN_FN void zero_rows_outside(To& to, KeyRange usable) {
+  KILN_FN void zero_rows_outside(To& to, Barrier& full, KeyRange usable) {
     constexpr int units = To::slab_count * slab_bytes / 16;
     shared_.v_landed.wait(cleaned_++ % 2);
     const auto zero_rows = [&](int begin, int end) {
       KILN_NO_UNROLL
       for (int i = begin * units + lane_index(); i < end * units; i += lanes) {
-        *static_cast<Pack<u32, 4>*>(to.at(u32(i) / units, u32(i) % units * 8)) = {};
+        *static_cast<Pack<u32, 4>*>(to.at(u32(i) / units, u32(i) % units * (16 / sizeof(KV)))) = {};
       }
     };
     zero_rows(0, max(usable.begin, 0));
     zero_rows(min(usable.end, Config::keys), Config::keys);
     fence_async();
     sync_warp();
-    if (lane_index() == 0) v_.full().arrive();
+    if (lane_index() == 0) full.arrive();
   }
 
   /// Each warp brings a quarter of a block, and each lane finds one of those rows.
@@ -185,13 +213,13 @@ class Loader {
     return Topology::template kv_row<const KV>(p_, view, tile_.sequence, first + row, kv_head_);
   }
 
-  template <int Dim, class To>
-  KILN_FN void load_rows(To& to, const KeyCursor& cursor, const KV* source) {
+  template <int Dim, class To, int Stages>
+  KILN_FN void load_rows(To& to, const Cursor<Stages>& cursor, const KV* source) {
     const auto place = [&](int row, int column) {
       return to.at(warp_ * Memory::share + row, column);
     };
     cursor.await_free();
-    if constexpr (Memory::k_route == Route::gather) {
+    if constexpr (Memory::route == Route::gather) {
       copy_rows<Memory::share, Dim, Memory::depth>(source, place);
       cursor.full().arrive_after_copies();
     } else {
@@ -201,28 +229,13 @@ class Loader {
     }
   }
 
-  /// Rows are fetched a block ahead of the one that is transposed.
-  template <class To>
-  KILN_FN void load_transposed(To& to, int block) {
-    auto& transposer = shared_.transposers[warp_];
-    KILN_NO_UNROLL
-    for (int ahead = block == tile_.blocks - 1 ? block : block - 1; ahead >= block - 1; --ahead) {
-      if (ahead >= 0) transposer.fetch(ahead % 2, own_row(p_.v, ahead));
-      commit_copies();
-    }
-    v_.await_free();
-    await_copies<1>();
-    transposer.store(block % 2, to, warp_ * Memory::share);
-    fence_async();
-    v_.full().arrive();
-  }
-
   const Arguments& p_;
   Memory& shared_;
   int warp_;
   Cursor<1> tiles_;
   Cursor<Config::q_stages> q_;
-  KeyCursor k_, v_;
+  Cursor<Config::stages> k_, v_;
+  Cursor<raw_stages> raw_, landed_;  ///< As their filler, and as their reader.
   Tile tile_{};
   int kv_head_ = 0;
   u32 cleaned_ = 0;

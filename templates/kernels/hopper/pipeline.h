@@ -26,13 +26,20 @@ class Cursor {
  public:
   KILN_FN explicit Cursor(Pipeline<Stages>& pipeline) : pipeline_(pipeline) {}
 
-  KILN_FN u32 stage() const { return count_ % Stages; }
+  KILN_FN u32 stage() const { return cyclic ? count_ % Stages : count_; }
   KILN_FN Barrier& full() const { return pipeline_.full[stage()]; }
-  KILN_FN void advance() { ++count_; }
+  KILN_FN void advance() {
+    ++count_;
+    if (cyclic || count_ != Stages) return;
+    count_ = 0;
+    lap_ ^= 1;
+  }
 
   /// A new barrier counts as having ended the phase before its first, so the first lap passes.
   KILN_FN void await_free() const { pipeline_.free[stage()].wait(parity() ^ 1); }
   KILN_FN void await_full() const { full().wait(parity()); }
+
+  KILN_FN bool is_full() const { return full().test(parity()); }
 
   /// A warp counts as one reader.
   KILN_FN void release() {
@@ -41,10 +48,13 @@ class Cursor {
   }
 
  private:
-  KILN_FN u32 parity() const { return count_ / Stages % 2; }
+  /// One counter holds both the stage and the lap, if that takes no division.
+  static constexpr bool cyclic = (Stages & (Stages - 1)) == 0;
+
+  KILN_FN u32 parity() const { return cyclic ? count_ / Stages % 2 : lap_; }
 
   Pipeline<Stages>& pipeline_;
-  u32 count_ = 0;
+  u32 count_ = 0, lap_ = 0;
 };
 
 /// Makes the computing warpgroups start their products in rotation, so that one's softmax runs

@@ -38,6 +38,18 @@ class Barrier {
         : "memory");
   }
 
+  /// Whether `wait` would return at once.
+  KILN_FN bool test(u32 parity) {
+    u32 done;
+    asm volatile(
+        "{.reg .pred done; mbarrier.test_wait.parity.shared::cta.b64 done, [%1], %2;"
+        " selp.u32 %0, 1, 0, done;}"
+        : "=r"(done)
+        : "r"(address()), "r"(parity)
+        : "memory");
+    return done != 0;
+  }
+
   KILN_FN u32 address() const { return shared_address(&state_); }
 
  private:
@@ -92,12 +104,14 @@ KILN_FN void stmatrix(void* row, const u32 (&x)[4]) {
       : "memory");
 }
 
-/// Likewise two, whose rows the first 16 lanes give.
-KILN_FN void stmatrix(void* row, const u32 (&x)[2]) {
-  asm volatile(
-      "stmatrix.sync.aligned.m8n8.x2.shared.b16 [%0], {%1, %2};" ::"r"(shared_address(row)),
-      "r"(x[0]), "r"(x[1])
-      : "memory");
+/// Four fp8 values in a word, `a` first.
+KILN_FN u32 narrow_quad(float a, float b, float c, float d) {
+  u32 word;
+  asm("{.reg .b16 low, high; cvt.rn.satfinite.e4m3x2.f32 low, %2, %1;"
+      " cvt.rn.satfinite.e4m3x2.f32 high, %4, %3; mov.b32 %0, {low, high};}"
+      : "=r"(word)
+      : "f"(a), "f"(b), "f"(c), "f"(d));
+  return word;
 }
 
 /// Tells the compiler that a value is the same across the warp, so it can use a uniform register.

@@ -6,11 +6,17 @@
 
 namespace kiln::device::hopper {
 
-/// `Config::rows` queries of one head. Tokens can lie outside the sequence, on either side.
+/// `Config::rows` queries, of the heads from `head` on. Tokens can lie outside the sequence, on
+/// either side.
 struct Tile {
   Sequence sequence;
   int head, first_token;
   int first_key, blocks;  ///< Blocks of `Config::keys` keys; -1 says that no tile is left.
+
+  KILN_FN Query query(const Arguments& p, int row) const {
+    return {int(u32(first_token) + (row >> p.pack)), head + (row & ((1 << p.pack) - 1))};
+  }
+  KILN_FN bool has(Query query) const { return u32(query.token) < u32(sequence.q_len); }
 };
 
 /// What a block remembers from one tile to the next. It waits in shared memory, since the loading
@@ -49,16 +55,24 @@ class Scheduler {
   static constexpr Tile none{{}, 0, 0, 0, -1};
 
   struct Place {
-    u32 head, row_tile;
+    u32 pack, row_tile;
   };
 
   KILN_FN u32 blocks() const { return u32(p_.grid.end[0]); }
 
+  KILN_FN int tokens() const { return Config::rows >> p_.pack; }
+  KILN_FN u32 packs() const { return p_.q_heads >> p_.pack; }
+  KILN_FN u32 packs_per_group() const { return p_.group >> p_.pack; }
+  KILN_FN u32 row_tiles_of(int q_len) const {
+    // This spares a division by `tokens()`.
+    return u32(((u64(q_len) << p_.pack) + Config::rows - 1) / Config::rows);
+  }
+
   KILN_FN Tile dense_tile() const {
-    const u32 row_tiles = ceil_div(p_.q_tokens, Config::rows), kv_heads = p_.batch * p_.kv_heads;
-    if (at_.number >= row_tiles * kv_heads * p_.group) return none;
+    const u32 row_tiles = row_tiles_of(p_.q_tokens), kv_heads = p_.batch * p_.kv_heads;
+    if (at_.number >= row_tiles * kv_heads * packs_per_group()) return none;
     const Place spot = place(at_.number, row_tiles, kv_heads, p_.kv_tokens);
-    return make_tile(Topology::sequence(p_, spot.head / p_.q_heads), spot.head % p_.q_heads,
+    return make_tile(Topology::sequence(p_, spot.pack / packs()), spot.pack % packs(),
                      spot.row_tile);
   }
 
@@ -72,10 +86,9 @@ class Scheduler {
       if (const u32 reached = __ballot_sync(all_lanes, number < through); reached != 0) {
         const int lane = __ffs(int(reached)) - 1;
         const Sequence sequence = Topology::sequence(p_, int(at_.searched) + lane);
-        const Place spot =
-            place(number - shuffle(through - own, lane), ceil_div(sequence.q_len, Config::rows),
-                  p_.kv_heads, sequence.kv_len);
-        return make_tile(sequence, spot.head, spot.row_tile);
+        const Place spot = place(number - shuffle(through - own, lane),
+                                 row_tiles_of(sequence.q_len), p_.kv_heads, sequence.kv_len);
+        return make_tile(sequence, spot.pack, spot.row_tile);
       }
       at_.searched_tiles += shuffle(through, lanes - 1);
     }
@@ -84,7 +97,7 @@ class Scheduler {
 
   KILN_FN u32 tiles_of(u32 index) const {
     const Sequence sequence = Topology::sequence(p_, int(index));
-    return is_decoded(p_, sequence) ? 0 : u32(ceil_div(sequence.q_len, Config::rows)) * p_.q_heads;
+    return is_decoded(p_, sequence) ? 0 : row_tiles_of(sequence.q_len) * packs();
   }
 
   /// Heads whose keys and values fit in the L2 cache together form a section. Inside one, the last
@@ -93,25 +106,25 @@ class Scheduler {
     constexpr u32 cached_keys =
         (16 << 20) / ((Config::head_dim + Config::v_head_dim) * sizeof(typename Config::KV));
     const u32 sections = ceil_div(kv_heads, max(cached_keys / max(kv_len, 1), 1U));
-    const u32 width = ceil_div(kv_heads, sections) * p_.group;
-    const u32 first_head = number / (width * row_tiles) * width;
-    const u32 heads = min(width, kv_heads * p_.group - first_head);
-    const u32 within = number - first_head * row_tiles;
-    return {first_head + within % heads, row_tiles - 1 - within / heads};
+    const u32 width = ceil_div(kv_heads, sections) * packs_per_group();
+    const u32 first_pack = number / (width * row_tiles) * width;
+    const u32 count = min(width, kv_heads * packs_per_group() - first_pack);
+    const u32 within = number - first_pack * row_tiles;
+    return {first_pack + within % count, row_tiles - 1 - within / count};
   }
 
-  KILN_FN Tile make_tile(const Sequence& sequence, u32 head, u32 row_tile) const {
+  KILN_FN Tile make_tile(const Sequence& sequence, u32 pack, u32 row_tile) const {
     // Spare rows cost least before the first query, where they see the fewest keys. Moving them by
     // whole blocks keeps the diagonal in as few blocks as it was.
-    const int spare = Config::rows - 1 - (sequence.q_len - 1) % Config::rows;
-    const int first_token = int(row_tile) * Config::rows - spare / Config::keys * Config::keys;
-    const int last_token = int(min<i64>(i64(first_token) + Config::rows, sequence.q_len)) - 1;
+    const int spare = int(row_tiles_of(sequence.q_len) * tokens() - sequence.q_len);
+    const int first_token = int(row_tile) * tokens() - spare / Config::keys * Config::keys;
+    const int last_token = int(min<i64>(i64(first_token) + tokens(), sequence.q_len)) - 1;
     const KeyRange keys =
         keys_seen_by_any<Config::mask>(p_, sequence, max(first_token, 0), last_token);
     constexpr int alignment = max(Config::page_rows, 1);
     const int first_key = keys.begin / alignment * alignment;
     const int blocks = keys.size() > 0 ? ceil_div(keys.end - first_key, Config::keys) : 0;
-    return {sequence, int(head), first_token, first_key, blocks};
+    return {sequence, int(pack << p_.pack), first_token, first_key, blocks};
   }
 
   const Arguments& p_;

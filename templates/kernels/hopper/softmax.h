@@ -4,6 +4,7 @@
 #include "common/score.h"
 #include "common/softmax.h"
 #include "kernels/hopper/scheduler.h"
+#include "kernels/hopper/wgmma.h"
 
 namespace kiln::device::hopper {
 
@@ -16,77 +17,61 @@ template <class Config>
 class RowSoftmax {
   using T = typename Config::Q;
   static constexpr int values = Config::keys / 2;
-  static constexpr bool linear = Score<Config>::linear;
 
-  // FP8 has too little range for lazy rescaling. It spends the same 2^8 on keeping small weights
-  // clear of zero.
-  static constexpr float slack = same<T, fp8> ? 0 : lazy_slack, boost = lazy_slack - slack;
+  // FP8 spends most of its range on keeping small weights clear of zero.
+  static constexpr float boost = same<T, fp8> ? 7 : 0;
 
  public:
   using Scores = float[values];
   using Weights = u32[values * sizeof(T) / 4];
 
-  KILN_FN RowSoftmax(const Params& p, const Tile& tile, int warp_token)
+  KILN_FN RowSoftmax(const Arguments& p, const Tile& tile, int warp)
       : p_(p),
-        sequence_(tile.sequence),
-        token_(warp_token + lane_index() / 4),
-        unmasked_(keys_seen_by_all<Config::mask>(p, tile.sequence, warp_token, warp_token + 15)) {
+        tile_(tile),
+        row_(16 * warp + lane_index() / 4),
+        unmasked_(keys_seen_by_all<Config::mask>(p, tile.sequence, tile.query(p, 16 * warp).token,
+                                                 tile.query(p, 16 * warp + 15).token)) {
     KILN_UNROLL
-    for (int r = 0; r < 2; ++r) score_[r] = Score<Config>(p, sequence_, {token(r), tile.head});
-    // As `Score::late_gain` and `masked_gain`, but held: the compiler would otherwise work them out
-    // again in each block, between the product and its softmax.
-    if (linear && score_[0].gain() > 0) {
-      gain_ = score_[0].gain();
-    } else if (linear) {
-      masked_gain_ = score_[0].gain();
-      unmasked_ = {};
-    }
+    for (int r = 0; r < 2; ++r) score_[r] = Score<Config>(p, tile.sequence, query(r));
+    // The compiler would otherwise work these out again, between each product and its softmax.
+    unmasked_ = {uniform(unmasked_.begin), uniform(unmasked_.end)};
   }
 
-  KILN_FN int token(int row) const { return token_ + 8 * row; }
+  KILN_FN Query query(int r) const { return tile_.query(p_, row_ + 8 * r); }
 
-  /// Turns q.k into weights, in place.
-  KILN_FN void weigh(Scores& s, int first_key) {
+  /// Turns q.k into the left operand of the product with V, and keeps `out` on the same scale.
+  template <int N>
+  KILN_FN void weigh(Weights& weights, Scores& s, float (&out)[N], int first_key, bool first) {
     const int lane_key = first_key + lane_index() % 4 * 2;
-    if constexpr (!linear) {
+    const bool masked = !unmasked_.covers(first_key, Config::keys);
+    if constexpr (!Score<Config>::linear) {
       KILN_UNROLL
       for (int i = 0; i < values; ++i) s[i] = score_[row_of(i)].logit(s[i], lane_key, column_of(i));
     }
-    if (!unmasked_.covers(first_key, Config::keys)) mask(s, lane_key);
-
-    float peak[2] = {s[0], s[2]};
-    KILN_UNROLL
-    for (int i = 0; i < values; ++i) peak[row_of(i)] = fmax(peak[row_of(i)], s[i]);
-    KILN_UNROLL
-    for (int r = 0; r < 2; ++r) {
-      shrink_[r] = rows_[r].raise(max_across<row_lanes>(peak[r]) * gain_ - boost, slack);
-    }
-    KILN_UNROLL
-    for (int i = 0; i < values; ++i) {
-      s[i] = exp2(s[i] * gain_ - rows_[row_of(i)].top);
-      rows_[row_of(i)].sum += s[i];
-    }
-  }
-
-  /// Brings the sums of earlier blocks to the scale of the last `weigh`.
-  template <int N>
-  KILN_FN void rescale(float (&out)[N]) const {
-    if (__all_sync(all_lanes, shrink_[0] == 1 && shrink_[1] == 1)) return;
-    KILN_UNROLL
-    for (int i = 0; i < N; ++i) out[i] *= shrink_[row_of(i)];
-  }
-
-  /// Packs weights as the left operand of the product with V.
-  KILN_FN static void pack(Weights& weights, const Scores& s) {
-    KILN_UNROLL
-    for (int i = 0; i < int(sizeof(Weights) / 4); ++i) {
-      if constexpr (same<T, fp8>) {
-        const float* x = s + i / 2 * 8 + i % 2 * 2;
-        weights[i] = narrow_pair<T>(x[0], x[1]) | narrow_pair<T>(x[4], x[5]) << 16;
-      } else {
-        weights[i] = narrow_pair<T>(s[2 * i], s[2 * i + 1]);
+    float gain = score_[0].late_gain();  // The rows share a KV head, and so their gain.
+    const auto settle = [&] {
+      KILN_UNROLL
+      for (float& x : s) x *= gain;
+      gain = 1;
+      if (masked) mask(s, lane_key);
+      raise(s, out, first);
+    };
+    float sum[2];
+    weigh_optimistically(first || masked, settle, [&] {
+      Scores x;
+      KILN_UNROLL
+      for (int i = 0; i < values; ++i) {
+        x[i] = exp2(s[i] * gain - rows_[row_of(i)].top);
+        sum[row_of(i)] = column_of(i) == 0 ? x[i] : sum[row_of(i)] + x[i];
       }
-    }
+      pack(weights, x);
+      pin(sum);  // Or it would be put off until after the check, and keep all of `x` alive.
+      // Rows past the sequence hold another's queries, which must not sway how this one rounds.
+      return (overflows(weights, sum, 0) & tile_.has(query(0))) |
+             (overflows(weights, sum, 1) & tile_.has(query(1)));
+    });
+    KILN_UNROLL
+    for (int r = 0; r < 2; ++r) rows_[r].sum += sum[r];
   }
 
   KILN_FN Softmax<> total(int row) const {
@@ -94,25 +79,59 @@ class RowSoftmax {
   }
 
  private:
+  static constexpr int words = sizeof(Weights) / 4;
+
   KILN_FN void mask(Scores& s, int lane_key) const {
-    const KeyRange seen[]{visible_keys<Config::mask>(p_, sequence_, token(0)).from(lane_key),
-                          visible_keys<Config::mask>(p_, sequence_, token(1)).from(lane_key)};
+    const KeyRange seen[]{
+        visible_keys<Config::mask>(p_, tile_.sequence, query(0).token).from(lane_key),
+        visible_keys<Config::mask>(p_, tile_.sequence, query(1).token).from(lane_key)};
     KILN_UNROLL
     for (int i = 0; i < values; ++i) {
       const bool too_early = Config::mask == Mask::window && column_of(i) < seen[row_of(i)].begin;
-      s[i] =
-          too_early || column_of(i) >= seen[row_of(i)].end ? minus_infinity() : s[i] * masked_gain_;
+      if (too_early || column_of(i) >= seen[row_of(i)].end) s[i] = minus_infinity();
     }
   }
 
-  const Params& p_;
-  Sequence sequence_;
-  int token_;
+  template <int N>
+  KILN_FN void raise(const Scores& logits, float (&out)[N], bool first) {
+    float peak[2] = {logits[0], logits[2]}, shrink[2];
+    KILN_UNROLL
+    for (int i = 0; i < values; ++i) peak[row_of(i)] = fmax(peak[row_of(i)], logits[i]);
+    KILN_UNROLL
+    for (int r = 0; r < 2; ++r) shrink[r] = rows_[r].raise(max_across<row_lanes>(peak[r]) - boost);
+    if (first) return;
+    KILN_UNROLL
+    for (int i = 0; i < N; ++i) out[i] *= shrink[row_of(i)];
+  }
+
+  /// Even words hold the thread's first row, and odd ones its second.
+  KILN_FN static void pack(Weights& weights, const Scores& s) {
+    KILN_UNROLL
+    for (int i = 0; i < words; ++i) {
+      if constexpr (same<T, fp8>) {
+        const float* x = s + i / 2 * 8 + i % 2 * 2;
+        weights[i] = narrow_quad(x[0], x[1], x[4], x[5]);
+      } else {
+        weights[i] = narrow_pair<T>(s[2 * i], s[2 * i + 1]);
+      }
+    }
+  }
+
+  KILN_FN static bool overflows(const Weights& weights, const float (&sum)[2], int row) {
+    if constexpr (!same<T, fp8>) return sum[row] > weight_limit;
+    // Adding 2 to the byte of a weight that has saturated carries into its sign.
+    u32 signs = 0;
+    KILN_UNROLL
+    for (int i = row; i < words; i += 2) signs |= weights[i] + 0x02020202;
+    return (signs & 0x80808080) != 0;
+  }
+
+  const Arguments& p_;
+  const Tile& tile_;
+  int row_;  ///< This thread's first, in the tile.
   KeyRange unmasked_;
   Score<Config> score_[2];
-  float gain_ = 1, masked_gain_ = 1;
   Softmax<> rows_[2];  ///< `sum` covers this thread's keys alone.
-  float shrink_[2] = {};
 };
 
 }  // namespace kiln::device::hopper

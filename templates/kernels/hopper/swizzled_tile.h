@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/hopper/ptx.h"
+#include "kernels/hopper/wgmma.h"
 
 namespace kiln::device::hopper {
 
@@ -21,15 +22,18 @@ class SwizzledTile {
   /// `column` starts a unit of 16 bytes.
   KILN_FN void* at(u32 row, u32 column) {
     const u32 unit = column % slab_columns * sizeof(T) / 16;
-    return data_ + row / 8 * row_step + column / slab_columns * slab_step + row % 8 * slab_bytes +
+    return data_ + bytes_of_rows(row) + column / slab_columns * slab_step + row % 8 * slab_bytes +
            (unit ^ row % 8) * 16;
   }
 
-  /// The wgmma descriptor of the rows from `row` on.
-  KILN_FN u64 descriptor(int row = 0) const {
+  /// From a row to the one `rows` below it: a multiple of 8, with which the swizzle repeats.
+  static constexpr u32 bytes_of_rows(u32 rows) { return rows / 8 * row_step; }
+
+  /// For wgmma: the rows from `row` on, of the tile `index` places after this one.
+  KILN_FN Descriptor descriptor(u32 index, u32 row = 0) const {
     constexpr u32 swizzle_128 = 1U << 30;
-    const u32 start = (shared_address(data_) + row / 8 * row_step) >> 4 & 0x3fff;
-    return u64(swizzle_128 | row_step >> 4) << 32 | (slab_step >> 4 << 16 | start);
+    const u32 start = (shared_address(data_) >> 4 & 0x3fff) | slab_step >> 4 << 16;
+    return {start + index * (bytes >> 4) + (bytes_of_rows(row) >> 4), swizzle_128 | row_step >> 4};
   }
 
   /// What to add to a descriptor for product `step` of a sum along a row, or down a column.

@@ -5,6 +5,18 @@
 
 namespace kiln::device::hopper {
 
+/// Says where an operand lies in shared memory. Its address is in the low word, and never carries.
+struct Descriptor {
+  u32 low, high;
+
+  KILN_FN Descriptor operator+(u32 step) const { return {low + step, high}; }
+  KILN_FN u64 bits() const {
+    u64 x;
+    asm("mov.b64 %0, {%1, %2};" : "=l"(x) : "r"(low), "r"(high));
+    return x;
+  }
+};
+
 KILN_FN void mma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 KILN_FN void mma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
@@ -14,6 +26,13 @@ template <int N>
 KILN_FN void pin(float (&sums)[N]) {
   KILN_UNROLL
   for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
+}
+
+/// For sums that the next product overwrites, which the compiler would otherwise clear first.
+template <int N>
+KILN_FN void leave_undefined(float (&sums)[N]) {
+  KILN_UNROLL
+  for (float& sum : sums) asm volatile("" : "=f"(sum));
 }
 
 /// Waits until at most `Pending` groups are in flight, which must leave `sums` complete.
@@ -74,24 +93,25 @@ KILN_FN void mma_wait(float (&sums)[N]) {
   }
 
 #define KILN_FROM_SHARED(N, i, j, k, ...)                                          \
-  KILN_WGMMA(N, "%" #i ", %" #j ", %" #k ", 1, 1", ", 0, 0", "l"(a), "l"(b), "n"(int(Add)))
+  KILN_WGMMA(N, "%" #i ", %" #j ", %" #k ", 1, 1", ", 0, 0", "l"(a.bits()), "l"(b.bits()), "n"(int(Add)))
 
 #define KILN_FROM_REGISTERS(N, i, j, k, l, m, n)                                   \
   KILN_WGMMA(N, "{%" #i ", %" #j ", %" #k ", %" #l "}, %" #m ", %" #n ", 1, 1", ", 1", \
-             "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(1))
+             "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.bits()), "n"(1))
 // clang-format on
 
-/// sums = a * transpose(b), added to `sums` if `Add`. Both are descriptors of shared memory.
+/// sums = a * transpose(b), added to `sums` if `Add`.
 template <class T, bool Add, int Sums>
-KILN_FN void mma(float (&sums)[Sums], u64 a, u64 b) {
+KILN_FN void mma(float (&sums)[Sums], Descriptor a, Descriptor b) {
   static_assert(Sums % 8 == 0 && Sums <= 128);
   KILN_EVERY_WIDTH(KILN_FROM_SHARED)
 }
 
 /// sums += a * b, with `a` in four registers. The hardware cannot transpose FP8, so an FP8 `b` must
-/// lie transposed already.
+/// lie transposed already. `a` must be made anew for each product: ptxas 13.0 gives the registers
+/// of one that is kept across a loop to another.
 template <class T, int Sums>
-KILN_FN void mma(float (&sums)[Sums], const u32* a, u64 b) {
+KILN_FN void mma(float (&sums)[Sums], const u32* a, Descriptor b) {
   static_assert(Sums % 8 == 0 && Sums <= 128);
   KILN_EVERY_WIDTH(KILN_FROM_REGISTERS)
 }

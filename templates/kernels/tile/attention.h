@@ -5,7 +5,6 @@
 // spread them over the columns of V as well.
 #pragma once
 
-#include "common/partial_rows.h"
 #include "common/score.h"
 #include "kernels/tile/operands.h"
 
@@ -16,7 +15,7 @@ class TileAttention {
   using Operands = tile::Operands<Config>;
   using Mma = Matrix<typename Operands::T>;
   using Sums = typename Mma::Sums;
-  using Results = PartialRows<Config, Config::key_warps>;
+  using Feed = tile::Feed<Config>;
 
   // One warp's share, in units of 16.
   static constexpr int row_tiles = Config::rows / 16 / Config::row_warps;
@@ -26,11 +25,14 @@ class TileAttention {
   static constexpr int column_tiles = ceil_div(all_column_tiles, Config::column_warps);
   static constexpr int slots = Mma::rows_per_lane;
 
+  using Scores = Sums[row_tiles][key_tiles];
+  using Weights = typename Mma::Operand[row_tiles][key_tiles];
+
   /// Whether a lane's results come in pairs of adjacent columns, which are then stored as one.
   static constexpr bool paired = !Operands::widens && Mma::column(1) == 1 && Mma::slot(1) == 0;
 
   /// A warp that has keys of its own brings them itself, and need not keep pace with the others.
-  static constexpr bool alone = Config::key_warps == Operands::warps;
+  static constexpr bool alone = Config::key_warps == Config::threads / lanes;
   /// Blocks in flight. With a stage to spare, one barrier says both that a block has landed and
   /// that the stage before it is free.
   static constexpr int ahead = alone ? Config::stages : max(Config::stages - 1, 1);
@@ -40,16 +42,26 @@ class TileAttention {
   static_assert(Config::rows % (16 * Config::row_warps) == 0);
   static_assert(Config::keys % (16 * Config::key_warps) == 0);
   static_assert(sizeof(Operands) <= Config::shared_bytes);
-  static_assert(Config::key_warps == 1 || sizeof(Results) <= Config::shared_bytes);
+  static_assert(Config::key_warps == 1 ||
+                sizeof(typename Operands::Results) <= Config::shared_bytes);
+  static_assert(!Config::streams || Config::stages > 1);
 
  public:
   using Arguments = Params;
 
   KILN_FN static void run(const Params& p, GridIndex block, void* shared) {
     WorkQueue<Config> queue(p, block);
-    for (Work<Config> work; queue.pop(work);) {
-      TileAttention(p, work, shared).attend();
-      sync_block();
+    Feed feed(p, shared);
+    Work<Config> work{};
+    if constexpr (Config::phase == Phase::prefill) {
+      if (queue.pop(work)) TileAttention(p, work, feed).attend({});
+    } else {
+      do {
+        Work<Config> next{};
+        queue.pop(next);
+        if (work.rows > 0) TileAttention(p, work, feed).attend(next);
+        work = next;
+      } while (work.rows > 0);
     }
   }
 
@@ -59,40 +71,37 @@ class TileAttention {
     Softmax<> softmax;  ///< `sum` covers this lane's keys alone.
   };
 
-  KILN_FN TileAttention(const Params& p, const Work<Config>& work, void* shared)
-      : p_(p), work_(work), shared_(shared) {}
+  KILN_FN TileAttention(const Params& p, const Work<Config>& work, Feed& feed)
+      : p_(p), work_(work), feed_(feed) {}
 
-  KILN_FN void attend() {
-    Operands& operands = *static_cast<Operands*>(shared_);
-    PageEntry page = operands.start(p_, work_, ahead);
-    await_copies<ahead>();
-    sync_block();
-    start_rows(operands);
+  KILN_FN void attend(const Work<Config>& next) {
+    feed_.template start<ahead>(work_, next);
+    start_rows();
 
-    for (int step = 0; step < ceil_div(work_.keys.size(), Config::keys); ++step) {
+    for (int step = 0; step < Feed::blocks_of(work_); ++step) {
       await_copies<ahead - 1>();
       sync_keys();
-      if constexpr (ahead < Config::stages) operands.load_block(p_, work_, step + ahead, page);
+      if constexpr (ahead < Config::stages) feed_.load_block(work_, next, step + ahead);
 
-      const int stage = step % Config::stages;
-      Sums scores[row_tiles][key_tiles] = {};
-      multiply_keys(scores, operands, stage);
-      to_weights(scores, work_.keys.begin + step * Config::keys + first_key());
-      multiply_values(scores, operands, stage);
+      Scores scores = {};
+      Weights weights;
+      multiply_keys(scores, feed_.block(step));
+      weigh(weights, scores, step);
+      multiply_values(weights, feed_.block(step));
 
       if constexpr (ahead == Config::stages) {
         sync_keys();
-        operands.load_block(p_, work_, step + ahead, page);
+        feed_.load_block(work_, next, step + ahead);
       }
     }
 
-    commit_copies();
-    await_copies<0>();
     if constexpr (Config::key_warps == 1) {
       store_rows();
     } else {
       join_and_store_rows();
     }
+    feed_.finish(work_);
+    if constexpr (Config::phase != Phase::prefill) sync_block();
   }
 
   KILN_FN static int first_row() { return warp_index() % Config::row_warps * row_tiles * 16; }
@@ -107,94 +116,108 @@ class TileAttention {
     return first_column() == 0 && (lane_index() & Mma::row_lanes) == 0;
   }
 
-  KILN_FN void start_rows(Operands& operands) {
+  KILN_FN void start_rows() {
     for_each_row([&](int m, int slot) {
       rows_[m][slot].score = Score<Config>(p_, work_.sequence, work_.query(p_, row_index(m, slot)));
       if constexpr (Operands::widens)
-        rows_[m][slot].score.scale_by(operands.q_unit[row_index(m, slot)]);
+        rows_[m][slot].score.scale_by(feed_.query_unit(row_index(m, slot)));
     });
     unmasked_ =
         work_.keys_of(p_, first_row()).within(work_.keys_of(p_, first_row() + row_tiles * 16 - 1));
-    // The rows share a KV head, and so the sign of their gains.
-    if (!rows_[0][0].score.gain_can_wait()) unmasked_ = {};
   }
 
   KILN_FN static void sync_keys() { alone ? sync_warp() : sync_block(); }
 
-  KILN_FN static void multiply_keys(Sums (&scores)[row_tiles][key_tiles], Operands& operands,
-                                    int stage) {
+  KILN_FN void multiply_keys(Scores& scores, typename Operands::Block& block) const {
     KILN_UNROLL
     for (int d = 0; d < depth_tiles; ++d) {
       typename Mma::Operand q[row_tiles];
       KILN_UNROLL
       for (int m = 0; m < row_tiles; ++m) {
-        q[m] = Mma::load_queries(operands.q, first_row() + 16 * m, 16 * d);
+        q[m] = Mma::load_queries(feed_.queries(), first_row() + 16 * m, 16 * d);
       }
       KILN_UNROLL
       for (int n = 0; n < key_tiles; ++n) {
-        const auto k = Mma::load_keys(operands.k[stage], first_key() + 16 * n, 16 * d);
+        const auto k = Mma::load_keys(block.k, first_key() + 16 * n, 16 * d);
         KILN_UNROLL
         for (int m = 0; m < row_tiles; ++m) Mma::multiply(scores[m][n], q[m], k);
       }
     }
   }
 
-  KILN_FN void to_weights(Sums (&scores)[row_tiles][key_tiles], int warp_key) {
+  KILN_FN void weigh(Weights& weights, Scores& scores, int step) {
+    const int warp_key = work_.keys.begin + step * Config::keys + first_key();
     const int lane_key = warp_key + Mma::lane_column();
-    if constexpr (!Score<Config>::linear) {
-      for_each_row([&](int m, int slot) {
-        for_each_value(scores[m], slot, [&](float& x, int key) {
-          x = rows_[m][slot].score.logit(x, lane_key, key);
-        });
-      });
-    }
-    if (!unmasked_.covers(warp_key, key_tiles * 16)) {
-      for_each_row([&](int m, int slot) {
-        const KeyRange visible = work_.keys_of(p_, row_index(m, slot)).from(lane_key);
-        const float gain = rows_[m][slot].score.masked_gain();
-        for_each_value(scores[m], slot, [&](float& x, int key) {
-          x = visible.has(key) ? x * gain : minus_infinity();
-        });
-      });
-    }
-    float shrink[row_tiles][slots];
-    bool shrinks = false;
+    const bool masked = !unmasked_.covers(warp_key, key_tiles * 16);
+    float gain[row_tiles][slots], sum[row_tiles][slots];
     for_each_row([&](int m, int slot) {
-      Softmax<>& row = rows_[m][slot].softmax;
-      const float gain = rows_[m][slot].score.late_gain();
-      float peak = minus_infinity();
-      for_each_value(scores[m], slot, [&](float& x, int) { peak = fmax(peak, x); });
-      if constexpr (Mma::flushes) {
-        // The range of fp16 goes to keeping small weights clear of the subnormal ones.
-        shrink[m][slot] = row.raise(max_across<Mma::row_lanes>(peak) * gain - 13, 2);
-      } else {
-        shrink[m][slot] = row.raise(max_across<Mma::row_lanes>(peak) * gain, lazy_slack);
+      const Score<Config>& score = rows_[m][slot].score;
+      gain[m][slot] = score.late_gain();
+      if constexpr (!Score<Config>::linear) {
+        for_each_value(scores[m], slot,
+                       [&](float& x, int key) { x = score.logit(x, lane_key, key); });
       }
-      shrinks |= shrink[m][slot] != 1;
-      for_each_value(scores[m], slot, [&](float& x, int) {
-        x = exp2(x * gain - row.top);
-        row.sum += x;
-      });
     });
-    if (!shrinks) return;
+
+    const auto settle = [&] {
+      for_each_row([&](int m, int slot) {
+        for_each_value(scores[m], slot, [&](float& x, int) { x *= gain[m][slot]; });
+        gain[m][slot] = 1;
+      });
+      if (masked) mask(scores, lane_key);
+      raise(scores);
+    };
+    weigh_optimistically(step == 0 || masked || Mma::flushes, settle, [&] {
+      bool overflows = false;
+      KILN_UNROLL
+      for (int m = 0; m < row_tiles; ++m) {
+        KILN_UNROLL
+        for (int n = 0; n < key_tiles; ++n) {
+          Sums x;
+          KILN_UNROLL
+          for (int i = 0; i < Mma::values; ++i) {
+            const int slot = Mma::slot(i);
+            x.at[i] = exp2(scores[m][n].at[i] * gain[m][slot] - rows_[m][slot].softmax.top);
+            sum[m][slot] = n == 0 && Mma::column(i) == 0 ? x.at[i] : sum[m][slot] + x.at[i];
+          }
+          weights[m][n] = Mma::to_weights(x);
+        }
+      }
+      for_each_row([&](int m, int slot) { overflows |= sum[m][slot] > weight_limit; });
+      return overflows;
+    });
+    for_each_row([&](int m, int slot) { rows_[m][slot].softmax.sum += sum[m][slot]; });
+  }
+
+  KILN_FN void mask(Scores& scores, int lane_key) const {
     for_each_row([&](int m, int slot) {
-      for_each_value(out_[m], slot, [&](float& x, int) { x *= shrink[m][slot]; });
+      const KeyRange visible = work_.keys_of(p_, row_index(m, slot)).from(lane_key);
+      for_each_value(scores[m], slot,
+                     [&](float& x, int key) { x = visible.has(key) ? x : minus_infinity(); });
     });
   }
 
-  KILN_FN void multiply_values(const Sums (&scores)[row_tiles][key_tiles], Operands& operands,
-                               int stage) {
+  KILN_FN void raise(Scores& logits) {
+    // The range of fp16 goes to keeping small weights clear of the subnormal ones.
+    constexpr float boost = Mma::flushes ? 13 : 0, slack = Mma::flushes ? 2 : 0;
+    for_each_row([&](int m, int slot) {
+      float peak = minus_infinity();
+      for_each_value(logits[m], slot, [&](float x, int) { peak = fmax(peak, x); });
+      const float shrink =
+          rows_[m][slot].softmax.raise(max_across<Mma::row_lanes>(peak) - boost, slack);
+      for_each_value(out_[m], slot, [&](float& x, int) { x *= shrink; });
+    });
+  }
+
+  KILN_FN void multiply_values(const Weights& weights, typename Operands::Block& block) {
     KILN_UNROLL
     for (int n = 0; n < key_tiles; ++n) {
-      typename Mma::Operand weights[row_tiles];
-      KILN_UNROLL
-      for (int m = 0; m < row_tiles; ++m) weights[m] = Mma::to_weights(scores[m][n]);
       KILN_UNROLL
       for (int c = 0; c < column_tiles; ++c) {
         const int column = min(first_column() + 16 * c, 16 * (all_column_tiles - 1));
-        const auto v = Mma::load_values(operands.v[stage], first_key() + 16 * n, column);
+        const auto v = Mma::load_values(block.v, first_key() + 16 * n, column);
         KILN_UNROLL
-        for (int m = 0; m < row_tiles; ++m) Mma::multiply(out_[m][c], weights[m], v);
+        for (int m = 0; m < row_tiles; ++m) Mma::multiply(out_[m][c], weights[m][n], v);
       }
     }
   }
@@ -220,7 +243,7 @@ class TileAttention {
   }
 
   KILN_FN void join_and_store_rows() {
-    Results& results = *static_cast<Results*>(shared_);
+    auto& results = feed_.results(work_);
     sync_block();
     for_each_row([&](int m, int slot) {
       const Softmax<> total = total_of(rows_[m][slot]);
@@ -264,7 +287,7 @@ class TileAttention {
 
   const Params& p_;
   const Work<Config> work_;
-  void* shared_;
+  Feed& feed_;
   Row rows_[row_tiles][slots];
   KeyRange unmasked_;
   Sums out_[row_tiles][column_tiles] = {};

@@ -1,8 +1,8 @@
 // The tile kernel's queries, keys and values in shared memory, and the copies that bring them.
 #pragma once
 
+#include "common/partial_rows.h"
 #include "common/stage_rows.h"
-#include "common/work.h"
 #include "kernels/tile/tiling.h"
 
 namespace kiln::device::tile {
@@ -15,51 +15,107 @@ struct Operands {
   static constexpr bool widens = same<KV, fp8>;
   using T = Choose<widens, fp16, KV>;
 
-  static constexpr int warps = Config::threads / lanes;
+  using Results = PartialRows<Config, Config::key_warps>;
 
-  RowTile<T, Config::rows, Config::head_dim> q;
-  RowTile<KV, Config::keys, Config::head_dim> k[Config::stages];
-  RowTile<KV, Config::keys, Config::v_head_dim> v[Config::stages];
+  struct Block {
+    RowTile<KV, Config::keys, Config::head_dim> k;
+    RowTile<KV, Config::keys, Config::v_head_dim> v;
+  };
+  union Stage {
+    Block block;
+    u8 room[Config::streams && Config::key_warps > 1 ? sizeof(Results) : 1];
+  };
+
+  RowTile<T, Config::rows, Config::head_dim> q[Config::streams ? 2 : 1];
+  Stage stages[Config::stages];
   float q_unit[Config::rows];  ///< If `widens`: what a 1 in that row of `q` stands for.
 
   /// The dim that a column of `q`, or of the product with `v`, stands for.
   KILN_FN static int dim_of(int column) {
     return widens ? column / 16 * 16 + Matrix<T>::fp8_order(column % 16) : column;
   }
+};
 
-  /// Closes a group for the queries, and one for each of the first `blocks` blocks. Returns the
-  /// `entry` for the next `load_block`.
-  KILN_FN PageEntry start(const Params& p, const Work<Config>& work, int blocks) {
-    PageEntry entry = work.keys.size() > 0 ? work.look_up(p, own_key(work, 0)) : PageEntry{};
-    if constexpr (widens) {
-      convert_queries(p, work);
-    } else {
-      load(q, work.q_row(p, own_row<Config::rows>()));
-    }
-    commit_copies();
-    KILN_NO_UNROLL
-    for (int step = 0; step < blocks; ++step) load_block(p, work, step, entry);
-    return entry;
+/// One thread's part in filling the operands. Each block, and each tile of queries, is a group of
+/// copies. With `Config::streams` the copies run on from one work into the next, so that memory
+/// stays busy while results are stored.
+template <class Config>
+class Feed {
+  using Memory = Operands<Config>;
+  using Q = typename Config::Q;
+  static constexpr int warps = Config::threads / lanes;
+
+ public:
+  KILN_FN Feed(const Params& p, void* shared) : p_(p), memory_(*static_cast<Memory*>(shared)) {}
+
+  /// A stream has no gaps, so a work with no keys gets one block, of zeros.
+  KILN_FN static int blocks_of(const Work<Config>& work) {
+    return max(ceil_div(work.keys.size(), Config::keys), Config::streams ? 1 : 0);
   }
 
-  /// Starts to fill the stage of block `step`, if there is such a block, and closes a group.
+  KILN_FN auto& queries() const { return memory_.q[q_stage_]; }
+  KILN_FN float query_unit(int row) const { return memory_.q_unit[row]; }
+  KILN_FN auto& block(int index) const {
+    return memory_.stages[u32(first_stage_ + index) % Config::stages].block;
+  }
+  /// Free once every warp is past the last block.
+  KILN_FN auto& results(const Work<Config>& work) const {
+    void* room = &memory_;
+    if constexpr (Config::streams) room = &block(blocks_of(work) - 1);
+    return *static_cast<typename Memory::Results*>(room);
+  }
+
+  /// Returns when the queries are ready for all, with `Ahead` blocks in flight. A `next` with no
+  /// rows stands for none.
+  template <int Ahead>
+  KILN_FN void start(const Work<Config>& work, const Work<Config>& next) {
+    if (!begun_) {
+      entry_ = work.look_up(p_, own_key(work, 0));
+      load_queries(work, q_stage_);
+    } else if (blocks_of(work) == 1) {
+      entry_ =
+          next.look_up(p_, own_key(next, 0));  // `next` was unknown when that block was loaded.
+    }
+    KILN_NO_UNROLL
+    for (int index = begun_ ? 1 : 0; index < Ahead; ++index) load_block(work, next, index);
+    await_copies<Ahead>();
+    if constexpr (Memory::widens) convert_queries();
+    sync_block();
+  }
+
+  /// Starts to fill the stage of a block, if there is such a block, and closes a group.
   ///
   /// Loads return in order, so a page that is looked up behind the copies of one block arrives only
-  /// after them. `entry` is therefore read a block ahead, in front of those copies.
-  KILN_FN void load_block(const Params& p, const Work<Config>& work, int step, PageEntry& entry) {
-    if (step < ceil_div(work.keys.size(), Config::keys)) {
-      const u32 key = own_key(work, step);
-      const KV *k_row = work.kv_row(p, p.k, key, entry), *v_row = work.kv_row(p, p.v, key, entry);
-      entry = work.look_up(p, key + Config::keys);
-      load(k[step % Config::stages], k_row);
-      load(v[step % Config::stages], v_row);
+  /// after them. Its entry is therefore read a block ahead, in front of those copies.
+  KILN_FN void load_block(const Work<Config>& work, const Work<Config>& next, int index) {
+    const int left = blocks_of(work) - index;
+    const bool crosses = Config::streams && left == 0 && next.rows > 0;
+    if (crosses) load_queries(next, q_stage_ ^ 1);
+    if (left > 0 || crosses) {
+      const Work<Config> from = crosses ? next : work;
+      const u32 key = own_key(from, crosses ? 0 : index);
+      const auto *k = from.kv_row(p_, p_.k, key, entry_), *v = from.kv_row(p_, p_.v, key, entry_);
+      entry_ = Config::streams && left == 1 ? next.look_up(p_, own_key(next, 0))
+                                            : from.look_up(p_, key + Config::keys);
+      load<Config::keys, Config::head_dim>(k,
+                                           [&](int r, int c) { return block(index).k.at(r, c); });
+      load<Config::keys, Config::v_head_dim>(v,
+                                             [&](int r, int c) { return block(index).v.at(r, c); });
     }
     commit_copies();
+  }
+
+  KILN_FN void finish(const Work<Config>& work) {
+    if constexpr (Config::streams) {
+      first_stage_ = u32(first_stage_ + blocks_of(work)) % Config::stages;
+      q_stage_ ^= 1;
+      begun_ = true;
+    }
   }
 
  private:
-  KILN_FN static u32 own_key(const Work<Config>& work, int step) {
-    return u32(work.keys.begin) + step * Config::keys + own_row<Config::keys>();
+  KILN_FN static u32 own_key(const Work<Config>& work, int index) {
+    return u32(work.keys.begin) + index * Config::keys + own_row<Config::keys>();
   }
 
   /// Each warp brings an equal run of a tile's rows, and each lane finds one of those.
@@ -69,36 +125,57 @@ struct Operands {
     return warp_index() * (Rows / warps) + lane_index() % (Rows / warps);
   }
 
-  template <class Tile>
-  KILN_FN static void load(Tile& tile, const typename Tile::Element* source) {
-    constexpr int share = Tile::rows / warps;
-    copy_rows<share, Tile::dim>(
-        source, [&](int row, int column) { return tile.at(warp_index() * share + row, column); });
+  template <int Rows, int Dim, class T, class Place>
+  KILN_FN static void load(const T* source, Place place) {
+    constexpr int share = Rows / warps;
+    copy_rows<share, Dim>(
+        source, [&](int row, int column) { return place(warp_index() * share + row, column); });
+  }
+
+  /// Where an element lies as it arrives. FP8 takes up the first half of its row.
+  KILN_FN Q* arrival(int stage, int row, int dim) const {
+    constexpr int each = 2 / sizeof(Q);
+    return reinterpret_cast<Q*>(memory_.q[stage].at(row, u32(dim) / each)) + u32(dim) % each;
+  }
+
+  KILN_FN void load_queries(const Work<Config>& work, int stage) {
+    load<Config::rows, Config::head_dim>(
+        work.q_row(p_, own_row<Config::rows>()),
+        [&](int row, int dim) { return arrival(stage, row, dim); });
+    commit_copies();
   }
 
   /// A power of two brings each row into the range of fp16, which then holds bf16 values exactly.
-  KILN_FN void convert_queries(const Params& p, const Work<Config>& work) {
+  KILN_FN void convert_queries() {
     constexpr int width = round_up(Config::head_dim, 16), columns = ceil_div(width, lanes);
+    sync_warp();
 #pragma unroll 4
     for (int i = 0; i < Config::rows / warps; ++i) {
-      const int row = i * warps + warp_index();
-      const auto* from = work.q_row(p, row);
+      const int row = warp_index() * (Config::rows / warps) + i;
       float x[columns], peak = 0x1p-100F;
       KILN_UNROLL
       for (int c = 0; c < columns; ++c) {
-        const int dim = dim_of(c * lanes + lane_index());
-        x[c] = dim < Config::head_dim ? widen(from[dim]) : 0;
+        const int dim = Memory::dim_of(c * lanes + lane_index());
+        x[c] = dim < Config::head_dim ? widen(*arrival(q_stage_, row, dim)) : 0;
         peak = fmax(peak, abs(x[c]));
       }
       const int excess = int(bit_cast<u32>(max_across(peak)) >> 23) - 127 - 14;
-      if (lane_index() == 0) q_unit[row] = soft::power_of_two(excess);
+      sync_warp();
+      if (lane_index() == 0) memory_.q_unit[row] = soft::power_of_two(excess);
       KILN_UNROLL
       for (int c = 0; c < columns; ++c) {
         const int column = c * lanes + lane_index();
-        if (column < width) *q.at(row, column) = narrow<T>(x[c] * soft::power_of_two(-excess));
+        if (column >= width) continue;
+        *queries().at(row, column) = narrow<fp16>(x[c] * soft::power_of_two(-excess));
       }
     }
   }
+
+  const Params& p_;
+  Memory& memory_;
+  PageEntry entry_{};  ///< Of this lane's key in the next block to load.
+  int first_stage_ = 0, q_stage_ = 0;
+  bool begun_ = false;  ///< The work before has asked for this one's queries and first block.
 };
 
 }  // namespace kiln::device::tile

@@ -5,13 +5,22 @@
 
 namespace kiln::device::tile {
 
-/// The queries and the stages of K and V; afterwards, the results of `key_warps` warps.
-constexpr int shared_bytes(int rows, int keys, int stages, int key_warps, int head_dim,
-                           int v_head_dim, int kv_bytes) {
-  const int row_pair = row_bytes(head_dim, kv_bytes) + row_bytes(v_head_dim, kv_bytes);
-  const int operands =
-      round_up(rows * (row_bytes(head_dim, 2) + 4) + stages * keys * row_pair, 128);
-  return max(operands, key_warps > 1 ? 4 * key_warps * rows * (v_head_dim + 2) : 0);
-}
+struct Footprint {
+  int rows, keys, stages, key_warps, head_dim, v_head_dim, kv_bytes;
+  /// The next work's queries and first block arrive while this one finishes. The results of the
+  /// `key_warps` must then fit the last stage; otherwise they have all of the memory.
+  bool streams;
+
+  constexpr int result_bytes() const {
+    return key_warps > 1 ? 4 * key_warps * rows * (v_head_dim + 2) : 0;
+  }
+
+  constexpr int bytes() const {
+    const int q = rows * row_bytes(head_dim, 2);
+    const int kv = keys * (row_bytes(head_dim, kv_bytes) + row_bytes(v_head_dim, kv_bytes));
+    const int stage = round_up(streams ? max(kv, result_bytes()) : kv, 128);
+    return max((streams ? 2 : 1) * q + stages * stage + round_up(4 * rows, 128), result_bytes());
+  }
+};
 
 }  // namespace kiln::device::tile
