@@ -1,5 +1,4 @@
 // A program's own kernels.
-#include <algorithm>
 #include <cmath>
 
 #include "tests/host/support.h"
