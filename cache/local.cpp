@@ -27,12 +27,7 @@ bool is_corruption(const Error& error) {
 bool Local::visit(Intent intent, const StoreVisitor& visit) const {
   for (bool first = true;; first = false) {
     try {
-      const auto no_fork = delay_forks();
-      std::optional<Database> database = open(intent);
-      if (!database) return false;
-      Store store(*database);
-      visit(store);
-      return true;
+      return visit_once(intent, Journal::usual, visit);
     } catch (const Error& error) {
       if (error.code() != ErrorCode::cache) throw;
       const std::string trouble =
@@ -45,7 +40,21 @@ bool Local::visit(Intent intent, const StoreVisitor& visit) const {
   }
 }
 
-std::optional<Database> Local::open(Intent intent) const {
+bool Local::visit_once(Intent intent, Journal journal, const StoreVisitor& visit) const try {
+  const auto no_fork = delay_forks();
+  std::optional<Database> database = open(intent, journal);
+  if (!database) return false;
+  Store store(*database);
+  visit(store);
+  if (journal == Journal::none) choose_journal(*database);
+  return true;
+} catch (const DatabaseError& error) {
+  if (intent != Intent::shrink || journal == Journal::none || !error.unwritable()) throw;
+  // A crash would now cost the whole cache, but a full disk could not otherwise be relieved.
+  return visit_once(intent, Journal::none, visit);
+}
+
+std::optional<Database> Local::open(Intent intent, Journal journal) const {
   const bool create = intent == Intent::write;
   if (create) create_private_directory(options_.cache_dir);
   if (options_.cache_dir.empty()) return std::nullopt;
@@ -60,7 +69,7 @@ std::optional<Database> Local::open(Intent intent) const {
 
   try {
     Database database(file_, create ? Database::Mode::create : Database::Mode::write);
-    const std::int64_t format = prepare(database);
+    const std::int64_t format = prepare(database, journal);
     stuck_ = false;
     database.set_patience(patience);
     if (format == 0 && !create) return std::nullopt;
@@ -71,19 +80,20 @@ std::optional<Database> Local::open(Intent intent) const {
     stuck_ = trouble.locked();
     // Even a reader makes the log's files. Where it cannot, and there is no log to miss, the
     // database is read as a bundle is: the checksums guard against a writer.
-    if (create || !trouble.unwritable() || size_or_zero(file_.native() + "-wal") != 0) throw;
+    const bool reads = intent == Intent::inspect || intent == Intent::use;
+    if (!reads || !trouble.unwritable() || size_or_zero(file_.native() + "-wal") != 0) throw;
     Database database(file_, Database::Mode::immutable);
     if (format_of(database) != Cache::format_version) throw;
     return database;
   }
 }
 
-std::int64_t Local::prepare(Database& database) const {
+std::int64_t Local::prepare(Database& database, Journal journal) const {
   database.set_patience(stuck_ ? patience / 100 : patience);
-  // One that was copied from a local disk has a write-ahead log. Under this lock, SQLite reads it
-  // with no shared memory.
+  // Under this lock, SQLite needs no shared memory to be rid of a write-ahead log. On a network, a
+  // database has one if it was copied from a local disk.
   const bool network = on_network(options_.cache_dir);
-  if (network) database.run_script("PRAGMA locking_mode = EXCLUSIVE");
+  if (network || journal == Journal::none) database.run_script("PRAGMA locking_mode = EXCLUSIVE");
   const std::int64_t format = format_of(database);
   if (format < 0 || format > Cache::format_version) {
     fail(ErrorCode::cache,
@@ -91,12 +101,18 @@ std::int64_t Local::prepare(Database& database) const {
          "Kiln, or set KILN_CACHE_DIR to another directory",
          format, Cache::format_version);
   }
-  if (network) {
+  if (journal == Journal::none) {
+    database.run_script("PRAGMA journal_mode = OFF");
+  } else if (network) {
     // The lock goes with the next read.
     database.run_script(
         "PRAGMA journal_mode = DELETE; PRAGMA locking_mode = NORMAL; PRAGMA user_version");
   }
   return format;
+}
+
+void Local::choose_journal(Database& database) const {
+  if (!on_network(options_.cache_dir)) database.run_script("PRAGMA journal_mode = WAL");
 }
 
 void Local::initialise(Database& database) const {
@@ -106,7 +122,7 @@ void Local::initialise(Database& database) const {
     std::error_code ignored;
     std::filesystem::permissions(file_, file_mode_in(options_.cache_dir), ignored);
     database.run_script("PRAGMA auto_vacuum = INCREMENTAL");
-    if (!on_network(options_.cache_dir)) database.run_script("PRAGMA journal_mode = WAL");
+    choose_journal(database);
   }
   upgrade(database);
 }
@@ -118,8 +134,8 @@ void Local::discard_if_corrupt() const {
   if (!lock.held()) return;
   try {
     Database database(file_, Database::Mode::write);
-    const bool empty =
-        prepare(database) == 0 && database.number("SELECT count(*) FROM sqlite_master") == 0;
+    const bool empty = prepare(database, Journal::usual) == 0 &&
+                       database.number("SELECT count(*) FROM sqlite_master") == 0;
     if (empty) return;
     upgrade(database);
     if (is_sound(database)) return;

@@ -22,6 +22,7 @@ class Local {
     inspect,  ///< Leaves a missing or corrupt database as it is.
     use,      ///< Removes a corrupt one.
     write,    ///< Also creates one.
+    shrink,   ///< As `use`. If the disk has no room for a journal, goes without.
   };
 
   /// `options` must outlive this. `warn` hears when a corrupt database is removed.
@@ -40,9 +41,13 @@ class Local {
   std::int64_t cap() const { return *options_.cache_size != 0 ? *options_.cache_size : INT64_MAX; }
 
  private:
-  std::optional<Database> open(Intent intent) const;
+  enum class Journal : std::uint8_t { usual, none };
+
+  bool visit_once(Intent intent, Journal journal, const StoreVisitor& visit) const;
+  std::optional<Database> open(Intent intent, Journal journal) const;
   /// Its format, which is at most this release's.
-  std::int64_t prepare(Database& database) const;
+  std::int64_t prepare(Database& database, Journal journal) const;
+  void choose_journal(Database& database) const;
   void initialise(Database& database) const;
 
   const RuntimeOptions& options_;

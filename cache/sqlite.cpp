@@ -1,14 +1,18 @@
 #include "cache/sqlite.h"
 
-#include <fmt/format.h>
 #include <sqlite3.h>
+
+#include "lib/base/fail.h"
 
 namespace kiln::cache {
 namespace {
 
 void check(sqlite3* database, int status) {
   if (status == SQLITE_OK || status == SQLITE_ROW || status == SQLITE_DONE) return;
-  throw DatabaseError(status, sqlite3_errmsg(database));
+  std::string message = sqlite3_errmsg(database);
+  const int cause = sqlite3_system_errno(database);
+  if (status == SQLITE_IOERR && cause != 0) message += fmt::format(" ({})", system_message(cause));
+  throw DatabaseError(status, message);
 }
 
 std::string immutable_uri(const std::filesystem::path& file) {

@@ -61,7 +61,7 @@ bool Tiers::find(const Wanted& wanted, Reach reach, const Load& load) {
 
 std::unique_ptr<Lock> Tiers::claim(const Wanted& wanted) {
   // A rival that cannot store its result is not worth waiting for.
-  if (!attempt(*directory_, [&] { local_.visit(Intent::write, [](Store&) {}); })) return nullptr;
+  if (!attempt(*directory_, [&] { local_.visit(Intent::write, &Store::begin); })) return nullptr;
   return std::make_unique<Lock>(options_.cache_dir, wanted.entry.key, options_.compile_timeout);
 }
 

@@ -42,13 +42,12 @@ class Cache::Access {
   }
 
   /// In one transaction. Returns what `action` does, or 0 if there is no cache yet.
-  std::int64_t change(Intent intent, const std::function<std::int64_t(Store&)>& action) const {
+  std::int64_t shrink(const std::function<std::int64_t(Store&)>& action) const {
     std::int64_t result = 0;
-    local().visit(intent, [&](Store& store) {
+    local().visit(Intent::shrink, [&](Store& store) {
       store.begin();
-      const std::int64_t count = action(store);
+      result = action(store);
       store.commit();
-      result = count;
     });
     return result;
   }
@@ -132,11 +131,10 @@ void Cache::check_writable() const {
 
 CacheVerdict Cache::repair() const {
   const Access access(*this);
-  const cache::Local& local = access.local();
   CacheVerdict verdict = verify();
-  if (!verdict.sound) local.discard_if_corrupt();
+  if (!verdict.sound) access.local().discard_if_corrupt();
   // This fails if the database could not be removed.
-  access.change(Access::Intent::inspect, [&](Store& store) {
+  access.shrink([&](Store& store) {
     for (const std::string& key : verdict.damaged) store.remove({.keys = {key}});
     return 0;
   });
@@ -144,14 +142,13 @@ CacheVerdict Cache::repair() const {
 }
 
 std::int64_t Cache::remove(const CacheFilter& filter) const {
-  return Access(*this).change(Access::Intent::use,
-                              [&](Store& store) { return store.remove(filter); });
+  return Access(*this).shrink([&](Store& store) { return store.remove(filter); });
 }
 
 std::int64_t Cache::prune(std::optional<std::int64_t> bytes) const {
   if (bytes && *bytes < 0) reject("cannot prune to {} bytes; give 0 or more", *bytes);
   const Access access(*this);
-  return access.change(Access::Intent::use, [&](Store& store) {
+  return access.shrink([&](Store& store) {
     cache::Lock::sweep(options_.cache_dir);
     return store.evict(bytes.value_or(access.local().cap()));
   });

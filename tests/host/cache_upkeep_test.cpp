@@ -90,6 +90,18 @@ TEST_F(CacheUpkeep, SpaceComesBackThoughAnotherConnectionKeepsTheLog) {
   EXPECT_TRUE(cache.verify().sound);
 }
 
+TEST_F(CacheUpkeep, SpaceComesBackWhereNoLogCanBeMade) {
+  const Words all{use(1), use(2), use(3)};
+  // As on a full disk, the database can be changed, but the log's index cannot be made.
+  fs::create_symlink(root / "absent/index", cache_dir / "cache.db-shm");
+  EXPECT_EQ(Cache(cache_dir).prune(2 * entry_size), 2);
+  fs::remove(cache_dir / "cache.db-shm");
+  EXPECT_LE(bytes_on_disk(), 2 * entry_size);
+  EXPECT_EQ(keys(), Words{all[2]});
+  EXPECT_EQ(Cache(cache_dir).verify().checked, 1);
+  EXPECT_EQ(read_file(file).at(18), 2) << "the write-ahead log is not back";
+}
+
 TEST_F(CacheUpkeep, UpkeepOfAMissingCacheCreatesNothing) {
   const Cache cache(cache_dir);
   EXPECT_EQ(cache.remove({}) + cache.prune(0) + cache.repair().checked, 0);
