@@ -15,9 +15,8 @@ namespace {
 
 std::optional<int> url_number(std::string_view text, int most, int base = 10) {
   unsigned value = 0;
-  const char* last = text.data() + text.size();
-  const auto [end, error] = std::from_chars(text.data(), last, value, base);
-  if (error != std::errc() || end != last || value > unsigned(most)) return std::nullopt;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value, base);
+  if (error != std::errc() || end != text.end() || value > unsigned(most)) return std::nullopt;
   return int(value);
 }
 

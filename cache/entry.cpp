@@ -42,7 +42,7 @@ struct FieldWriter {
 struct FieldReader {
   void operator()(auto& number) {
     const std::string_view bytes = take(sizeof(number));
-    if (!overran) std::memcpy(&number, bytes.data(), sizeof(number));
+    if (!overran) std::memcpy(&number, bytes.data(), bytes.size());
   }
 
   void operator()(std::string& text) {

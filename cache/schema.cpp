@@ -11,7 +11,7 @@ namespace kiln::cache {
 namespace {
 
 // Payloads have their own table, so that counting a hit rewrites a small row.
-constexpr std::string_view schema = R"sql(
+constexpr const char* schema = R"sql(
   CREATE TABLE IF NOT EXISTS entries (
     key TEXT PRIMARY KEY, kernel_key TEXT NOT NULL, toolchain TEXT NOT NULL, target TEXT NOT NULL,
     kernel TEXT NOT NULL, shape TEXT NOT NULL, size INTEGER NOT NULL, stored_size INTEGER NOT NULL,
@@ -34,7 +34,7 @@ void migrate_from_1(Database& database) {
     DROP INDEX entries_by_kernel;
     ALTER TABLE entries RENAME TO entries_1;
     ALTER TABLE payloads RENAME TO payloads_1)sql");
-  database.run_script(schema.data());
+  database.run_script(schema);
   database.run_script(R"sql(
     INSERT INTO entries SELECT *, '', 0 FROM entries_1;
     INSERT INTO payloads SELECT key, checksum, '', source, binary FROM payloads_1;
@@ -60,14 +60,14 @@ void upgrade(Database& database) {
   store.begin();
   // A rival may have done it while this waited.
   if (const std::int64_t format = format_of(database); format < Cache::format_version) {
-    format == 1 ? migrate_from_1(database) : database.run_script(schema.data());
+    format == 1 ? migrate_from_1(database) : database.run_script(schema);
     database.run(fmt::format("PRAGMA user_version = {}", Cache::format_version));
   }
   store.commit();
 }
 
 bool has_schema(Database& database, bool alone) {
-  const std::int64_t definitions = std::ranges::count(schema, ';');
+  const std::int64_t definitions = std::ranges::count(std::string_view(schema), ';');
   // SQLite keeps the text of each definition, without the condition.
   Statement found = database.query(
       "SELECT count(sql), sum(sql LIKE 'CREATE %' AND "
