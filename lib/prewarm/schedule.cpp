@@ -18,8 +18,8 @@ namespace {
 struct Task {
   std::shared_ptr<Target> target;
   KernelSpec spec;
-  std::vector<std::size_t> users{};  ///< The kernels that need it.
-  std::future<BinaryInfo> result{};
+  std::vector<std::size_t> users{};         ///< The kernels that need it.
+  std::shared_future<BinaryInfo> result{};  ///< Keeps its exception until the threads are gone.
   std::optional<BinaryInfo> info{};
 };
 

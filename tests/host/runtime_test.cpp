@@ -193,7 +193,6 @@ TEST_F(Async, FuturesOutliveTheirRuntime) {
   }
 }
 
-#ifndef __SANITIZE_THREAD__  // It cannot start a thread in the child of a process that has some.
 TEST_F(Async, AForkedChildDoesNotWaitForItsParentsThread) {
   Rig rig(cache_dir, {.compile_timeout = std::chrono::milliseconds(50)});
   Gate gate(rig);
@@ -204,7 +203,6 @@ TEST_F(Async, AForkedChildDoesNotWaitForItsParentsThread) {
   gate.opened.count_down();
   held.wait();
 }
-#endif
 
 TEST_F(Runtimes, TheBinariesOfAKernelCompileSideBySide) {
   Rig rig(cache_dir);
