@@ -42,7 +42,7 @@ struct RuntimeOptions {
   std::filesystem::path corex{};
   /// KILN_WORKER: the `kiln-compile` program; else it is found relative to the library.
   std::filesystem::path worker{};
-  /// KILN_CPU_ISA: "avx512", "avx2" or "generic"; else the best that the host has.
+  /// KILN_CPU_ISA: "avx512bf16", "avx512", "avx2" or "generic"; else the host's best.
   std::string cpu_isa{};
   /// KILN_CHECK: each launch reads lengths and tables back, and names the first bad one. It
   /// then waits for the device. Launches that a graph captures are not checked.

@@ -46,6 +46,7 @@ HopperLaunch prepare_hopper(const Problem& problem, const KernelSpec& spec, cons
   if (cuda == nullptr)
     reject("the hopper kernel runs only in the contexts of Kiln's own sm_90 target");
 
+  // Up to the 16 rows of a warp.
   const int pack = std::min(std::countr_zero(unsigned(p.group)), 4);
   const int tokens = spec.rows >> pack;
   // The last tile of each sequence may be partial.

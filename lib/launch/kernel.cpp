@@ -1,4 +1,4 @@
-// A launch: validate, plan, then up to four kernels in order: append, prefill, decode, merge.
+// A launch: validate, plan, then up to four kernels in order: append, decode, prefill, merge.
 #include "lib/launch/kernel.h"
 
 #include "lib/launch/bind.h"
@@ -69,7 +69,7 @@ class Launch {
         bounds_(validate(problem_, kernel.kernels, arguments, context_.device())),
         params_(bind(problem_, arguments, bounds_)) {
     if (problem_.paged() && has_queries(bounds_)) {
-      params_.decode = plan_decode(problem_, decode_kernel(kernel), bounds_, params_.kv_tokens);
+      params_.decode = plan_decode(problem_, decode_share(), bounds_, params_.kv_tokens);
     }
   }
 
@@ -90,17 +90,29 @@ class Launch {
     }
 
     if (params_.appends || problem_.turns()) run_append(append, stream);
+    if (problem_.paged()) run_decode(stream);
     if (hopper) {
       kernel_.prefill.launch(hopper->arguments, hopper->blocks, 1, stream);
     } else if (may_prefill()) {
       kernel_.prefill.launch(params_, problem_.kv_heads, row_tiles(), stream);
     }
-    if (problem_.paged()) run_decode(stream);
+    if (params_.decode.to_merge != nullptr) run_merge(stream);
   }
 
  private:
   bool may_prefill() const {
     return !problem_.paged() || (arguments_.cu_seqlens_q && bounds_.q_tokens > max_decode_queries);
+  }
+
+  /// Hopper's prefill runs beside the decode, on the processors that it leaves. A decode with small
+  /// blocks needs two on each, and leaves none.
+  DecodeKernel decode_share() const {
+    DecodeKernel share = decode_kernel(kernel_);
+    if (kernel_.kernels.prefill.hopper && kernel_.kernels.decode.blocks_per_processor == 1 &&
+        looks_mixed(bounds_)) {
+      share.blocks = decode_processors(problem_, bounds_, context_.processors());
+    }
+    return share;
   }
 
   device::PrepareParams place_in_workspace() {
@@ -134,9 +146,12 @@ class Launch {
     plan.active = true;
     kernel_.decode.launch(params_, std::int64_t{problem_.kv_heads} * plan.row_tiles * plan.splits,
                           plan.shares, stream);
-    if (plan.to_merge == nullptr) return;
+    plan.active = false;
+  }
+
+  void run_merge(Stream stream) {
     kernel_.merge.launch(params_, ceil_div(problem_.q_heads, kernel_.kernels.merge.heads),
-                         plan.shares, stream);
+                         params_.decode.shares, stream);
   }
 
   const Kernel::Impl& kernel_;

@@ -1,6 +1,7 @@
 #include "lib/plan/splits.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace kiln {
 namespace {
@@ -42,14 +43,30 @@ SplitRoom balanced_room(std::int64_t shares, const LaunchBounds& bounds) {
 
 }  // namespace
 
+bool looks_mixed(const LaunchBounds& bounds) {
+  constexpr int least_prefill = 256;
+  return bounds.q_tokens - bounds.batch >= least_prefill &&
+         (bounds.q_tokens > decoded_queries(bounds) || bounds.q_tokens % bounds.batch != 0);
+}
+
+int decode_processors(const Problem& problem, const LaunchBounds& bounds, int processors) {
+  if (problem.kv_dtype == DType::fp8) return processors;  // Widening keeps all of them busy.
+  // Reading a sequence's keys takes as long as multiplying them by this many rows; and it takes
+  // this share of the processors to keep memory busy.
+  constexpr double rows_per_read = 160, least_share = 0.6;
+  const double reads = double(bounds.batch);
+  const double products = double(bounds.q_tokens - bounds.batch) * problem.group / rows_per_read;
+  return int(std::ceil(processors * std::max(reads / (reads + products), least_share)));
+}
+
 device::Decode plan_decode(const Problem& problem, const DecodeKernel& kernel,
                            const LaunchBounds& bounds, int capacity) {
   device::Decode plan{};
   plan.max_queries = max_decode_queries;
   plan.by_sequence = bounds.q_tokens > decoded_queries(bounds);
-  // A block loops over the row tiles that get none of their own, so a guess will do. A batch with
-  // many queries holds prefills, and its decodes most likely have one each.
-  const std::int64_t queries = plan.by_sequence ? 1 : ceil_div(bounds.q_tokens, bounds.batch);
+  // A block loops over the row tiles that get none of their own, so a guess will do.
+  const std::int64_t queries =
+      plan.by_sequence || looks_mixed(bounds) ? 1 : ceil_div(bounds.q_tokens, bounds.batch);
   plan.row_tiles = row_tiles(problem, kernel, queries);
   plan.shares = int(bounds.batch);
   plan.splits = plan.granule = 1;

@@ -18,6 +18,13 @@ struct DecodeKernel {
   int blocks;  ///< That the device runs at once.
 };
 
+/// A guess, which only speed depends on: that the batch holds prefills of some size, and its
+/// decodes have a query each. A speculative batch has the same few queries in every sequence.
+bool looks_mixed(const LaunchBounds& bounds);
+
+/// How many processors the decodes of such a batch should take, if its prefills can use the rest.
+int decode_processors(const Problem& problem, const LaunchBounds& bounds, int processors);
+
 /// Fills in all but the pointers. `bounds` holds the launch's exact extents, and has queries.
 device::Decode plan_decode(const Problem& problem, const DecodeKernel& kernel,
                            const LaunchBounds& bounds, int capacity);

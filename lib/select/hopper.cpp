@@ -8,17 +8,18 @@
 namespace kiln {
 namespace {
 
-/// The most keys whose scores and weights leave a thread registers to spare, beside its sums.
+/// The most keys whose scores and weights fit a thread's registers, beside its sums.
 int most_keys(const Problem& problem, int rows, bool bulk) {
-  const bool three = rows == 192;
-  int room = three ? 128 : 176;
-  if (problem.dtype == DType::fp8) room += three ? -4 : 12;
-  if (three && !bulk) room -= 8;
   const Shape& shape = problem.shape;
-  if (three && (shape.alibi || shape.mask == Mask::window)) room -= 4;
+  const bool window = shape.mask == Mask::window, fp8 = problem.dtype == DType::fp8;
+  // What the rest of the loop leaves, as found by compiling: past it, ptxas spills.
+  int registers = fp8 ? 188 : 176;
+  if (rows == 192) registers = 128 - (bulk ? 0 : 8) - (fp8 || window || shape.alibi ? 4 : 0);
 
   const int sums = device::round_up(problem.v_head_dim, 16) / 2;
-  return std::min((room - sums) * 8 / (4 + int(size_of(problem.dtype))), 128);
+  const int keys = (registers - sums) * 8 / (4 + int(size_of(problem.dtype)));
+  // A window's blocks hang over at both ends, so shorter ones waste less.
+  return std::min(keys, rows == 192 && window ? 80 : 128);
 }
 
 }  // namespace

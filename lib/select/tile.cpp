@@ -13,7 +13,7 @@ using device::tile::Footprint;
 constexpr int warps = 4;
 
 struct TileShape : Footprint {
-  int row_warps, column_warps;
+  int row_warps = 1, column_warps = 1;
 };
 
 /// The fastest tiling, given any amount of shared memory.

@@ -154,6 +154,32 @@ TEST_P(Conformance, ManyLightKeysCountBesideAHeavyOne) {
   });
 }
 
+/// Kernels weigh a block against the maximum of earlier ones, and go back if a weight overflows.
+/// These overflow FP8 alone, then fp16 too, then fp32, and at last dwarf the rounding of a logit.
+TEST_P(Conformance, OneKeyMayOutweighTheRestByAnyAmount) {
+  const auto check = [](Call& call) {
+    fill(call.arguments.q, 1);
+    for (const auto& [heavy, binades] :
+         {std::pair{3, 5.0}, {250, 17.0}, {499, 200.0}, {130, 1e10}}) {
+      call.arguments.scale = binades * std::log(2) / 128;
+      set_keys(call, call.arguments.k, [at = heavy](auto key) { return key == at ? 1 : 0; });
+      set_keys(call, call.arguments.v, [at = heavy](auto key) { return key == at ? 3 : 0; });
+      const Call result = run(call);
+      if (call.dtype == DType::fp8) {
+        EXPECT_TRUE(matches_reference(result)) << binades << " binades";
+      } else {
+        EXPECT_TRUE(all_near(result.arguments.out, 3 / (1 + 499 * std::exp2(-binades))))
+            << binades << " binades";
+      }
+    }
+  };
+  on_every_path(Mask::full, 500, check);
+  Workload narrow = standard(Topology::dense, Mask::full, {{prefilled, 500}});
+  narrow.dtype = DType::fp8;
+  Call call = make_call(narrow);
+  check(call);
+}
+
 /// Logits that climb, and that fall, by far more than a kernel's running maximum may lag.
 TEST_P(Conformance, DriftingLogitsAreRescaled) {
   on_every_path(Mask::full, 700, [](Call& call) {

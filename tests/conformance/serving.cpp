@@ -92,6 +92,9 @@ TEST_P(Conformance, SpeculativeDecodeAndMixedBatches) {
   EXPECT_TRUE(is_right(workload));
   workload.sequences = {{16, 700}, {4, 900}};
   EXPECT_TRUE(is_right(workload));
+  // A chunk so long that, on Hopper, the decodes leave it some of the processors.
+  workload.sequences = {{1, 2000}, {290, 330}, {1, 70}};
+  EXPECT_TRUE(is_right(workload));
 }
 
 /// More sequences than lanes, with shares that hold many of them, one, or a part of one.
@@ -173,6 +176,18 @@ TEST_P(Conformance, BatchInvariantBitsIgnoreTheRestOfTheBatch) {
     EXPECT_TRUE(identical(alone.arguments.out, slice(together.arguments.out, 0, 0, count)));
     EXPECT_TRUE(identical(alone.arguments.lse, slice(together.arguments.lse, 0, 0, count)));
   }
+}
+
+/// A tile's spare rows may hold the next sequence's queries, whose weights overflow here.
+TEST_P(Conformance, TheNextSequencesQueriesChangeNoBit) {
+  Call call = make_call(standard(Topology::varlen, Mask::full, {{prefilled, 400}, {20, 1}}));
+  const Call calm = run(call);
+  reference::fill(slice(call.arguments.q, 0, prefilled, 20), 500);
+  const Call loud = run(call);
+  EXPECT_TRUE(identical(slice(loud.arguments.out, 0, 0, prefilled),
+                        slice(calm.arguments.out, 0, 0, prefilled)));
+  EXPECT_TRUE(identical(slice(loud.arguments.lse, 0, 0, prefilled),
+                        slice(calm.arguments.lse, 0, 0, prefilled)));
 }
 
 TEST_P(Conformance, MergeJoinsResultsOverDisjointKeys) {

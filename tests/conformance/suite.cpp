@@ -146,10 +146,8 @@ Kernel kernel_for(const Backend& backend, const Shape& shape, DType dtype) {
       const bool prefill = std::string_view(error.what()).starts_with("cannot prefill");
       std::string& choice = prefill ? options.prefill : options.decode;
       if (error.code() != ErrorCode::invalid_argument || choice.empty()) throw;
-      // A decode's smallest tiles hold 64 keys, and the widest of those overflow 64 KiB.
-      const bool cramped = !prefill && runtime().target(options)->info().shared_memory <= 64 << 10;
       const bool awkward = dtype == DType::fp32 || (shape.head_dim | shape.v_head_dim) % 16 != 0 ||
-                           std::max(shape.head_dim, shape.v_head_dim) > (cramped ? 208 : 256);
+                           std::max(shape.head_dim, shape.v_head_dim) > 256;
       EXPECT_TRUE(awkward) << error.what();
       choice.clear();
     }

@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "kiln/cache.h"
+#include "tests/borrowed_target.h"
 #include "tests/host/support.h"
 
 namespace kiln::test {
@@ -119,8 +120,15 @@ TEST_P(Compile, UsesTheMatrixUnitAndSpillsNothing) {
     EXPECT_GT(binary.resources.registers, 0) << binary.kernel;
     EXPECT_EQ(binary.resources.spill_bytes, 0) << binary.kernel;
     if (!binary.kernel.starts_with(given.prefill)) continue;
-    EXPECT_NE(disassemble(binary).find(given.instruction), std::string::npos)
+    const std::string listing = disassemble(binary);
+    EXPECT_TRUE(listing.find(given.instruction) != std::string::npos)
         << binary.kernel << " has no " << given.instruction;
+    // Where ptxas gives up on overlapping Hopper's products, it waits after each one.
+    int waits = 0;
+    for (auto at = listing.find("WARPGROUP.DEPBAR"); at != std::string::npos; ++waits) {
+      at = listing.find("WARPGROUP.DEPBAR", at + 1);
+    }
+    EXPECT_LE(waits, 3) << binary.kernel;
   }
 }
 
@@ -150,24 +158,12 @@ __device__ float tanhf(float x) { return x; }
 
 /// Iluvatar's compiler is not public. Like it, hiprtc is a Clang for 64 lanes.
 TEST_F(HostTest, IluvatarsTemplatesCompileWithAStandIn) {
-  struct StandIn final : Target {
-    const TargetInfo& info() const override { return described; }
-    Compiler& compiler() override { return lender->compiler(); }
-    std::shared_ptr<Context> context(std::optional<int> index) override {
-      return lender->context(index);
-    }
-
-    TargetInfo described;
-    std::shared_ptr<Target> lender;
-  };
   Runtime runtime({.cache_dir = cache_dir});
-  const auto target = std::make_shared<StandIn>();
-  target->described = runtime.target({.target = "iluvatar"})->info();
-  target->described.name = "stand_in";
-  target->described.headers.push_back({"builtins.h", cuda_builtins});
-  target->described.prelude.insert(target->described.prelude.begin(), "builtins.h");
-  target->lender = runtime.target({.target = "gfx942"});
-  runtime.add_target(target);
+  TargetInfo info = runtime.target({.target = "iluvatar"})->info();
+  info.name = "stand_in";
+  info.headers.push_back({"builtins.h", cuda_builtins});
+  info.prelude.insert(info.prelude.begin(), "builtins.h");
+  runtime.add_target(std::make_shared<BorrowedTarget>(info, runtime.target({.target = "gfx942"})));
   const std::vector<BinaryInfo> binaries =
       runtime.prewarm(pages, DType::bf16, {.target = "stand_in"});
   ASSERT_EQ(binaries.size(), 4);

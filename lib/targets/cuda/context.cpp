@@ -68,7 +68,7 @@ class CudaContext::CudaModule final : public Module {
                     &arguments, nullptr);
       return;
     }
-    // Matches `follow_previous_kernel` in the templates.
+    // Matches `enter` in the templates.
     static constexpr LaunchAttribute overlap{LaunchAttribute::overlap_previous_kernel, {1}};
     const LaunchConfig config{{unsigned(x), unsigned(y), unsigned(z)},
                               {unsigned(geometry.threads), 1, 1},

@@ -23,7 +23,8 @@ constexpr bool copies_whole_rows(int page_rows, int dim, int element_bytes) {
 inline constexpr int raw_stages = 2;
 
 struct Footprint {
-  int rows, keys, q_stages, stages, head_dim, v_head_dim, operand_bytes;
+  int rows = 0, keys = 0;
+  int q_stages, stages, head_dim, v_head_dim, operand_bytes;
 
   constexpr int bytes() const {
     constexpr int barriers = 1024;

@@ -128,6 +128,10 @@ struct HopperAttention {
   using Arguments = hopper::Arguments;
   using Memory = hopper::Shared<Config>;
 
+  /// A paged prefill follows the decode of the same batch. One is bound by the tensor cores and the
+  /// other by memory, so they share the chip: blocks start as processors come free.
+  static constexpr bool beside_previous = Memory::paged;
+
   // The block's 64K registers, shared so that neither side spills.
   static constexpr int loader_registers = [] {
     if (Memory::route == hopper::Route::bulk) return Memory::groups == 3 ? 32 : 40;

@@ -38,9 +38,11 @@ class Scheduler {
 
   /// Must not be called again after it has found none.
   KILN_FN Tile next() {
-    if (at_.started) {
-      const bool counts = p_.counter != nullptr && lane_index() == 0;
-      at_.number = blocks() + shuffle(counts ? atomicAdd(&p_.counter->taken, 1) : at_.number, 0);
+    if (p_.counter != nullptr && (at_.started || !start_together)) {
+      const u32 taken = lane_index() == 0 ? atomicAdd(&p_.counter->taken, 1) : 0;
+      at_.number = (start_together ? blocks() : 0) + shuffle(taken, 0);
+    } else if (at_.started) {
+      at_.number += blocks();
     }
     at_.started = true;
     const Tile tile = Topology::uniform ? dense_tile() : ragged_tile();
@@ -52,6 +54,8 @@ class Scheduler {
   }
 
  private:
+  /// If so, a block's first tile is that of its own index, which saves it a trip to the counter.
+  static constexpr bool start_together = Topology::page_size == 0;
   static constexpr Tile none{{}, 0, 0, 0, -1};
 
   struct Place {

@@ -6,7 +6,8 @@
 namespace kiln::device::tile {
 
 struct Footprint {
-  int rows, keys, stages, key_warps, head_dim, v_head_dim, kv_bytes;
+  int rows = 0, keys = 0, key_warps = 1;
+  int stages, head_dim, v_head_dim, kv_bytes;
   /// The next work's queries and first block arrive while this one finishes. The results of the
   /// `key_warps` must then fit the last stage; otherwise they have all of the memory.
   bool streams;
