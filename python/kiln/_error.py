@@ -4,7 +4,8 @@
 class Error(RuntimeError):
     """The message names the cause, and the mend where there is one.
 
-    `code` is "invalid_argument", "layout", "unavailable", "compile", "worker" or "driver".
+    `code` is "invalid_argument", "layout", "unavailable", "compile", "worker", "driver",
+    "cache" or "not_cached".
     """
 
     __module__ = "kiln"

@@ -27,7 +27,7 @@ class Shape:
     sinks: bool = False
     rope: Literal["none", "neox", "interleaved"] = "none"
     kv_dtype: object = None
-    """None for the type of q, or "fp8" under 16-bit queries."""
+    """None or "auto" for the type of q, or "fp8" under 16-bit queries."""
 
 
 @dataclass(frozen=True)
@@ -81,17 +81,26 @@ def get_kernel(
     "sm_90"; by default the current GPU's, else the CPU. The kernel of a target that this machine
     lacks is compiled and cached, and cannot be called. `prefill` and `decode` force a kernel.
     """
+    return _wrap(_core.get_kernel(_fields(shape), _dtype_name(dtype), target, prefill, decode))
+
+
+def _fields(shape: Shape) -> dict[str, Any]:
     if not isinstance(shape, Shape):
         raise Error(f"shape is {shape!r}; it must be a kiln.Shape")
-    kv_dtype = None if shape.kv_dtype is None else _dtype_name(shape.kv_dtype)
-    fields = dict(vars(shape), kv_dtype=kv_dtype)
-    loaded = _core.get_kernel(fields, _dtype_name(dtype), target, prefill, decode)
+    return dict(vars(shape), kv_dtype=_name_or_none(shape.kv_dtype))
+
+
+def _wrap(loaded: _core.Kernel) -> Kernel:
     binaries = tuple(Binary(**binary) for binary in loaded.binaries())
     return Kernel(Shape(**loaded.shape()), loaded.dtype(), loaded.target(), binaries, loaded)
 
 
 def _dtype_name(dtype: object) -> str:
     return dtype.__name__ if isinstance(dtype, type) else str(dtype)
+
+
+def _name_or_none(dtype: object) -> str | None:
+    return None if dtype is None or _dtype_name(dtype) == "auto" else _dtype_name(dtype)
 
 
 class Stats(TypedDict):

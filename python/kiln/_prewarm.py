@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from kiln import _core
 from kiln._error import Error
-from kiln._kernel import Binary, Kernel, Shape, _dtype_name
+from kiln._kernel import Kernel, Shape, _dtype_name, _fields, _name_or_none, _wrap
 
 
 @dataclass(frozen=True)
@@ -63,10 +63,6 @@ def _listed(key: str, value: object) -> list[object]:
     return [_name_or_none(dtype) for dtype in values] if key.endswith("dtype") else [*values]
 
 
-def _name_or_none(dtype: object) -> str | None:
-    return None if dtype is None or _dtype_name(dtype) == "auto" else _dtype_name(dtype)
-
-
 def get_kernel_async(
     shape: Shape,
     dtype: object,
@@ -80,22 +76,17 @@ def get_kernel_async(
     The future gives the kernel or its error, and cannot be cancelled. `asyncio.wrap_future` makes
     it awaitable.
     """
-    if not isinstance(shape, Shape):
-        raise Error(f"shape is {shape!r}; it must be a kiln.Shape")
-    fields = dict(vars(shape), kv_dtype=_name_or_none(shape.kv_dtype))
-    wait = _core.begin_kernel(fields, _dtype_name(dtype), (target, prefill, decode))
+    wait = _core.begin_kernel(_fields(shape), _dtype_name(dtype), (target, prefill, decode))
     future: Future[Kernel] = Future()
     future.set_running_or_notify_cancel()
 
     def settle() -> None:
         try:
-            loaded = wait()
+            kernel = _wrap(wait())
         except Exception as error:
             future.set_exception(error)
-            return
-        held = tuple(Binary(**binary) for binary in loaded.binaries())
-        normal = Shape(**loaded.shape())
-        future.set_result(Kernel(normal, loaded.dtype(), loaded.target(), held, loaded))
+        else:
+            future.set_result(kernel)
 
     # No daemon: the interpreter must not shut down under a thread that is inside Kiln.
     threading.Thread(target=settle, name="kiln", daemon=False).start()

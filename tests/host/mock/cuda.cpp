@@ -9,8 +9,9 @@ using namespace kiln::mock;
 
 namespace {
 
-State state{.device = -1, .launches = {}};
-std::vector<int> former_devices;
+thread_local Thread thread{.device = -1};
+thread_local std::vector<int> former_devices;
+State state{.thread = []() -> Thread& { return thread; }};
 void* const primary = &state;
 
 }  // namespace
@@ -47,29 +48,29 @@ KILN_MOCK int cuDevicePrimaryCtxRetain(void** context, int /*device*/) {
 }
 
 KILN_MOCK int cuCtxGetCurrent(void** context) {
-  *context = state.device == 0 ? primary : nullptr;
+  *context = thread.device == 0 ? primary : nullptr;
   return ok;
 }
 
 KILN_MOCK int cuCtxGetDevice(int* device) {
-  *device = state.device;
-  return state.device == 0 ? ok : invalid_context;
+  *device = thread.device;
+  return thread.device == 0 ? ok : invalid_context;
 }
 
 KILN_MOCK int cuCtxPushCurrent_v2(void* context) {
   if (context != primary) return invalid_context;
-  former_devices.push_back(std::exchange(state.device, 0));
+  former_devices.push_back(std::exchange(thread.device, 0));
   return ok;
 }
 
 KILN_MOCK int cuCtxPopCurrent_v2(void** /*context*/) {
-  state.device = former_devices.back();
+  thread.device = former_devices.back();
   former_devices.pop_back();
   return ok;
 }
 
 KILN_MOCK int cuModuleLoadData(LoadedModule** module, const char* image) {
-  if (state.device != 0) return invalid_context;
+  if (thread.device != 0) return invalid_context;
   return std::strncmp(image, "\177ELF", 4) == 0 ? state.load(module, 48 << 10) : invalid_image;
 }
 
@@ -101,7 +102,7 @@ KILN_MOCK int cuStreamIsCapturing(void* stream, int* status) {
 }
 
 KILN_MOCK int cuThreadExchangeStreamCaptureMode(int* mode) {
-  std::swap(*mode, state.capture_mode);
+  std::swap(*mode, thread.capture_mode);
   return ok;
 }
 

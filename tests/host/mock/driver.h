@@ -3,7 +3,9 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <cstdint>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -34,21 +36,30 @@ struct LoadedModule {
   unsigned shared_limit = 0;
 };
 
-/// The test finds it through the function `mock_state`.
-struct State {
-  int device = 0;  ///< The current one; -1 if there is none.
-  int modules = 0, allocations = 0;
-  void* capturing = nullptr;  ///< The stream that a graph is recording.
+/// What a driver keeps for each thread. A new thread inherits none of it.
+struct Thread {
+  int device;  ///< The current one; -1 if there is none.
   int capture_mode = 0;
-  std::vector<Launch> launches;
+};
+
+/// The test finds it through the function `mock_state`. Any thread may call the driver.
+struct State {
+  Thread& (*thread)();  ///< The caller's. A pointer, so that the test reaches the mock's copy.
+  std::atomic<int> modules = 0, allocations = 0;
+  std::atomic<void*> capturing = nullptr;  ///< The stream that a graph is recording.
+  std::mutex mutex{};                      ///< Over the records below.
+  std::vector<int> loaded_on{};            ///< The device of each load.
+  std::vector<Launch> launches{};
 
   /// Whether a call that may wait for the device would end a capture.
-  bool must_not_wait() const { return capturing != nullptr && capture_mode != 2; }
+  bool must_not_wait() const { return capturing != nullptr && thread().capture_mode != 2; }
 
   Status load(LoadedModule** module, unsigned shared_limit) {
     if (must_not_wait()) return breaks_capture;
-    *module = new LoadedModule{device, {}, shared_limit};
+    *module = new LoadedModule{thread().device, {}, shared_limit};
     ++modules;
+    const std::lock_guard lock(mutex);
+    loaded_on.push_back(thread().device);
     return ok;
   }
 
@@ -61,13 +72,14 @@ struct State {
 
   Status launch(const LoadedModule& module, std::array<unsigned, 3> grid,
                 std::array<unsigned, 3> block, unsigned shared_bytes, void* stream) {
-    if (module.device != device) return invalid_context;
+    if (module.device != thread().device) return invalid_context;
     const auto [x, y, z] = grid;
     if (x == 0 || y == 0 || z == 0 || x > INT32_MAX || y > 65535 || z > 65535 ||
         block[0] * block[1] * block[2] > 1024 || shared_bytes > module.shared_limit) {
       return invalid_value;
     }
-    launches.push_back({module.entry, grid, block, shared_bytes, stream, device});
+    const std::lock_guard lock(mutex);
+    launches.push_back({module.entry, grid, block, shared_bytes, stream, module.device});
     return ok;
   }
 };

@@ -1,6 +1,8 @@
 // The built-in GPU targets, against mocks of their drivers.
 #include "tests/host/mock/driver.h"
 
+#include <future>
+
 #include "lib/base/shared_library.h"
 #include "tests/host/support.h"
 
@@ -37,7 +39,8 @@ class Drivers : public HostTest {
   }
 
   /// Appends and attends to one sequence of 70,000 tokens, which are more than a grid has rows.
-  static void expect_long_prefill_to_fold(Runtime& runtime, const mock::State& state) {
+  static void expect_long_prefill_to_fold(Runtime& runtime, const mock::State& state,
+                                          std::string_view decode, std::string_view prefill) {
     constexpr int tokens = 70000, pages = tokens / 16;
     const Device device = runtime.target()->context(std::nullopt)->device();
     const auto tensor = [&](DType dtype, std::initializer_list<std::int64_t> shape) {
@@ -57,11 +60,13 @@ class Drivers : public HostTest {
                  .k_new = fresh,
                  .v_new = fresh,
                  .num_splits = 1});
-    ASSERT_GE(state.launches.size(), 2);
+    ASSERT_EQ(state.launches.size(), 3);
     const mock::Launch& append = state.launches.front();
     EXPECT_TRUE(mentions(append.entry, {"append"}));
     EXPECT_EQ(append.grid[1], tokens / 2);
     EXPECT_EQ(append.grid[2], 2);
+    EXPECT_EQ(state.launches[1].entry, decode);
+    EXPECT_EQ(state.launches[2].entry, prefill);
   }
 
   int arguments = 0;
@@ -82,7 +87,7 @@ TEST_F(Drivers, HipPlacesAKernelOnTheCurrentOrTheChosenGpu) {
     EXPECT_EQ(context->model(), "Mock MI300X");
     EXPECT_EQ(context->processors(), 304);
     EXPECT_EQ(runtime.target({.device = second_amd})->info().name, "gfx1100");
-    state.device = 1;
+    state.thread().device = 1;
     EXPECT_EQ(runtime.target()->info().name, "gfx1100");
 
     const auto place = [&](int index) { runtime.target({.device = {{DeviceKind::hip, index}}}); };
@@ -93,18 +98,34 @@ TEST_F(Drivers, HipPlacesAKernelOnTheCurrentOrTheChosenGpu) {
   });
 }
 
+// A miss is loaded on a new thread, whose current GPU is the first, and a hit on the caller's.
+TEST_F(Drivers, HipLoadsOnTheGpuThatWasAskedForFromAnyThread) {
+  with_mock(hip_runtime, [](mock::State& state) {
+    const auto get = [](const KernelOptions& options) {
+      Runtime().get_merge_kernel(DType::fp16, options);
+    };
+    state.thread().device = 1;
+    get({});
+    std::async(std::launch::async, [&] {
+      get({.device = second_amd});
+      EXPECT_EQ(state.thread().device, 0);
+    }).get();
+    EXPECT_EQ(state.loaded_on, (std::vector{1, 1}));
+    EXPECT_EQ(state.thread().device, 1);
+  });
+}
+
 TEST_F(Drivers, HipFoldsALongPrefill) {
   with_mock(hip_runtime, [](mock::State& state) {
     Runtime runtime;
-    expect_long_prefill_to_fold(runtime, state);
-    EXPECT_EQ(state.launches.at(1).entry, "kiln_tile");
+    expect_long_prefill_to_fold(runtime, state, "kiln_tile", "kiln_tile");
   });
 }
 
 TEST_F(Drivers, HipLaunchesOnTheModulesGpuAndRestoresTheThreads) {
   with_mock(hip_runtime, [&](mock::State& state) {
     auto module = load_empty_kernel(*Runtime().target());
-    state.device = 1;
+    state.thread().device = 1;
     state.launches.reserve(1);
     EXPECT_EQ(allocations_in([&] { module->launch({{3, 2, 1}, 256, 64}, &arguments, stream); }), 0);
     const mock::Launch& launch = state.launches.at(0);
@@ -114,7 +135,7 @@ TEST_F(Drivers, HipLaunchesOnTheModulesGpuAndRestoresTheThreads) {
     EXPECT_EQ(launch.block, (std::array{256U, 1U, 1U}));
     module.reset();
     EXPECT_EQ(state.modules, 0);
-    EXPECT_EQ(state.device, 1);
+    EXPECT_EQ(state.thread().device, 1);
   });
 }
 
@@ -141,7 +162,7 @@ TEST_F(Drivers, HipLoadsDuringACaptureAndKeepsWhatTheGraphHolds) {
     load_empty_kernel(*target)->launch({{1, 1, 1}, 64, 0}, &arguments, stream);
     load_empty_kernel(*target)->launch({{1, 1, 1}, 64, 0}, &arguments, nullptr);
     EXPECT_EQ(state.modules, 1);
-    EXPECT_EQ(state.capture_mode, 0);
+    EXPECT_EQ(state.thread().capture_mode, 0);
   });
 }
 
@@ -165,9 +186,8 @@ TEST_F(Drivers, IluvatarIsGivenNoAssemblyAndFoldsALongPrefill) {
     EXPECT_TRUE(compiler.version().starts_with("corex nvrtc 10.2"));
     EXPECT_TRUE(fails(ErrorCode::compile, {"PTX is not supported"},
                       [&] { compiler.compile({"k", "asm(", {}}); }));
-    expect_long_prefill_to_fold(runtime, state);
-    EXPECT_EQ(state.launches.at(1).entry, "kiln_warp");
-    EXPECT_EQ(state.device, -1);
+    expect_long_prefill_to_fold(runtime, state, "kiln_block", "kiln_warp");
+    EXPECT_EQ(state.thread().device, -1);
   });
 }
 
@@ -187,7 +207,7 @@ TEST_F(Drivers, NvidiasDriverIsNotTakenForIluvatars) {
     load_empty_kernel(*runtime.target())->launch({{3, 2, 1}, 128, 0}, &arguments, stream);
     EXPECT_EQ(state.launches.at(0).grid, (std::array{3U, 2U, 1U}));
     EXPECT_EQ(state.modules, 0);
-    EXPECT_EQ(state.device, -1);
+    EXPECT_EQ(state.thread().device, -1);
     EXPECT_TRUE(fails(ErrorCode::unavailable, {root / "absent/lib64", "CoreX", "KILN_COREX"},
                       [&] { runtime.target({"iluvatar"})->context(0); }));
   });

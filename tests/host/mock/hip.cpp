@@ -22,7 +22,8 @@ constexpr auto gpus = std::to_array<Gpu>({{"Mock MI300X", "gfx942:sramecc+:xnack
                                           {"Mock RX 7900", "gfx1100", 0x41, 48},
                                           {"Mock Radeon", "gfx1036", 0x45, 1}});
 
-State state;
+thread_local Thread thread{.device = 0};
+State state{.thread = []() -> Thread& { return thread; }};
 
 }  // namespace
 
@@ -40,12 +41,12 @@ KILN_MOCK int hipGetDeviceCount(int* count) {
 }
 
 KILN_MOCK int hipGetDevice(int* device) {
-  *device = state.device;
+  *device = thread.device;
   return ok;
 }
 
 KILN_MOCK int hipSetDevice(int device) {
-  state.device = device;
+  thread.device = device;
   return ok;
 }
 
@@ -62,7 +63,7 @@ KILN_MOCK int hipGetDevicePropertiesR0600(char* properties, int device) {
 KILN_MOCK int hipModuleLoadData(LoadedModule** module, const void* image) {
   Elf64_Ehdr file{};
   std::memcpy(&file, image, sizeof file);
-  if (file.e_machine != EM_AMDGPU || (file.e_flags & 0xff) != gpus.at(state.device).elf_flag) {
+  if (file.e_machine != EM_AMDGPU || (file.e_flags & 0xff) != gpus.at(thread.device).elf_flag) {
     return invalid_image;
   }
   return state.load(module, 64 << 10);
@@ -120,6 +121,6 @@ KILN_MOCK int hipStreamIsCapturing(void* stream, int* status) {
 }
 
 KILN_MOCK int hipThreadExchangeStreamCaptureMode(int* mode) {
-  std::swap(*mode, state.capture_mode);
+  std::swap(*mode, thread.capture_mode);
   return ok;
 }
