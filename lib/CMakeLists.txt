@@ -67,7 +67,7 @@ target_link_libraries(kiln-reference PUBLIC kiln kiln-internal PRIVATE OpenMP::O
 
 # ---- kiln
 
-file(GLOB commands CONFIGURE_DEPENDS cli/*.cpp)
+file(GLOB commands CONFIGURE_DEPENDS cli/*.cpp cli/tune/*.cpp)
 file(GLOB grammar CONFIGURE_DEPENDS cli/grammar/*.cpp)
 add_library(kiln-grammar OBJECT ${grammar})
 target_link_libraries(kiln-grammar PRIVATE kiln-internal CLI11::CLI11)

@@ -14,3 +14,4 @@
 #include "kiln/shape.h"
 #include "kiln/target.h"
 #include "kiln/tensor.h"
+#include "kiln/tuning.h"

@@ -13,6 +13,7 @@
 #include "kiln/options.h"
 #include "kiln/prewarm.h"
 #include "kiln/target.h"
+#include "kiln/tuning.h"
 
 namespace kiln {
 
@@ -24,8 +25,8 @@ struct KernelOptions {
   std::string target{};
   /// If not given: the calling thread's current GPU, else the CPU.
   std::optional<Device> device{};
-  /// Forces a kernel: "hopper", "tile", "warp" or "cpu". Throws, with the reason, if it cannot
-  /// serve.
+  /// Forces a kernel: "hopper", "tile", "warp" or "cpu". Knobs may follow, as in
+  /// "tile:keys=64". Throws, with the reason, if it cannot serve. If empty: the tuned or default.
   std::string prefill{};
   /// Likewise for paged decode: "tile", "block", "warp" or "cpu".
   std::string decode{};
@@ -54,13 +55,21 @@ class KILN_API Runtime {
   /// hit digests the source, so keep the result. A `compile` error holds the compiler's log.
   CustomKernel get_custom_kernel(const KernelTemplate& kernel, const KernelOptions& options = {});
 
-  /// Fills the cache for `get_kernel`, and loads nothing.
+  /// Fills the cache for `get_kernel`, tuned or not, and loads nothing.
   std::vector<BinaryInfo> prewarm(const Shape& shape, DType dtype,
                                   const KernelOptions& options = {});
   /// Likewise for many, as from `plan_prewarm`. A kernel that fails is in the report, and stops no
   /// other. Throws `cache` if the cache cannot be written.
   PrewarmReport prewarm(const std::vector<KernelRequest>& kernels,
                         const PrewarmOptions& options = {});
+
+  /// What is stored for the shape on the model of device that `get_kernel` would use, if this
+  /// release can apply it. Of `options`, only the target and device matter; it must be there.
+  std::optional<Tuning> tuning(const Shape& shape, DType dtype, const KernelOptions& options = {});
+  /// Replaces that, once its binaries are in the cache. Throws if they cannot be made, or the cache
+  /// written. This runtime then loads each kernel anew; others keep those that they have loaded.
+  void set_tuning(const Shape& shape, DType dtype, const Tuning& tuning,
+                  const KernelOptions& options = {});
 
   /// The target that `get_kernel` would use.
   std::shared_ptr<Target> target(const KernelOptions& options = {}) const;

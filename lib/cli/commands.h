@@ -40,6 +40,9 @@ struct RunFlags : ShapeFlags {
 
 Report run(const RunFlags& flags);
 
+/// Fails for a target that this machine lacks, before anything is compiled for it.
+std::shared_ptr<Context> context_of(Target& target);
+
 struct PlanFlags : ShapeFlags {
   bool has_shape = false;  ///< Some shape flag was given, or a kernel forced.
   KernelOptions kernel{};

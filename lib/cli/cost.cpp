@@ -56,6 +56,8 @@ double pairs_up_to(const reference::Lengths& lengths, double diagonal) {
   return from(diagonal) - from(diagonal - kv);
 }
 
+}  // namespace
+
 Cost launch_cost(const Shape& shape, const Sizes& sizes) {
   const auto q = double(sizes.lengths.q), kv = double(sizes.lengths.kv);
   const auto side = [](std::int64_t given, double most) {
@@ -68,8 +70,6 @@ Cost launch_cost(const Shape& shape, const Sizes& sizes) {
   return {2 * batch * double(shape.q_heads) * double(shape.head_dim + shape.v_head_dim) * pairs,
           batch * std::min(kv, q + left) * bytes_per_key(shape)};
 }
-
-}  // namespace
 
 Cost affordable_cost(const Shape& shape, DType dtype, const Sizes& sizes, DeviceKind device) {
   constexpr std::string_view mend = "lower --batch, --seq or the shape's sizes";

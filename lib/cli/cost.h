@@ -21,7 +21,10 @@ struct Cost {
   double kv_bytes;  ///< Of the keys and values that some query sees.
 };
 
-/// `shape` is normalised. Throws `invalid_argument` if the tensors would not fit in this machine's
+/// `shape` is normalised.
+Cost launch_cost(const Shape& shape, const Sizes& sizes);
+
+/// Likewise, but throws `invalid_argument` if the tensors would not fit in this machine's
 /// memory, or if one launch would take that kind of device more than some minutes.
 Cost affordable_cost(const Shape& shape, DType dtype, const Sizes& sizes, DeviceKind device);
 

@@ -1,4 +1,6 @@
 // kiln plan: dispatch for a shape, or the grid planner for a kernel with a block for each row.
+#include <fmt/ranges.h>
+
 #include "kiln/dispatch.h"
 #include "lib/base/fail.h"
 #include "lib/cli/commands.h"
@@ -11,7 +13,7 @@ Value tile_extent(int extent) { return extent == 0 ? Value() : Value(std::int64_
 Report plan_kernels(const Shape& shape, DType dtype, const KernelOptions& options) {
   const TargetInfo& target = default_runtime().target(options)->info();
   const Dispatch dispatch = explain_dispatch(shape, dtype, target, options.prefill, options.decode);
-  Table chosen, rejected;
+  Table chosen, knobs, rejected;
   for (const ChosenKernel& kernel : dispatch.chosen) {
     chosen.push_back({{"phase", kernel.phase},
                       {"kernel", kernel.kernel},
@@ -19,6 +21,12 @@ Report plan_kernels(const Shape& shape, DType dtype, const KernelOptions& option
                       {"keys", tile_extent(kernel.keys)},
                       {"threads", std::int64_t{kernel.threads}},
                       bytes_field("shared_bytes", kernel.shared_bytes)});
+    for (const Knob& knob : kernel.knobs) {
+      knobs.push_back({{"phase", kernel.phase},
+                       {"knob", knob.name},
+                       {"value", std::int64_t{knob.value}},
+                       {"choices", fmt::to_string(fmt::join(knob.choices, " "))}});
+    }
   }
   for (const auto& [phase, kernel, reason] : dispatch.rejected) {
     rejected.push_back({{"phase", phase}, {"kernel", kernel}, {"reason", reason}});
@@ -26,6 +34,7 @@ Report plan_kernels(const Shape& shape, DType dtype, const KernelOptions& option
   return {Record{{"shape", describe(shape, dtype)},
                  {"target", target.name},
                  {"chosen", std::move(chosen)},
+                 {"knobs", std::move(knobs)},
                  {"rejected", std::move(rejected)}}};
 }
 

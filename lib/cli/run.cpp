@@ -36,16 +36,6 @@ Sizes sizes_of(const RunFlags& flags) {
   return {flags.batch, lengths, visible_keys(flags), flags.num_splits};
 }
 
-/// Fails for a target that this machine lacks, before anything is compiled for it.
-std::shared_ptr<Context> context_of(Target& target) {
-  try {
-    return target.context(std::nullopt);
-  } catch (const Error& error) {
-    fail(error.code(), "cannot run on {}: {}. `kiln prewarm` compiles without a device",
-         target.info().name, error.what());
-  }
-}
-
 reference::Call make_call(const RunFlags& flags, const Sizes& sizes) {
   reference::Call call = reference::make_call({.shape = flags.shape(),
                                                .dtype = flags.dtype,
@@ -99,6 +89,15 @@ Error wrong_result(const reference::Errors& errors) {
 }
 
 }  // namespace
+
+std::shared_ptr<Context> context_of(Target& target) {
+  try {
+    return target.context(std::nullopt);
+  } catch (const Error& error) {
+    fail(error.code(), "cannot run on {}: {}. `kiln prewarm` compiles without a device",
+         target.info().name, error.what());
+  }
+}
 
 Report run(const RunFlags& flags) {
   const Shape shape = flags.shape();

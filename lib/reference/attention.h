@@ -61,7 +61,28 @@ struct Errors {
 /// The bound on `Errors::total`.
 double tolerance(DType dtype);
 
-/// Judges the outputs of a call that has run. Checks at most `max_rows` rows, spread over all.
-Errors compare(const Call& call, std::int64_t max_rows = INT64_MAX);
+/// The right results for at most `max_rows` rows of a call, spread over all. New keys must be in
+/// their pages already.
+class Answers {
+ public:
+  Answers(const Call& call, std::int64_t max_rows);
+
+  /// `call` has run, and has the inputs of the one that this was made from.
+  Errors judge(const Call& call) const;
+
+ private:
+  struct Answer {
+    Sequence sequence;
+    std::int64_t token, head;
+    Row row;
+  };
+
+  std::vector<Answer> answers_;
+};
+
+/// Judges the outputs of a call that has run.
+inline Errors compare(const Call& call, std::int64_t max_rows = INT64_MAX) {
+  return Answers(call, max_rows).judge(call);
+}
 
 }  // namespace kiln::reference

@@ -22,15 +22,22 @@ Tensor Call::allocate(DType of, std::span<const std::int64_t> extents) {
   return tensor;
 }
 
+std::size_t Call::block_of(const Tensor& tensor) const {
+  const auto data = reinterpret_cast<std::uintptr_t>(tensor.data);
+  const auto holds = [&](const Block& block) {
+    return data - reinterpret_cast<std::uintptr_t>(block.data()) < block.size();
+  };
+  return std::ranges::find_if(blocks_, holds) - blocks_.begin();
+}
+
 Arguments Call::moved_to(std::span<void* const> starts, Device device) const {
   Arguments moved = arguments;
   for_each_tensor(moved, [&](Tensor& tensor) {
     tensor.device = device;
-    const auto data = reinterpret_cast<std::uintptr_t>(tensor.data);
-    for (std::size_t i = 0; i < blocks_.size(); ++i) {
-      const auto offset = data - reinterpret_cast<std::uintptr_t>(blocks_[i].data());
-      if (offset < blocks_[i].size()) tensor.data = static_cast<std::byte*>(starts[i]) + offset;
-    }
+    const std::size_t i = block_of(tensor);
+    if (i == blocks_.size()) return;
+    const auto offset = static_cast<std::byte*>(tensor.data) - blocks_[i].data();
+    tensor.data = static_cast<std::byte*>(starts[i]) + offset;
   });
   return moved;
 }

@@ -42,6 +42,9 @@ class Call {
   std::span<Block> blocks() { return blocks_; }
   std::span<const Block> blocks() const { return blocks_; }
 
+  /// The index of the block that holds it; the number of blocks, if none does.
+  std::size_t block_of(const Tensor& tensor) const;
+
   /// The same arguments, in copies of the blocks that start at `starts`.
   Arguments moved_to(std::span<void* const> starts, Device device) const;
 

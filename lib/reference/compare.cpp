@@ -68,37 +68,43 @@ bool Errors::within(DType dtype) const {
   return total <= bound && worst_row <= 4 * bound && lse <= 4 * bound && appended <= 1;
 }
 
-Errors compare(const Call& call, std::int64_t max_rows) {
-  const Arguments& a = call.arguments;
-  const std::int64_t heads = call.shape.q_heads, group = heads / call.shape.kv_heads;
+Answers::Answers(const Call& call, std::int64_t max_rows) {
+  const std::int64_t heads = call.shape.q_heads;
   const std::vector<Sequence> sequences = sequences_of(call);
   std::vector<std::int64_t> first_rows{0};
   for (const Sequence& s : sequences) first_rows.push_back(first_rows.back() + s.q_len * heads);
   const std::int64_t rows = first_rows.back(), checked = std::min(rows, max_rows);
 
-  Errors errors;
-  Distance all;
-#pragma omp parallel for schedule(dynamic, 16)
+  answers_.resize(checked);
+#pragma omp parallel for schedule(dynamic)
   for (std::int64_t i = 0; i < checked; ++i) {
     // One row from each of `checked` runs, at a place that moves so that every head gets a turn.
     const auto row =
         std::int64_t(double(rows) / double(checked) * double(i)) + i % (rows / checked);
     const auto s = std::ranges::upper_bound(first_rows, row) - first_rows.begin() - 1;
     const std::int64_t token = (row - first_rows[s]) / heads, head = row % heads;
-    const Index index = query_index(call, sequences[s], token, head);
-    const Row wanted = attend(call, sequences[s], token, head);
+    answers_[i] = {sequences[s], token, head, attend(call, sequences[s], token, head)};
+  }
+}
+
+Errors Answers::judge(const Call& call) const {
+  const Arguments& a = call.arguments;
+  const std::int64_t group = call.shape.q_heads / call.shape.kv_heads;
+  Errors errors;
+  Distance all;
+  for (const auto& [sequence, token, head, wanted] : answers_) {
+    const Index index = query_index(call, sequence, token, head);
     Distance own;
     own.add(read_row(a.out, index), wanted.out);
-    const double appended = a.k_new ? appended_error(call, sequences[s], token, head / group) : 0;
-#pragma omp critical
-    {
-      all = {all.difference + own.difference, all.size + own.size};
-      errors.appended = std::max(errors.appended, appended);
-      if (a.lse) errors.lse = std::max(errors.lse, lse_error(read(a.lse, index), wanted.lse));
-      if (own.relative() > errors.worst_row) {
-        errors.worst_row = own.relative();
-        errors.worst = fmt::format("sequence {}, query {}, head {}", s, token, head);
-      }
+    all = {all.difference + own.difference, all.size + own.size};
+    if (a.k_new) {
+      errors.appended =
+          std::max(errors.appended, appended_error(call, sequence, token, head / group));
+    }
+    if (a.lse) errors.lse = std::max(errors.lse, lse_error(read(a.lse, index), wanted.lse));
+    if (own.relative() > errors.worst_row) {
+      errors.worst_row = own.relative();
+      errors.worst = fmt::format("sequence {}, query {}, head {}", sequence.index, token, head);
     }
   }
   errors.total = all.relative();

@@ -1,5 +1,6 @@
 #include "lib/reference/trial.h"
 
+#include <cstring>
 #include <utility>
 
 namespace kiln::reference {
@@ -12,11 +13,32 @@ Trial::Trial(Kernel kernel, const Call& call) : kernel_(std::move(kernel)) {
   }
   upload(call);
   arguments_ = call.moved_to(starts, context->device());
-
-  // NaN, so that a read of what no kernel wrote shows in the result.
   workspace_ = Buffer(context, kernel_.workspace_size_for(arguments_));
-  workspace_.upload(Call::Block(workspace_.size(), std::byte{0xff}).data());
   arguments_.workspace = {workspace_.data(), workspace_.size()};
+  spoil_workspace();
+}
+
+/// NaN, so that a read of what no kernel wrote shows in the result.
+void Trial::spoil_workspace() const {
+  workspace_.upload(Call::Block(workspace_.size(), std::byte{0xff}).data());
+}
+
+void Trial::make_room_for(const Kernel& other) {
+  const std::size_t needed = other.workspace_size_for(arguments_);
+  if (needed <= workspace_.size()) return;
+  workspace_ = Buffer(other.context(), needed);
+  arguments_.workspace = {workspace_.data(), needed};
+}
+
+void Trial::run_afresh(const Kernel& other, Call& call) const {
+  const std::array outputs{call.block_of(call.arguments.out), call.block_of(call.arguments.lse)};
+  for (const std::size_t i : outputs) {
+    std::memset(call.blocks()[i].data(), 0xff, buffers_[i].size());
+    buffers_[i].upload(call.blocks()[i].data());
+  }
+  spoil_workspace();
+  other.launch(arguments_);
+  for (const std::size_t i : outputs) buffers_[i].download(call.blocks()[i].data());
 }
 
 void Trial::upload(const Call& call, Stream stream) const {

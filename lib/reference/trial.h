@@ -20,7 +20,15 @@ class Trial {
   void upload(const Call& call, Stream stream = nullptr) const;
   void download(Call& call, Stream stream = nullptr) const;
 
+  /// Grows the workspace, if need be, so that another kernel of the shape can take `arguments`.
+  void make_room_for(const Kernel& other);
+  /// Runs that one, and downloads `out` and `lse` alone. Those and the workspace start as NaN, so
+  /// no earlier launch can hide a fault.
+  void run_afresh(const Kernel& other, Call& call) const;
+
  private:
+  void spoil_workspace() const;
+
   Kernel kernel_;
   std::vector<Buffer> buffers_;
   Buffer workspace_;

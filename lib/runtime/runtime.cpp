@@ -1,8 +1,6 @@
 // get_kernel: memo, select, then specialize, cache, compile and load for each binary.
 #include "kiln/runtime.h"
 
-#include <algorithm>
-
 #include "kiln/cache.h"
 #include "lib/launch/kernel.h"
 #include "lib/prewarm/command.h"
@@ -11,9 +9,10 @@
 #include "lib/runtime/background.h"
 #include "lib/runtime/binaries.h"
 #include "lib/runtime/memo.h"
-#include "lib/runtime/memo_keys.h"
 #include "lib/runtime/options.h"
 #include "lib/runtime/registry.h"
+#include "lib/runtime/selection.h"
+#include "lib/runtime/tunings.h"
 #include "lib/select/select.h"
 #include "lib/select/tilings.h"
 #include "lib/specialize/custom.h"
@@ -21,23 +20,6 @@
 
 namespace kiln {
 namespace {
-
-/// Each binary once: on the CPU, prefill and decode are the same.
-std::vector<const KernelSpec*> distinct(const Selection& kernels) {
-  std::vector<const KernelSpec*> specs;
-  for (const KernelSpec* spec :
-       {&kernels.prefill, &kernels.decode, &kernels.merge, &kernels.append}) {
-    if (!spec->name.empty() && (specs.empty() || specs.back()->name != spec->name)) {
-      specs.push_back(spec);
-    }
-  }
-  return specs;
-}
-
-MemoKey memo_key(const Shape& normal, DType dtype, const Placement& place,
-                 const KernelOptions& options) {
-  return {normal, dtype, place.target, place.context.get(), options.prefill, options.decode};
-}
 
 void check_merge_dtype(DType dtype) {
   if (dtype > DType::bf16) {
@@ -62,24 +44,26 @@ class Runtime::Impl {
       return build_external(problem, site, choice, *external);
     }
     const TargetInfo& target = site.target->info();
-    auto kernel = std::make_shared<Kernel::Impl>(
-        Kernel::Impl{problem, site, select_kernels(problem, target, choice.prefill, choice.decode),
-                     options.check.value_or(false)});
-    const Selection& kernels = kernel->kernels;
+    const Selection usual = select_kernels(problem, target, choice.prefill, choice.decode);
     const KernelRequest request{problem.shape, problem.dtype, target.name, choice.prefill,
                                 choice.decode};
     recorder.add(request);
-    for (const Fetched& binary : fetch(request, distinct(kernels), site)) {
-      kernel->binaries.push_back(binary.info);
-      const auto attach = [&](Stage& stage, const KernelSpec& spec) {
-        if (spec.name == binary.info.kernel) stage = {spec, target.grid, binary.module};
-      };
-      attach(kernel->prefill, kernels.prefill);
-      attach(kernel->decode, kernels.decode);
-      attach(kernel->merge, kernels.merge);
-      attach(kernel->append, kernels.append);
+    const auto load = [&](const Selection& selection) {
+      auto kernel = std::make_shared<Kernel::Impl>(
+          Kernel::Impl{problem, site, selection, options.check.value_or(false)});
+      attach(*kernel, fetch(request, distinct(selection), site));
+      return kernel;
+    };
+    const std::optional<Selection> tuned =
+        site.context ? tunings.select(request, target, site.context->model()) : std::nullopt;
+    if (!tuned) return load(usual);
+    try {
+      return load(*tuned);
+    } catch (const Error& error) {  // A tuning may never cost a program its kernel.
+      auto kernel = load(usual);
+      tunings.pass_over(problem, error.what());
+      return kernel;
     }
-    return kernel;
   }
 
   std::shared_ptr<Kernel::Impl> build_external(const Problem& problem, const Site& site,
@@ -133,7 +117,7 @@ class Runtime::Impl {
          warm::command(request, site.target->compiler(), options));
   }
 
-  warm::Parts parts_of(KernelRequest& request) const {
+  warm::Parts parts_of(const Tunings::Models& tuned, KernelRequest& request) {
     warm::Parts parts{registry.target({.target = request.target}), {}};
     const TargetInfo& target = parts.target->info();
     request.target = target.name;
@@ -143,17 +127,27 @@ class Runtime::Impl {
       parts.specs.push_back(merge_pair_kernel(request.dtype, target));
       return parts;
     }
-    const Selection kernels =
-        select_kernels({request.shape, request.dtype}, target, request.prefill, request.decode);
+    const std::vector<Selection> kernels = tunings.select_all(request, target, tuned);
     for (const KernelSpec* spec : distinct(kernels)) parts.specs.push_back(*spec);
     return parts;
+  }
+
+  TunedKey memo_key(const Shape& normal, DType dtype, const Placement& place,
+                    const KernelOptions& choice) const {
+    return {{normal, dtype, place.target, place.context.get(), choice.prefill, choice.decode},
+            tunings.stored()};
+  }
+
+  Site site_of(const KernelOptions& choice) const {
+    return registry.site(registry.place(choice), choice);
   }
 
   const RuntimeOptions options;
   Registry registry{options};
   Binaries binaries{options};
+  Tunings tunings{options, binaries};
   warm::Recorder recorder{options};
-  Memo<MemoKey, Kernel, MemoHash> kernels{options.memo_capacity};
+  Memo<TunedKey, Kernel, MemoHash> kernels{options.memo_capacity};
   Memo<MemoKey, MergeKernel, MemoHash> merges{options.memo_capacity};
   Memo<CustomKey, CustomKernel, CustomHash> customs{options.memo_capacity};
   Background background{usable_cpus()};  ///< Last, since its tasks use the rest.
@@ -166,7 +160,7 @@ Runtime::~Runtime() = default;
 Kernel Runtime::get_kernel(const Shape& shape, DType dtype, const KernelOptions& options) {
   const Shape normal = normalize(shape, dtype);
   const Placement place = impl_->registry.place(options);
-  return impl_->kernels.get(memo_key(normal, dtype, place, options), [&] {
+  return impl_->kernels.get(impl_->memo_key(normal, dtype, place, options), [&] {
     return Kernel(impl_->build({normal, dtype}, impl_->registry.site(place, options), options));
   });
 }
@@ -179,7 +173,7 @@ std::future<Kernel> Runtime::get_kernel_async(const Shape& shape, DType dtype,
     const Shape normal = normalize(shape, dtype);
     // All that depends on the calling thread's device is settled here.
     const Placement place = impl_->registry.place(options);
-    const MemoKey key = memo_key(normal, dtype, place, options);
+    const TunedKey key = impl_->memo_key(normal, dtype, place, options);
     if (const std::optional<Kernel> kernel = impl_->kernels.find(key)) {
       promise->set_value(*kernel);
       return future;
@@ -222,7 +216,19 @@ CustomKernel Runtime::get_custom_kernel(const KernelTemplate& kernel,
 std::vector<BinaryInfo> Runtime::prewarm(const Shape& shape, DType dtype,
                                          const KernelOptions& options) {
   const Problem problem(shape, dtype);
-  return impl_->build(problem, {target(options), nullptr, {}}, options)->binaries;
+  const Site site{target(options), nullptr, {}};
+  if (dynamic_cast<ExternalTarget*>(site.target.get()) != nullptr) {
+    return impl_->build(problem, site, options)->binaries;
+  }
+  const TargetInfo& info = site.target->info();
+  const KernelRequest request{problem.shape, dtype, info.name, options.prefill, options.decode};
+  const auto kernels = impl_->tunings.select_all(request, info, impl_->tunings.models());
+  impl_->recorder.add(request);
+  std::vector<BinaryInfo> binaries;
+  for (const Fetched& binary : impl_->fetch(request, distinct(kernels), site)) {
+    binaries.push_back(binary.info);
+  }
+  return binaries;
 }
 
 PrewarmReport Runtime::prewarm(const std::vector<KernelRequest>& kernels,
@@ -244,8 +250,19 @@ PrewarmReport Runtime::prewarm(const std::vector<KernelRequest>& kernels,
                          const KernelSpec& spec) {
     return impl_->fetch(request, std::array{&spec}, {target, nullptr, {}})[0].info;
   };
-  return warm::prewarm_all(kernels, options,
-                           {std::bind_front(&Impl::parts_of, impl_.get()), fetch, require_stored});
+  const auto select = std::bind_front(&Impl::parts_of, impl_.get(), impl_->tunings.models());
+  return warm::prewarm_all(kernels, options, {select, fetch, require_stored});
+}
+
+std::optional<Tuning> Runtime::tuning(const Shape& shape, DType dtype,
+                                      const KernelOptions& options) {
+  const Site site = impl_->site_of(options);
+  return impl_->tunings.find({shape, dtype}, site.target->info(), site.require_context()->model());
+}
+
+void Runtime::set_tuning(const Shape& shape, DType dtype, const Tuning& tuning,
+                         const KernelOptions& options) {
+  impl_->tunings.put({shape, dtype}, impl_->site_of(options), tuning);
 }
 
 std::shared_ptr<Target> Runtime::target(const KernelOptions& options) const {

@@ -49,6 +49,38 @@ TEST_F(Dispatching, GivesAReasonForEachOtherKernel) {
                       [&] { explain_dispatch(dense, DType::fp16, target, "hopper"); }));
 }
 
+ChosenKernel forced_prefill(std::string_view kernel) {
+  return explain_dispatch(dense, DType::fp16, FakeTarget().facts, kernel).chosen[0];
+}
+
+TEST_F(Dispatching, AForcedKernelSetsItsKnobs) {
+  const ChosenKernel kernel = forced_prefill("tile:stages=3:keys=32");
+  EXPECT_EQ(kernel.keys, 32);
+  EXPECT_EQ(std::ranges::find(kernel.knobs, "stages", &Knob::name)->value, 3);
+  for (const Knob& knob : forced_prefill("").knobs) {
+    EXPECT_EQ(std::ranges::count(knob.choices, knob.value), 1) << knob.name;
+  }
+}
+
+TEST_F(Dispatching, ABadKnobIsNamed) {
+  for (const char* text : {"tile:", "tile:keys", "tile:keys=", "tile:keys=32x", "tile:keys= 32",
+                           "tile::keys=32", "tile:keys=32:", ":keys=32", "tile:keys=4294967328"}) {
+    EXPECT_TRUE(rejects({"cannot read", text}, [&] { forced_prefill(text); }));
+  }
+  EXPECT_TRUE(rejects({"keys twice"}, [] { forced_prefill("tile:keys=32:keys=32"); }));
+  EXPECT_TRUE(rejects({"no knob 'kyes'", "keys"}, [] { forced_prefill("tile:kyes=32"); }));
+  EXPECT_TRUE(rejects({"no knob 'keys'", "none"}, [] { forced_prefill("warp:keys=32"); }));
+  EXPECT_TRUE(rejects({"set to -1", "32, "}, [] { forced_prefill("tile:keys=-1"); }));
+}
+
+TEST_F(Dispatching, KnobsThatDoNotFitAreRefused) {
+  TargetInfo target = FakeTarget().facts;
+  target.shared_memory = 48 << 10;
+  EXPECT_TRUE(rejects({"shared memory"}, [&] {
+    explain_dispatch(dense, DType::fp16, target, "tile:keys=128:stages=3");
+  }));
+}
+
 TargetInfo iluvatar_with(MatrixUnit unit) {
   return {.name = "iluvatar", .lanes = 64, .shared_memory = 128 << 10, .matrix_unit = unit};
 }

@@ -64,6 +64,7 @@ Invocation parse_arguments(int argc, const char* const* argv) {
   const Command kiln(app, invocation);
   kiln.add("run", "Compile or fetch a kernel, launch it, check it and time it", run, add_flags);
   add_prewarm_command(kiln);
+  add_tune_command(kiln);
   add_cache_commands(kiln);
   kiln.add("plan", "Say which kernels a shape gets, or fit rows to launch limits", plan, add_flags);
   kiln.add("doctor", "Say what was found, and how to get what is missing", doctor);

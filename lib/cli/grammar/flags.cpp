@@ -1,6 +1,49 @@
 #include "lib/cli/grammar/flags.h"
 
+#include "lib/base/text.h"
+
 namespace kiln::cli {
+namespace {
+
+std::optional<DType> parse_kv_dtype(const std::string& text) {
+  return lowered(text) == "auto" ? std::nullopt : std::optional(parse_dtype(text));
+}
+
+}  // namespace
+
+void add_choices(CLI::App& app, std::vector<std::string>& files, ShapeChoices& choices) {
+  app.add_option("FILE", files,
+                 "A config.json, a model's folder, a manifest or a record; - is standard input");
+  const auto feature = [&](const char* flag, std::vector<bool>& values, const char* help) {
+    return app.add_flag_function(flag, [&values](std::int64_t on) { values = {on > 0}; }, help);
+  };
+  for (CLI::Option* option : {
+           add_list(app, "--target", choices.target, std::identity(),
+                    "From `kiln doctor` (the GPU's, else cpu)"),
+           add_counts(app, "--tp", choices.tp, "Ranks that share out the heads (1)"),
+           add_list(app, "--topology", choices.topology, parse_topology,
+                    "dense, varlen or paged (paged for a model, dense with no FILE)"),
+           add_counts(app, "--page-size", choices.page_size, "Keys in a page, if paged (16)"),
+           add_list(app, "--dtype", choices.dtype, parse_dtype, "fp32, fp16, bf16 or fp8 (bf16)"),
+           add_list(app, "--kv-dtype", choices.kv_dtype, parse_kv_dtype,
+                    "fp8 under 16-bit queries, or auto (as --dtype)"),
+           add_list(app, "--rope", choices.rope, parse_rope, "none, neox or interleaved (none)"),
+           add_list(app, "--mask", choices.mask, parse_mask, "full, causal or window (full)"),
+           add_counts(app, "--q-heads", choices.q_heads, "Query heads (32)"),
+           add_counts(app, "--kv-heads", choices.kv_heads, "Key and value heads (as --q-heads)"),
+           add_counts(app, "--head-dim", choices.head_dim, "Of queries and keys (128)"),
+           add_counts(app, "--v-head-dim", choices.v_head_dim, "Of values (as --head-dim)"),
+           feature("--softcap", choices.softcap, "Cap the scores with tanh"),
+           feature("--alibi", choices.alibi, "Add ALiBi biases"),
+           feature("--sinks", choices.sinks, "Give each head a sink logit"),
+           add_list(app, "--prefill", choices.prefill, std::identity(),
+                    "Force hopper, tile, warp or cpu"),
+           add_list(app, "--decode", choices.decode, std::identity(),
+                    "Force tile, block, warp or cpu, if paged"),
+       }) {
+    option->group("Choices (each replaces what a FILE says, and A,B gives both)");
+  }
+}
 
 void add_shape(CLI::App& app, ShapeFlags& flags) {
   Shape& shape = flags.given;

@@ -44,6 +44,26 @@ CLI::Option* add_number(CLI::App& app, const std::string& flag, T& field, const 
   return add_parsed(app, flag, field, number_parser(flag, range), "N", help);
 }
 
+/// A flag that may be repeated, or hold several values with commas between.
+template <class T, class Parse>
+CLI::Option* add_list(CLI::App& app, const std::string& flag, std::vector<T>& values, Parse parse,
+                      const std::string& help) {
+  const auto set = [&values, parse = std::move(parse)](const std::vector<std::string>& texts) {
+    for (const std::string& text : texts) values.push_back(parse(text));
+  };
+  return app.add_option_function<std::vector<std::string>>(flag, set, help)
+      ->type_name(std::is_integral_v<T> ? "N" : "NAME")
+      ->allow_extra_args(false)
+      ->delimiter(',');
+}
+
+inline CLI::Option* add_counts(CLI::App& app, const std::string& flag,
+                               std::vector<std::int64_t>& values, const std::string& help) {
+  return add_list(app, flag, values, number_parser(flag), help);
+}
+
+/// The files and the flags that `plan_prewarm` takes.
+void add_choices(CLI::App& app, std::vector<std::string>& files, ShapeChoices& choices);
 void add_shape(CLI::App& app, ShapeFlags& flags);
 CLI::Option* add_target(CLI::App& app, KernelOptions& kernel);
 void add_forced_kernels(CLI::App& app, KernelOptions& kernel);
@@ -84,6 +104,7 @@ class Command {
 };
 
 void add_prewarm_command(const Command& kiln);
+void add_tune_command(const Command& kiln);
 void add_cache_commands(const Command& kiln);
 
 }  // namespace kiln::cli
