@@ -42,6 +42,9 @@ class KILN_API ExternalTarget : public Target {
   virtual std::unique_ptr<ExternalKernel> make_kernel(const Shape& shape, DType dtype,
                                                       Context& context) = 0;
 
+  /// Unless this is true, a shape that has a variant is refused before `make_kernel`.
+  virtual bool takes_variants() const { return false; }
+
   /// Throws `unavailable`, and so therefore do `get_merge_kernel` and `get_custom_kernel`.
   Compiler& compiler() override;
 };

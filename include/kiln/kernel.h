@@ -60,6 +60,7 @@ struct Arguments {
   Scale q_scale{};
   Scale k_scale{};
   Scale v_scale{};
+  std::vector<VariantValue> variant{};  ///< One for each parameter of `Shape::variant`.
 
   /// Paged decode: the most parts into which a sequence's keys are cut. 0 fills the chip.
   int num_splits = 0;

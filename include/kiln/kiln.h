@@ -15,3 +15,4 @@
 #include "kiln/target.h"
 #include "kiln/tensor.h"
 #include "kiln/tuning.h"
+#include "kiln/variant.h"

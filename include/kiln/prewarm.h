@@ -43,6 +43,7 @@ struct ShapeChoices {
   std::vector<Mask> mask{};
   std::vector<bool> softcap{}, alibi{}, sinks{};
   std::vector<Rope> rope{};
+  std::vector<Variant> variant{};
   std::vector<std::string> target{};
   std::vector<std::string> prefill{};
   std::vector<std::string> decode{};  ///< Of the paged shapes.

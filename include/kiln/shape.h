@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "kiln/tensor.h"
+#include "kiln/variant.h"
 
 namespace kiln {
 
@@ -39,6 +40,7 @@ struct Shape {
   Rope rope = Rope::none;
   /// The type of k and v: that of q, or `fp8` under 16-bit queries.
   std::optional<DType> kv_dtype{};
+  Variant variant{};
 
   bool operator==(const Shape&) const = default;
 };

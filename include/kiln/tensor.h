@@ -11,12 +11,14 @@
 
 namespace kiln {
 
-/// `fp8` is e4m3fn. The integer types are for lengths and block tables.
-enum class DType : std::uint8_t { fp32, fp16, bf16, fp8, int32, int64 };
+/// `fp8` is e4m3fn. The integer types are for lengths and block tables, and `boolean`, a byte, is
+/// for variants.
+enum class DType : std::uint8_t { fp32, fp16, bf16, fp8, int32, int64, boolean };
 
 constexpr std::size_t size_of(DType dtype) {
   switch (dtype) {
-    case DType::fp8: return 1;
+    case DType::fp8:
+    case DType::boolean: return 1;
     case DType::fp16:
     case DType::bf16: return 2;
     case DType::int64: return 8;

@@ -17,6 +17,16 @@ inline std::string lowered(std::string_view text) {
   return result;
 }
 
+constexpr bool is_word_character(char c) {
+  return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_';
+}
+
+/// Of C++.
+inline bool is_identifier(std::string_view text) {
+  return !text.empty() && (text[0] < '0' || text[0] > '9') &&
+         std::ranges::all_of(text, is_word_character);
+}
+
 /// What is before the first `mark`, and what is after it: nothing, if there is none.
 inline std::pair<std::string_view, std::string_view> cut(std::string_view text, char mark) {
   const std::size_t at = std::min(text.find(mark), text.size());

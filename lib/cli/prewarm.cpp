@@ -24,7 +24,8 @@ Record shape_record(const Shape& shape, DType dtype) {
           {"softcap", shape.softcap},
           {"alibi", shape.alibi},
           {"sinks", shape.sinks},
-          {"rope", text(shape.rope)}};
+          {"rope", text(shape.rope)},
+          {"variant", shape.variant ? Value(shape.variant.id().substr(0, 8)) : Value()}};
 }
 
 /// Each shape once, for however many targets.

@@ -63,6 +63,7 @@ class Tuner {
   void tune(const Subject& subject) {
     const auto& [given, dtype, target_name, prefill, decode, merge] = subject.request;
     const Shape shape = normalize(given, dtype);
+    if (shape.variant) reject("a variant cannot be tuned here, since no reference can check it");
     const std::shared_ptr<Target> target = default_runtime().target({.target = target_name});
     const KernelOptions place{.target = target->info().name};
     const std::string device = flags_.dry_run ? "" : context_of(*target)->model();

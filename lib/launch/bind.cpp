@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "lib/launch/checks.h"
+#include "lib/launch/variant.h"
 
 namespace kiln {
 namespace {
@@ -70,7 +71,8 @@ device::Params bind(const Problem& problem, const Arguments& a, const LaunchBoun
           .appends = bool(a.k_new),
           .aligned = rows_aligned(a.q) && rows_aligned(a.k) && rows_aligned(a.v),
           .out_is_fp16 = a.out.dtype == DType::fp16,
-          .decode = {}};
+          .decode = {},
+          .variant = bind_variant_values(problem.shape.variant, a)};
 }
 
 device::PrepareParams bind_append(const Problem& problem, const Arguments& a,

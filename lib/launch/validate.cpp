@@ -4,6 +4,7 @@
 
 #include "lib/base/fail.h"
 #include "lib/launch/checks.h"
+#include "lib/launch/variant.h"
 #include "lib/plan/splits.h"
 
 namespace kiln {
@@ -34,6 +35,7 @@ class Validator {
     check_scale("q_scale", a_.q_scale, p_.dtype);
     check_scale("k_scale", a_.k_scale, p_.kv_dtype);
     check_scale("v_scale", a_.v_scale, p_.kv_dtype);
+    check_variant_values(p_.shape, a_, bounds_.batch, device_);
     check_alignment(kernels);
     validate(bounds_);
     return bounds_;

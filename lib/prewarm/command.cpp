@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "lib/base/environment.h"
+#include "lib/base/text.h"
 #include "lib/prewarm/fields.h"
 
 namespace kiln {
@@ -12,9 +13,7 @@ namespace warm {
 namespace {
 
 std::string shell_word(std::string_view text) {
-  const auto plain = [](char c) {
-    return (c >= '+' && c <= ':') || (c >= 'A' && c <= 'Z') || (c >= 'a' && c <= 'z') || c == '_';
-  };
+  const auto plain = [](char c) { return is_word_character(c) || (c >= '+' && c <= ':'); };
   if (std::ranges::all_of(text, plain)) return std::string(text);
   std::string word = "'";
   for (const char c : text) word += c == '\'' ? std::string(R"('\'')") : std::string(1, c);
@@ -28,7 +27,11 @@ std::string flags(const KernelRequest& request) {
   for_each_stated(request, [&]<class T>(std::string flag, const T& value) {
     std::ranges::replace(flag, '_', '-');
     words.push_back("--" + flag);
-    if (!std::is_same_v<T, bool>) words.push_back(shell_word(fmt::to_string(value)));
+    if constexpr (std::is_same_v<T, Variant>) {
+      words.push_back(shell_word(value.json()));
+    } else if (!std::is_same_v<T, bool>) {
+      words.push_back(shell_word(fmt::to_string(value)));
+    }
   });
   return fmt::to_string(fmt::join(words, " "));
 }

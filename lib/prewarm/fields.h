@@ -24,6 +24,7 @@ void for_each_field(Request&& request, Choices&& choices, Visit visit) {
   visit("alibi", shape.alibi, choices.alibi);
   visit("sinks", shape.sinks, choices.sinks);
   visit("rope", shape.rope, choices.rope);
+  visit("variant", shape.variant, choices.variant);
   visit("prefill", request.prefill, choices.prefill);
   visit("decode", request.decode, choices.decode);
   visit("target", request.target, choices.target);
@@ -39,7 +40,7 @@ inline KernelRequest loosened(KernelRequest request) {
 }
 
 /// Calls `visit(name, value)` for the fewest fields that give the request, and always for its
-/// dtype. Each value is `true`, a number or a `std::string`.
+/// dtype. Each value is `true`, a number, a `std::string` or a `Variant`.
 template <class Visit>
 void for_each_stated(const KernelRequest& request, Visit visit) {
   const auto state = [&]<class T>(const char* key, const T& value, const auto& /*choices*/) {

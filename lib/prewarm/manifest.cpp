@@ -6,11 +6,52 @@
 #include "lib/prewarm/read.h"
 #include "lib/prewarm/record.h"
 #include "lib/prewarm/section.h"
+#include "lib/shape/variant_checks.h"
 
-namespace kiln::warm {
+namespace kiln {
+namespace warm {
 namespace {
 
 constexpr int manifest_version = 1;
+
+/// A misspelt key would otherwise prewarm the wrong kernel.
+void reject_unread(const Section& section, const std::vector<std::string_view>& known) {
+  for (const std::string& key : section.unread()) {
+    if (key.starts_with('_') || key.starts_with('$')) continue;
+    reject("{} is not a known key; use {}", section.path(key), fmt::join(known, ", "));
+  }
+}
+
+Entry require(Section& section, std::string_view key) {
+  const std::optional<Entry> entry = section.find(key);
+  if (!entry) reject("{} is missing", section.path(key));
+  return *entry;
+}
+
+VariantParameter read_parameter(const Entry& object) {
+  Section section(object);
+  VariantParameter parameter{require(section, "name").text(),
+                             require(section, "dtype").parsed(parse_dtype),
+                             section.get({"axes"}, &Entry::word).value_or("")};
+  reject_unread(section, {"name", "dtype", "axes"});
+  return parameter;
+}
+
+Variant read_variant(const Entry& object) {
+  Section section(object);
+  VariantSource source;
+  for (const auto& [part, text] : variant_parts) {
+    const std::optional<Entry> entry = section.find(part);
+    if (!entry) continue;
+    if (!entry->value.is_string()) entry->must_be("C++, as a string");
+    source.*text = entry->value;  // Even its spaces are part of the key.
+  }
+  if (const std::optional<Entry> parameters = section.find("parameters")) {
+    for (const Entry& item : parameters->items()) source.parameters.push_back(read_parameter(item));
+  }
+  reject_unread(section, {"score", "mask", "first_key", "last_key", "parameters"});
+  return Variant(std::move(source));
+}
 
 // The second parameter only chooses the type.
 std::int64_t read_as(const Entry& entry, std::int64_t) { return entry.integer(0); }
@@ -21,18 +62,11 @@ Mask read_as(const Entry& entry, Mask) { return entry.parsed(parse_mask); }
 Rope read_as(const Entry& entry, Rope) { return entry.parsed(parse_rope); }
 DType read_as(const Entry& entry, DType) { return entry.parsed(parse_dtype); }
 std::optional<DType> read_as(const Entry& entry, std::optional<DType>) { return entry.dtype(); }
+Variant read_as(const Entry& entry, Variant) { return read_variant(entry); }
 
 void check_version(Section& section, std::string_view key, int known) {
   if (const auto version = section.count({key}); version && version != known) {
     reject("{} is {}, and this release of Kiln reads version {}", key, *version, known);
-  }
-}
-
-/// A misspelt key would otherwise prewarm the wrong kernel.
-void reject_unread(const Section& section, const std::vector<std::string_view>& known) {
-  for (const std::string& key : section.unread()) {
-    if (key.starts_with('_') || key.starts_with('$')) continue;
-    reject("{} is not a known key; use {}", section.path(key), fmt::join(known, ", "));
   }
 }
 
@@ -54,9 +88,25 @@ void read_shape(const Entry& object, PrewarmPlan& plan) {
 
   const KernelRequest base{.merge = merge_alone(choices)};
   for (const char* key : {"q_heads", "head_dim"}) {
-    if (!base.merge && !shape.find(key)) reject("{} is missing", shape.path(key));
+    if (!base.merge) require(shape, key);
   }
   add_combinations({base}, choices, plan.kernels);
+}
+
+/// Whether the line ends inside its object. A variant's strings can hold braces.
+bool is_cut_short(std::string_view line) {
+  int depth = 0;
+  bool quoted = false;
+  for (std::size_t i = 0; i < line.size(); ++i) {
+    if (line[i] == '\\') {
+      ++i;
+    } else if (line[i] == '"') {
+      quoted = !quoted;
+    } else if (!quoted) {
+      depth += int(line[i] == '{') - int(line[i] == '}');
+    }
+  }
+  return line.starts_with('{') && depth > 0;
 }
 
 }  // namespace
@@ -83,7 +133,7 @@ void read_record(std::string_view text, PrewarmPlan& plan) {
     line = line.substr(0, line.find_last_not_of(" \t") + 1);
     const bool comment = line.starts_with('#') || line.starts_with("//");
     if (line.empty() || comment || !seen.insert(line).second) continue;
-    if (line.starts_with('{') && line.find('}') == std::string_view::npos) {
+    if (is_cut_short(line)) {
       cut.push_back(number);
       continue;
     }
@@ -99,4 +149,10 @@ void read_record(std::string_view text, PrewarmPlan& plan) {
                   cut.size() == 1 ? "" : fmt::format(", as are {} more", cut.size() - 1)));
 }
 
-}  // namespace kiln::warm
+}  // namespace warm
+
+Variant Variant::from_json(std::string_view json) {
+  return warm::read_variant({warm::parse_json(json), "variant"});
+}
+
+}  // namespace kiln

@@ -54,7 +54,13 @@ void append_once(const std::filesystem::path& path, const std::string& line) {
 std::string record_line(const KernelRequest& request) {
   using Line = nlohmann::ordered_json;
   Line line{{record_key, record_version}};
-  for_each_stated(request, [&](const char* key, const auto& value) { line[key] = value; });
+  for_each_stated(request, [&]<class T>(const char* key, const T& value) {
+    if constexpr (std::is_same_v<T, Variant>) {
+      line[key] = Line::parse(value.json());
+    } else {
+      line[key] = value;
+    }
+  });
   return line.dump(-1, ' ', false, Line::error_handler_t::replace);
 }
 

@@ -73,6 +73,7 @@ void decode(DType dtype, const void* first, std::int64_t stride, std::span<doubl
     case DType::fp32: return each(static_cast<const float*>(first), plain);
     case DType::int32: return each(static_cast<const std::int32_t*>(first), plain);
     case DType::int64: return each(static_cast<const std::int64_t*>(first), plain);
+    case DType::boolean: return each(static_cast<const std::uint8_t*>(first), plain);
     case DType::fp8: return each(static_cast<const std::uint8_t*>(first), coded);
     default: return each(static_cast<const std::uint16_t*>(first), coded);
   }
@@ -91,6 +92,7 @@ void write(const Tensor& tensor, const Index& index, double value) {
     case DType::fp32: element<float>(tensor, index) = float(value); break;
     case DType::int32: element<std::int32_t>(tensor, index) = std::int32_t(value); break;
     case DType::int64: element<std::int64_t>(tensor, index) = std::int64_t(value); break;
+    case DType::boolean: element<bool>(tensor, index) = value != 0; break;
     case DType::fp8:
       element<std::uint8_t>(tensor, index) = format_of(tensor.dtype).encode(value);
       break;

@@ -58,7 +58,7 @@ Values logits(const Call& call, const Sequence& sequence, std::int64_t token, st
     double s = scale * std::transform_reduce(q.begin(), q.end(), k.begin(), 0.0);
     if (a.softcap != 0) s = a.softcap * std::tanh(s / a.softcap);
     if (a.alibi_slopes) s -= per_head(a.alibi_slopes, sequence.index, head) * std::abs(c - j);
-    result.push_back(s);
+    result.push_back(call.variant ? call.variant({sequence, head, token, c, j}, s) : s);
   }
   return result;
 }
@@ -135,7 +135,7 @@ Row attend(const Call& call, const Sequence& sequence, std::int64_t token, std::
   const Values s = logits(call, sequence, token, head, kv_head);
   const double sink = a.sinks ? read(a.sinks, {head}) : -INFINITY;
   Row row{Values(call.shape.v_head_dim), sink};
-  if (s.empty()) return row;
+  if (std::ranges::all_of(s, [](double logit) { return logit == -INFINITY; })) return row;
 
   const double top = std::max(std::ranges::max(s), sink);
   double sum = std::exp(sink - top);

@@ -10,11 +10,6 @@
 
 namespace kiln::reference {
 
-/// Where one sequence lies, once its lengths are clamped.
-struct Sequence {
-  std::int64_t index, q_start, q_len, kv_start, kv_len;
-};
-
 std::vector<Sequence> sequences_of(const Call& call);
 
 /// The index of a query's row in q, out and lse.

@@ -4,7 +4,8 @@
 
 namespace kiln::reference {
 
-Call::Call(const Call& other) : shape(other.shape), dtype(other.dtype), blocks_(other.blocks_) {
+Call::Call(const Call& other)
+    : shape(other.shape), dtype(other.dtype), variant(other.variant), blocks_(other.blocks_) {
   std::vector<void*> starts(blocks_.size());
   std::ranges::transform(blocks_, starts.begin(), [](Block& block) { return block.data(); });
   arguments = other.moved_to(starts, {});

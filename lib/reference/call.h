@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -18,7 +19,21 @@ void for_each_tensor(Arguments& a, Visit visit) {
         &a.q_scale.tensor, &a.k_scale.tensor, &a.v_scale.tensor}) {
     visit(*tensor);
   }
+  for (VariantValue& given : a.variant) {
+    if (auto* tensor = std::get_if<Tensor>(&given.value)) visit(*tensor);
+  }
 }
+
+/// Where one sequence lies, once its lengths are clamped.
+struct Sequence {
+  std::int64_t index, q_start, q_len, kv_start, kv_len;
+};
+
+/// One query and one key.
+struct Pair {
+  Sequence sequence;
+  std::int64_t head, token, position, key;
+};
 
 /// The arguments of one launch in host memory, which it owns.
 class Call {
@@ -51,6 +66,8 @@ class Call {
   Shape shape;
   DType dtype;
   Arguments arguments{};
+  /// What the shape's variant makes of a score: -inf, to hide the key.
+  std::function<double(const Pair&, double)> variant{};
 
  private:
   std::vector<Block> blocks_;

@@ -1,6 +1,7 @@
 // What tells loaded kernels apart.
 #pragma once
 
+#include <bit>
 #include <string>
 
 #include "kiln/shape.h"
@@ -22,7 +23,7 @@ struct MemoKey {
 struct MemoHash {
   std::size_t operator()(const MemoKey& key) const noexcept {
     const Shape& s = key.shape;
-    auto hash = reinterpret_cast<std::size_t>(key.context);
+    auto hash = reinterpret_cast<std::size_t>(key.context) + std::bit_cast<std::size_t>(s.variant);
     for (const std::int64_t field :
          {s.q_heads, s.kv_heads, s.head_dim, s.v_head_dim, s.page_size,
           std::int64_t(int(s.topology) | int(s.mask) << 2 | int(key.dtype) << 4)}) {

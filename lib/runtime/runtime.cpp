@@ -72,6 +72,9 @@ class Runtime::Impl {
     if (!choice.prefill.empty() || !choice.decode.empty()) {
       reject("the target {} runs kernels of its own, so none can be forced", target.info().name);
     }
+    if (problem.shape.variant && !target.takes_variants()) {
+      reject("the target {} runs kernels of its own, which take no variant", target.info().name);
+    }
     auto kernel = std::make_shared<Kernel::Impl>(
         Kernel::Impl{problem, site, {}, options.check.value_or(false)});
     if (!site.context) return kernel;

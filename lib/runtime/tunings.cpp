@@ -15,10 +15,11 @@ constexpr int tuning_version = 1;
 /// Spells the shape itself, since what `describe` says may change from release to release.
 std::string tuning_key(const Problem& problem, const TargetInfo& target, std::string_view device) {
   const Shape& s = problem.shape;
-  const std::string shape =
+  std::string shape =
       fmt::format("{} {} {} {} {} {} {} {} {} {} {} {} {}", name(s.topology), s.q_heads, s.kv_heads,
                   s.head_dim, s.v_head_dim, s.page_size, name(problem.dtype),
                   name(problem.kv_dtype), name(s.mask), s.softcap, s.alibi, s.sinks, name(s.rope));
+  if (s.variant) shape += " " + s.variant.id();
   return cache::digest({"tuning", target.name, device, shape});
 }
 

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "lib/specialize/variant.h"
+
 namespace kiln {
 
 KernelSpec from_template(std::string_view family, std::string_view header, std::string_view type) {
@@ -45,6 +47,10 @@ KernelSpec attention(const Request& request, std::string_view family, std::strin
   spec.constants.emplace_back("mask", fmt::format("Mask::{}", name(shape.mask)));
   spec.constants.emplace_back("softcap", fmt::to_string(shape.softcap));
   spec.constants.emplace_back("alibi", fmt::to_string(shape.alibi));
+  spec.types.emplace_back("Variant", shape.variant ? "variant::Given" : "NoVariant");
+  if (shape.variant) {
+    spec.includes.push_back(spec.headers.emplace_back(variant_header(shape.variant)).path);
+  }
   return spec;
 }
 

@@ -35,9 +35,8 @@ struct KernelSpec {
 
   std::vector<Knob> knobs{};
 
-  // For a program's own template.
-  std::vector<Header> headers{};
-  std::size_t argument_bytes = 0;  ///< The size that its `Arguments` must have.
+  std::vector<Header> headers{};   ///< Of a variant, or of a program's own template.
+  std::size_t argument_bytes = 0;  ///< For the latter: the size that its `Arguments` must have.
 
   void set(std::string_view constant, int value) {
     constants.emplace_back(constant, std::to_string(value));

@@ -39,7 +39,7 @@ TileShape ideal_tiles(const Request& request) {
   // for more than a plain score, or for both a block table and a window.
   const int widest = std::max(problem.head_dim, problem.v_head_dim);
   const bool plain = target.tall_tiles && tiles.kv_bytes == 2 && !problem.shape.softcap &&
-                     !problem.shape.alibi &&
+                     !problem.shape.alibi && !problem.shape.variant &&
                      !(problem.paged() && problem.shape.mask == Mask::window);
   if (plain && widest <= 128 && target.shared_memory > 80 << 10) {
     tiles.rows *= 2;

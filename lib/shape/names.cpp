@@ -19,7 +19,7 @@ constexpr auto names(Texts... texts) {
   return std::array{std::string_view(texts)...};
 }
 
-constexpr auto dtypes = names("fp32", "fp16", "bf16", "fp8", "int32", "int64");
+constexpr auto dtypes = names("fp32", "fp16", "bf16", "fp8", "int32", "int64", "bool");
 constexpr auto topologies = names("dense", "varlen", "paged");
 constexpr auto masks = names("full", "causal", "window");
 constexpr auto ropes = names("none", "neox", "interleaved");

@@ -64,6 +64,7 @@ std::string describe(const Shape& shape, DType dtype) {
   if (s.alibi) text += " alibi";
   if (s.sinks) text += " sinks";
   if (s.rope != Rope::none) text += fmt::format(" rope {}", name(s.rope));
+  if (s.variant) text += fmt::format(" variant {:.8}", s.variant.id());
   return text;
 }
 

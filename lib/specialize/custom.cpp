@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "lib/base/fail.h"
+#include "lib/base/text.h"
 #include "lib/specialize/specialize.h"
 
 namespace kiln {
@@ -16,11 +17,7 @@ constexpr std::size_t max_argument_bytes = 4096;
 
 /// Names are pasted into source, where anything else would give a baffling error, or none.
 void check_identifier(std::string_view what, std::string_view text) {
-  constexpr std::string_view digits = "0123456789";
-  constexpr std::string_view allowed =
-      "0123456789_abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
-  if (text.empty() || text.find_first_of(digits) == 0 ||
-      text.find_first_not_of(allowed) != std::string_view::npos) {
+  if (!is_identifier(text)) {
     reject("the {} name '{}' is not an identifier; use letters, digits and _", what, text);
   }
   constexpr auto taken = std::to_array<std::string_view>(
@@ -52,13 +49,6 @@ void add_header(KernelSpec& spec, Header header, const TargetInfo& target) {
     reject("there is already a header '{}'; give yours another path", header.path);
   }
   spec.headers.push_back(std::move(header));
-}
-
-/// Qualified, since another parameter may have the name of a type.
-std::string device_type(std::string_view parameter, DType dtype) {
-  if (dtype > DType::int64) reject("the type {} is not a DType", parameter);
-  if (dtype == DType::int32) return "int";
-  return fmt::format("::kiln::device::{}", dtype == DType::int64 ? "i64" : name(dtype));
 }
 
 struct Literal {
@@ -94,7 +84,8 @@ KernelSpec custom_spec(const KernelTemplate& given, const TargetInfo& target) {
 
   for (const auto& [parameter, dtype] : given.types) {
     check_identifier("type", parameter);
-    spec.types.emplace_back(parameter, device_type(parameter, dtype));
+    if (dtype > DType::boolean) reject("the type {} is not a DType", parameter);
+    spec.types.emplace_back(parameter, device_type(dtype));
   }
   for (const auto& [parameter, value] : given.constants) {
     check_identifier("constant", parameter);

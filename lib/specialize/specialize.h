@@ -15,6 +15,9 @@ namespace kiln {
 /// The text of a header. A target's own takes the place of Kiln's.
 std::optional<std::string_view> find_header(std::string_view path, const TargetInfo& target);
 
+/// Qualified, since a program's own parameter may have the name of a type.
+std::string device_type(DType dtype);
+
 /// A few includes, a `Config` struct and an instantiation, with the headers that those need.
 Source specialize(const KernelSpec& spec, const TargetInfo& target);
 

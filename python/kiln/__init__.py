@@ -5,6 +5,7 @@ from kiln._attention import Options, attention, attention_paged, attention_varle
 from kiln._error import Error
 from kiln._kernel import Binary, Kernel, Shape, Stats, get_kernel, stats
 from kiln._prewarm import PrewarmReport, get_kernel_async, prewarm
+from kiln._variant import Variant
 
 __version__ = _core.version()
 
@@ -16,6 +17,7 @@ __all__ = [
     "PrewarmReport",
     "Shape",
     "Stats",
+    "Variant",
     "attention",
     "attention_paged",
     "attention_varlen",

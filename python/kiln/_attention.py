@@ -4,6 +4,7 @@ from typing import Any, Literal, TypedDict, Unpack
 
 from kiln import _core
 from kiln._frameworks import Tensor
+from kiln._variant import Variant
 
 
 class Options(TypedDict, total=False):
@@ -37,6 +38,8 @@ class Options(TypedDict, total=False):
     """Paged decode: the most parts into which a sequence's keys are cut. 0 fills the chip."""
     batch_invariant: bool
     """A sequence's bits do not depend on what else is in the batch."""
+    variant: Variant | None
+    """A score or a mask of your own."""
 
 
 def attention(q: Tensor, k: Tensor, v: Tensor, **options: Unpack[Options]) -> Any:

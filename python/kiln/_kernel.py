@@ -7,6 +7,7 @@ from kiln import _core
 from kiln._attention import Options
 from kiln._error import Error
 from kiln._frameworks import Tensor
+from kiln._variant import Variant
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +29,8 @@ class Shape:
     rope: Literal["none", "neox", "interleaved"] = "none"
     kv_dtype: object = None
     """None or "auto" for the type of q, or "fp8" under 16-bit queries."""
+    variant: Variant | None = None
+    """Its values give their types, and serve the calls that pass no variant."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,8 @@ class Kernel:
 
     def __call__(self, q: Tensor, k: Tensor, v: Tensor, **options: Unpack[KernelOptions]) -> Any:
         """As the attention function of its topology, with the further tensors as keywords."""
+        if options.get("variant") is None:
+            options["variant"] = self.shape.variant
         return self._loaded.attend(q, k, v, options)
 
 
@@ -81,7 +86,8 @@ def get_kernel(
     "sm_90"; by default the current GPU's, else the CPU. The kernel of a target that this machine
     lacks is compiled and cached, and cannot be called. `prefill` and `decode` force a kernel.
     """
-    return _wrap(_core.get_kernel(_fields(shape), _dtype_name(dtype), target, prefill, decode))
+    loaded = _core.get_kernel(_fields(shape), _dtype_name(dtype), target, prefill, decode)
+    return _wrap(loaded, shape.variant)
 
 
 def _fields(shape: Shape) -> dict[str, Any]:
@@ -90,9 +96,10 @@ def _fields(shape: Shape) -> dict[str, Any]:
     return dict(vars(shape), kv_dtype=_name_or_none(shape.kv_dtype))
 
 
-def _wrap(loaded: _core.Kernel) -> Kernel:
+def _wrap(loaded: _core.Kernel, variant: Variant | None) -> Kernel:
     binaries = tuple(Binary(**binary) for binary in loaded.binaries())
-    return Kernel(Shape(**loaded.shape()), loaded.dtype(), loaded.target(), binaries, loaded)
+    shape = Shape(**loaded.shape(), variant=variant)
+    return Kernel(shape, loaded.dtype(), loaded.target(), binaries, loaded)
 
 
 def _dtype_name(dtype: object) -> str:

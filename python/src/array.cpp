@@ -27,6 +27,7 @@ constexpr auto encodings = std::to_array<Encoding>({
     {DType::fp8, Code::Float8_E4M3FN, "float8_e4m3fn"},
     {DType::int32, Code::Int, "int32"},
     {DType::int64, Code::Int, "int64"},
+    {DType::boolean, Code::Bool, "bool"},
 });
 
 std::optional<DType> decode(nb::dlpack::dtype type) {
@@ -87,7 +88,9 @@ void Array::import(bool written) {
   const std::optional<DType> dtype =
       true_dtype ? parse_dtype(*true_dtype) : decode(memory_.dtype());
   if (!dtype) {
-    refuse(name_, "has dtype {}; use fp32, fp16, bf16 or fp8 (e4m3fn), and int32 or int64 to index",
+    refuse(name_,
+           "has dtype {}; use fp32, fp16, bf16 or fp8 (e4m3fn), int32 or int64 to index, and bool "
+           "to mask",
            dtype_text(object_));
   }
   const int rank = int(memory_.ndim());

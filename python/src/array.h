@@ -18,7 +18,8 @@ void load_frameworks();
 /// A Python tensor, and a view of its memory that lasts as long as this does. Needs the GIL.
 class Array {
  public:
-  /// `name` is a string literal, for errors. A tensor with no axis is seen as one of shape `[1]`.
+  /// `name` is for errors, and must outlive this. A tensor with no axis is seen as one of shape
+  /// `[1]`.
   Array(const char* name, nb::handle object, bool written);
 
   /// A new row-major array of the same kind, on the same device.

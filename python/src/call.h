@@ -29,6 +29,8 @@ class Call {
   /// Makes a result, and binds it.
   nb::object allocate(const char* name, Tensor& slot, std::span<const std::int64_t> shape,
                       DType dtype);
+  /// Gives an operand a row-major stand-in. False if it has one, or can have none.
+  bool replace(std::string_view name);
   /// Lasts until the launch is done with it.
   Workspace workspace(std::size_t bytes);
 
@@ -57,7 +59,6 @@ class Call {
   const Array& lead() const { return operands_.front().array; }
   std::shared_ptr<Context> context() const;
   void attach(const Array& array, Tensor& slot);
-  bool replace(std::string_view name);
   void finish() const;
 
   std::vector<Operand> operands_;

@@ -5,6 +5,7 @@
 #include "python/src/array.h"
 #include "python/src/operations.h"
 #include "python/src/prewarm.h"
+#include "python/src/variant.h"
 
 namespace kiln::python {
 namespace {
@@ -38,7 +39,8 @@ Shape read_shape(const nb::dict& fields) {
               .softcap = flag("softcap"),
               .alibi = flag("alibi"),
               .sinks = flag("sinks"),
-              .rope = parse_rope(text("rope"))};
+              .rope = parse_rope(text("rope")),
+              .variant = read_variant(fields["variant"])};
   if (!fields["kv_dtype"].is_none()) shape.kv_dtype = parse_dtype(text("kv_dtype"));
   return shape;
 }

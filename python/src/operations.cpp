@@ -58,10 +58,11 @@ Shape infer_shape(Topology topology, Options& options) {
           .alibi = bool(a.alibi_slopes),
           .sinks = bool(a.sinks),
           .rope = a.rope_cos || a.rope_sin ? options.rope_style.value_or(Rope::neox) : Rope::none,
-          .kv_dtype = a.k.dtype};
+          .kv_dtype = a.k.dtype,
+          .variant = options.variant.compiled};
 }
 
-/// A given kernel has its mask and RoPE style compiled in, so the keywords can only agree.
+/// A given kernel has its mask, RoPE style and variant compiled in, so the keywords can only agree.
 void fit_to_shape(const Shape& shape, Options& options) {
   if (shape.mask == Mask::window) {
     Window& window = options.arguments.window;
@@ -71,6 +72,10 @@ void fit_to_shape(const Shape& shape, Options& options) {
   }
   if (options.rope_style && shape.rope != Rope::none && options.rope_style != shape.rope) {
     refuse("rope_style", "contradicts the kernel, whose rope is {}", name(shape.rope));
+  }
+  if (options.variant.compiled != shape.variant) {
+    refuse("variant", "differs from the kernel's in a text, name or type: that is {}",
+           shape.variant ? shape.variant.json() : "None");
   }
 }
 

@@ -76,6 +76,8 @@ constexpr auto readers = std::to_array<Reader>({
     {"num_splits",
      [](const Keyword& k) { k.options.arguments.num_splits = k.as<int>("an int32"); }},
     {"batch_invariant", [](auto& k) { k.options.arguments.batch_invariant = k.flag(); }},
+    {"variant",
+     [](auto& k) { k.options.variant.bind(k.value, k.options.arguments.variant, k.call); }},
     {"cu_seqlens_q", read_tensor<&Arguments::cu_seqlens_q>},
     {"cu_seqlens_k", read_tensor<&Arguments::cu_seqlens_k>},
     {"block_table", read_tensor<&Arguments::block_table>},

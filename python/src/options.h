@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "kiln/kernel.h"
-#include "python/src/call.h"
+#include "python/src/variant.h"
 
 namespace kiln::python {
 
@@ -12,6 +12,7 @@ struct Options {
   Arguments arguments{};
   std::optional<bool> causal{};
   std::optional<Rope> rope_style{};
+  BoundVariant variant{};
   nb::handle out{};  ///< Not yet bound.
   bool return_lse = false;
 };

@@ -4,6 +4,7 @@
 
 #include "kiln/runtime.h"
 #include "lib/prewarm/fields.h"
+#include "python/src/variant.h"
 
 namespace kiln::python {
 namespace {
@@ -18,6 +19,8 @@ T read_choice(const char* key, nb::handle value) {
     return value.is_none() ? T() : parse_dtype(to_text(key, value));
   } else if constexpr (std::is_same_v<T, std::string>) {
     return value.is_none() ? T() : to_text(key, value);
+  } else if constexpr (std::is_same_v<T, Variant>) {
+    return read_variant(value);
   } else {
     constexpr std::tuple parsers{&parse_topology, &parse_dtype, &parse_mask, &parse_rope};
     return std::get<T (*)(std::string_view)>(parsers)(to_text(key, value));

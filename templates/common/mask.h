@@ -1,8 +1,8 @@
 // Which keys a query sees.
 #pragma once
 
-#include "common/params.h"
-#include "topology/sequence.h"
+#include "common/math.h"
+#include "common/variant.h"
 
 namespace kiln::device {
 
@@ -22,8 +22,9 @@ struct KeyRange {
   KILN_FN bool covers(int first, int count) const { return first >= begin && count <= end - first; }
 };
 
+/// By the shape's mask alone. Neither end ever falls from one token to the next.
 template <Mask M>
-KILN_FN KeyRange visible_keys(const Params& p, const Sequence& sequence, int token) {
+KILN_FN KeyRange unmasked_keys(const Params& p, const Sequence& sequence, int token) {
   const int position = sequence.position(token);
   if constexpr (M == Mask::full) {
     return {0, sequence.kv_len};
@@ -35,17 +36,77 @@ KILN_FN KeyRange visible_keys(const Params& p, const Sequence& sequence, int tok
   }
 }
 
-/// The keys that at least one of the tokens `first` to `last` sees. No others may be used: they can
-/// hold NaN, which a weight of 0 does not cancel.
+/// The same for any of the tokens `first` to `last`. Keys that are outside this for a whole
+/// sequence may not be used: they can hold NaN, which a weight of 0 does not cancel.
 template <Mask M>
-KILN_FN KeyRange keys_seen_by_any(const Params& p, const Sequence& sequence, int first, int last) {
-  return {visible_keys<M>(p, sequence, first).begin, visible_keys<M>(p, sequence, last).end};
+KILN_FN KeyRange unmasked_keys(const Params& p, const Sequence& sequence, int first, int last) {
+  return {unmasked_keys<M>(p, sequence, first).begin, unmasked_keys<M>(p, sequence, last).end};
 }
 
-/// The keys that all of those tokens see. Blocks inside this range need no mask.
-template <Mask M>
+/// Whether a variant narrows the range of each query.
+template <class Config>
+inline constexpr bool bounded = Config::Variant::has_first_key || Config::Variant::has_last_key;
+
+template <class Config>
+KILN_FN KeyRange visible_keys(const Params& p, const Sequence& sequence, int token) {
+  using Variant = typename Config::Variant;
+  KeyRange keys = unmasked_keys<Config::mask>(p, sequence, token);
+  if constexpr (bounded<Config>) {
+    if (keys.size() == 0) return keys;
+    const QueryPlace query = place_of(sequence, token);
+    if constexpr (Variant::has_first_key) {
+      keys.begin = int(clamp<i64>(Variant::first_key_of(p.variant, query), keys.begin, keys.end));
+    }
+    if constexpr (Variant::has_last_key) {
+      keys.end = int(clamp<i64>(Variant::last_key_of(p.variant, query), -1, keys.end - 1) + 1);
+    }
+  }
+  return keys;
+}
+
+/// A variant's bounds may go up and down from token to token, so each is looked at. `Lanes` share
+/// that work: a whole warp, or one. Joining a range twice must change nothing.
+template <class Config, int Lanes, class Join>
+KILN_FN KeyRange join_visible_keys(const Params& p, const Sequence& sequence, int first, int last,
+                                   Join join) {
+  const int lane = Lanes == 1 ? 0 : lane_index();
+  KeyRange keys{};
+  KILN_NO_UNROLL
+  for (int i = 0; i <= last - first; i += Lanes) {
+    const KeyRange own = visible_keys<Config>(p, sequence, first + min(i + lane, last - first));
+    keys = i == 0 ? own : join(keys, own);
+  }
+  KILN_NO_UNROLL
+  for (int bit = 1; bit < Lanes; bit *= 2) {
+    keys = join(keys, {int(shuffle(keys.begin, lane ^ bit)), int(shuffle(keys.end, lane ^ bit))});
+  }
+  return keys;
+}
+
+/// From the first to the last key that one of the tokens `first` to `last` sees.
+template <class Config, int Lanes = lanes>
+KILN_FN KeyRange keys_seen_by_any(const Params& p, const Sequence& sequence, int first, int last) {
+  if constexpr (bounded<Config>) {
+    const auto span = [](KeyRange a, KeyRange b) -> KeyRange {
+      if (a.size() == 0 || b.size() == 0) return a.size() > 0 ? a : b.size() > 0 ? b : KeyRange{};
+      return {min(a.begin, b.begin), max(a.end, b.end)};
+    };
+    return join_visible_keys<Config, Lanes>(p, sequence, first, last, span);
+  } else {
+    return unmasked_keys<Config::mask>(p, sequence, first, last);
+  }
+}
+
+/// The keys that all of those tokens see. Blocks inside this range need no mask. Run by whole
+/// warps.
+template <class Config>
 KILN_FN KeyRange keys_seen_by_all(const Params& p, const Sequence& sequence, int first, int last) {
-  return {visible_keys<M>(p, sequence, last).begin, visible_keys<M>(p, sequence, first).end};
+  if constexpr (bounded<Config>) {
+    const auto common = [](KeyRange a, KeyRange b) { return a.within(b); };
+    return join_visible_keys<Config, lanes>(p, sequence, first, last, common);
+  } else {
+    return unmasked_keys<Config::mask>(p, sequence, last, first);
+  }
 }
 
 }  // namespace kiln::device

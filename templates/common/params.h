@@ -74,6 +74,19 @@ struct Decode {
   Split* to_merge;     ///< [shares]. Null if nothing is ever cut.
 };
 
+/// Axes count from the last, whose stride is 1 and is left out.
+struct VariantTensor {
+  const void* data;
+  i64 strides[3];
+  int last[4];  ///< The highest index.
+};
+
+/// Each kind in the order of their names.
+struct VariantValues {
+  i64 scalars[8];  ///< An fp32 as its bits.
+  VariantTensor tensors[8];
+};
+
 struct Params {
   GridMap grid;
   View q, k, v, out, lse;
@@ -91,6 +104,7 @@ struct Params {
   bool aligned;      ///< Every row of q, k and v can be read in packs of 8.
   bool out_is_fp16;  ///< For FP8 queries alone, whose output may be either 16-bit type.
   Decode decode;
+  VariantValues variant;
 };
 
 /// Of the pass that runs before attention. `q`, and `k` and `v`, are its destinations.

@@ -51,7 +51,9 @@ class Parts {
   static constexpr int overhead = 1;
 
   KILN_FN static Part whole(const Params& p, const Sequence& sequence) {
-    return {sequence, keys_seen_by_any<Config::mask>(p, sequence, 0, sequence.q_len - 1), -1};
+    // A variant's bounds take a step for each query, which a prefilled sequence is spared.
+    const int queries = bounded<Config> && !is_decoded(p, sequence) ? 0 : sequence.q_len;
+    return {sequence, keys_seen_by_any<Config, 1>(p, sequence, 0, queries - 1), -1};
   }
 
   KILN_FN static bool wanted(const Params& p, const Part& part) {

@@ -34,7 +34,17 @@ struct Work {
   }
 
   KILN_FN KeyRange keys_of(const Params& p, int row) const {
-    return visible_keys<Config::mask>(p, sequence, query(p, row).token).within(keys);
+    return visible_keys<Config>(p, sequence, query(p, row).token).within(keys);
+  }
+
+  // Of `count` rows from `row`. Run by whole warps.
+  KILN_FN KeyRange keys_of_any(const Params& p, int row, int count) const {
+    const int first = query(p, row).token, last = query(p, row + count - 1).token;
+    return keys_seen_by_any<Config>(p, sequence, first, last).within(keys);
+  }
+  KILN_FN KeyRange keys_of_all(const Params& p, int row, int count) const {
+    const int first = query(p, row).token, last = query(p, row + count - 1).token;
+    return keys_seen_by_all<Config>(p, sequence, first, last).within(keys);
   }
 
   KILN_FN const typename Config::Q* q_row(const Params& p, int row) const {
@@ -122,7 +132,7 @@ class WorkQueue {
     }
   }
 
-  /// False if none is left.
+  /// Likewise. False if none is left.
   KILN_FN bool pop(Work<Config>& work) {
     while (row_ >= end_) {
       if (!decodes() || !parts_.next(p_, part_)) return false;
@@ -138,7 +148,7 @@ class WorkQueue {
             .keys = {},
             .partial = part_.partial};
     const int last_token = work.query(p_, work.rows - 1).token;
-    work.keys = keys_seen_by_any<Config::mask>(p_, work.sequence, work.first_token, last_token)
+    work.keys = keys_seen_by_any<Config>(p_, work.sequence, work.first_token, last_token)
                     .within(part_.keys);
     row_ = decodes() ? row_ + i64(p_.decode.row_tiles) * Config::rows : end_;
     return true;

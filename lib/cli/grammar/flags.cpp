@@ -36,6 +36,10 @@ void add_choices(CLI::App& app, std::vector<std::string>& files, ShapeChoices& c
            feature("--softcap", choices.softcap, "Cap the scores with tanh"),
            feature("--alibi", choices.alibi, "Add ALiBi biases"),
            feature("--sinks", choices.sinks, "Give each head a sink logit"),
+           add_list(app, "--variant", choices.variant, Variant::from_json,
+                    "A variant, as a manifest holds it")
+               ->type_name("JSON")
+               ->delimiter('\0'),
            add_list(app, "--prefill", choices.prefill, std::identity(),
                     "Force hopper, tile, warp or cpu"),
            add_list(app, "--decode", choices.decode, std::identity(),

@@ -63,7 +63,7 @@ class CpuAttention {
     for (int step = 0; step < ceil_div(work.keys.size(), Keys::size); ++step) {
       const int first = work.keys.begin + step * Keys::size;
       keys.load(p, work, heads, first);
-      for (int i = 0; i < count; ++i) panels[i].attend(keys, first, scores);
+      for (int i = 0; i < count; ++i) panels[i].attend(p, keys, first, scores);
     }
     for (int i = 0; i < count; ++i) panels[i].store(p, work_of(i), i % per_head * Panel::rows);
   }

@@ -30,20 +30,22 @@ class Panel {
       begin_[r] = visible.begin;
       end_[r] = visible.end;
     }
+    seen_by_any_ = work.keys_of_any(p, first_row, rows);
+    seen_by_all_ = work.keys_of_all(p, first_row, rows);
     for (auto& state : softmax_) state = {};
   }
 
-  KILN_FN void attend(const Keys& block, int first, Scores& scores) {
+  KILN_FN void attend(const Params& p, const Keys& block, int first, Scores& scores) {
     // Only the keys that some row sees, so a causal diagonal wastes next to nothing.
-    const KeyRange seen = KeyRange{begin_[0], end_[rows - 1]}.from(first).within({0, Keys::size});
+    const KeyRange seen = seen_by_any_.from(first).within({0, Keys::size});
     if (seen.size() == 0) return;
     const int skipped = seen.begin / Products::key_step * Products::key_step;
     const int first_key = first + skipped, keys = seen.end - skipped;
 
     alignas(64) float shrink[rows];
     products_.score(scores, block, skipped, keys);
-    to_logits(scores, first_key, keys);
-    if (!KeyRange{begin_[rows - 1], end_[0]}.covers(first_key, keys)) mask(scores, first_key, keys);
+    to_logits(p, scores, first_key, keys);
+    if (!seen_by_all_.covers(first_key, keys)) mask(scores, first_key, keys);
     to_weights(scores, keys, shrink);
     products_.accumulate(scores, block, skipped, keys, shrink);
   }
@@ -70,7 +72,8 @@ class Panel {
     }
   }
 
-  KILN_FN void to_logits(Scores& __restrict scores, int first_key, int keys) const {
+  KILN_FN void to_logits(const Params& p, Scores& __restrict scores, int first_key,
+                         int keys) const {
     if constexpr (Score<Config>::linear) {
       update_each(scores, keys, [&](Lanes dots, int /*key*/, int r) {
         return dots * vector_at<Lanes>(gain_ + r);
@@ -79,7 +82,7 @@ class Panel {
       for (int key = 0; key < keys; ++key) {
 #pragma clang loop vectorize(assume_safety) unroll(disable)
         for (int r = 0; r < rows; ++r) {
-          scores[key][r] = score_[r].logit(scores[key][r], first_key, key);
+          scores[key][r] = score_[r].logit(p, scores[key][r], first_key, key);
         }
       }
     }
@@ -115,6 +118,7 @@ class Panel {
   Score<Config> score_[rows];
   alignas(Lanes) float gain_[rows];
   alignas(Lanes) int begin_[rows], end_[rows];
+  KeyRange seen_by_any_, seen_by_all_;
 };
 
 }  // namespace kiln::device::cpu

@@ -134,7 +134,7 @@ class Loader {
   KILN_FN int outer_index() const { return Topology::uniform ? tile_.sequence.index : 0; }
 
   KILN_FN KeyRange usable_keys() const {
-    return keys_seen_by_any<Config::mask>(p_, tile_.sequence, 0, tile_.sequence.q_len - 1);
+    return unmasked_keys<Config::mask>(p_, tile_.sequence, 0, tile_.sequence.q_len - 1);
   }
 
   template <class To>

@@ -123,8 +123,7 @@ class Scheduler {
     const int spare = int(row_tiles_of(sequence.q_len) * tokens() - sequence.q_len);
     const int first_token = int(row_tile) * tokens() - spare / Config::keys * Config::keys;
     const int last_token = int(min<i64>(i64(first_token) + tokens(), sequence.q_len)) - 1;
-    const KeyRange keys =
-        keys_seen_by_any<Config::mask>(p_, sequence, max(first_token, 0), last_token);
+    const KeyRange keys = keys_seen_by_any<Config>(p_, sequence, max(first_token, 0), last_token);
     constexpr int alignment = max(Config::page_rows, 1);
     const int first_key = keys.begin / alignment * alignment;
     const int blocks = keys.size() > 0 ? ceil_div(keys.end - first_key, Config::keys) : 0;

@@ -29,8 +29,8 @@ class RowSoftmax {
       : p_(p),
         tile_(tile),
         row_(16 * warp + lane_index() / 4),
-        unmasked_(keys_seen_by_all<Config::mask>(p, tile.sequence, tile.query(p, 16 * warp).token,
-                                                 tile.query(p, 16 * warp + 15).token)) {
+        unmasked_(keys_seen_by_all<Config>(p, tile.sequence, tile.query(p, 16 * warp).token,
+                                           tile.query(p, 16 * warp + 15).token)) {
     KILN_UNROLL
     for (int r = 0; r < 2; ++r) score_[r] = Score<Config>(p, tile.sequence, query(r));
     // The compiler would otherwise work these out again, between each product and its softmax.
@@ -46,7 +46,9 @@ class RowSoftmax {
     const bool masked = !unmasked_.covers(first_key, Config::keys);
     if constexpr (!Score<Config>::linear) {
       KILN_UNROLL
-      for (int i = 0; i < values; ++i) s[i] = score_[row_of(i)].logit(s[i], lane_key, column_of(i));
+      for (int i = 0; i < values; ++i) {
+        s[i] = score_[row_of(i)].adjust(p_, s[i], lane_key, column_of(i));
+      }
     }
     float gain = score_[0].late_gain();  // The rows share a KV head, and so their gain.
     const auto settle = [&] {
@@ -80,14 +82,15 @@ class RowSoftmax {
 
  private:
   static constexpr int words = sizeof(Weights) / 4;
+  static constexpr bool starts_late =
+      Config::mask == Mask::window || Config::Variant::has_first_key;
 
   KILN_FN void mask(Scores& s, int lane_key) const {
-    const KeyRange seen[]{
-        visible_keys<Config::mask>(p_, tile_.sequence, query(0).token).from(lane_key),
-        visible_keys<Config::mask>(p_, tile_.sequence, query(1).token).from(lane_key)};
+    const KeyRange seen[]{visible_keys<Config>(p_, tile_.sequence, query(0).token).from(lane_key),
+                          visible_keys<Config>(p_, tile_.sequence, query(1).token).from(lane_key)};
     KILN_UNROLL
     for (int i = 0; i < values; ++i) {
-      const bool too_early = Config::mask == Mask::window && column_of(i) < seen[row_of(i)].begin;
+      const bool too_early = starts_late && column_of(i) < seen[row_of(i)].begin;
       if (too_early || column_of(i) >= seen[row_of(i)].end) s[i] = minus_infinity();
     }
   }

@@ -122,8 +122,7 @@ class TileAttention {
       if constexpr (Operands::widens)
         rows_[m][slot].score.scale_by(feed_.query_unit(row_index(m, slot)));
     });
-    unmasked_ =
-        work_.keys_of(p_, first_row()).within(work_.keys_of(p_, first_row() + row_tiles * 16 - 1));
+    unmasked_ = work_.keys_of_all(p_, first_row(), row_tiles * 16);
   }
 
   KILN_FN static void sync_keys() { alone ? sync_warp() : sync_block(); }
@@ -155,7 +154,7 @@ class TileAttention {
       gain[m][slot] = score.late_gain();
       if constexpr (!Score<Config>::linear) {
         for_each_value(scores[m], slot,
-                       [&](float& x, int key) { x = score.logit(x, lane_key, key); });
+                       [&](float& x, int key) { x = score.adjust(p_, x, lane_key, key); });
       }
     });
 

@@ -102,7 +102,7 @@ class WarpAttention {
     KILN_UNROLL
     for (int r = 0; r < rows; ++r) {
       const float logit = visible_[r].from(first_key).has(lane)
-                              ? score_[r].logit(dots[r], first_key, lane)
+                              ? score_[r].logit(p_, dots[r], first_key, lane)
                               : minus_infinity();
       shrink[r] = softmax_[r].raise(max_across(logit));
       const float weight = exp2(logit - softmax_[r].top);

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <array>
+
+#include "kiln/variant.h"
+
+namespace kiln {
+
+/// One of the texts of a variant.
+struct VariantPart {
+  const char* name;
+  std::string VariantSource::* text;
+};
+
+inline constexpr auto variant_parts =
+    std::to_array<VariantPart>({{"score", &VariantSource::score},
+                                {"mask", &VariantSource::mask},
+                                {"first_key", &VariantSource::first_key},
+                                {"last_key", &VariantSource::last_key}});
+
+/// What the text knows of its query, as the members of `device::QueryPlace`.
+inline constexpr std::array query_names{"b",      "q_idx",   "q_pos",   "q_len",
+                                        "kv_len", "q_start", "kv_start"};
+
+/// Whether a text is statements, and not an expression.
+bool has_return(std::string_view text);
+
+/// Throws for what a compiler would report badly, or not at all. Parameters must be sorted by name.
+void check_variant(const VariantSource& source);
+
+}  // namespace kiln

@@ -1,0 +1,69 @@
+#include "lib/specialize/variant.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "lib/shape/variant_checks.h"
+#include "lib/specialize/specialize.h"
+
+namespace kiln {
+namespace {
+
+/// In the order of `variant_parts`.
+constexpr auto signatures = std::to_array<std::pair<const char*, const char*>>({
+    {"float", ", int h, int kv_idx, float score"},
+    {"bool", ", int h, int kv_idx"},
+    {"i64", ""},
+    {"i64", ""},
+});
+
+/// Gives a text its names.
+std::string declarations(const VariantSource& source) {
+  std::string lines;
+  const auto declare = [&](std::string_view name, const std::string& value) {
+    lines += fmt::format("    [[maybe_unused]] const auto {} = {};\n", name, value);
+  };
+  for (const char* name : query_names) declare(name, fmt::format("kiln_query.{}", name));
+  int scalars = 0, tensors = 0;
+  for (const auto& [name, dtype, axes] : source.parameters) {
+    const std::string type = device_type(dtype);
+    declare(name, axes.empty() ? fmt::format("kiln_scalar<{}>(kiln_values, {})", type, scalars++)
+                               : fmt::format("kiln_tensor<{}, {}>(kiln_values, {})", type,
+                                             axes.size(), tensors++));
+  }
+  return lines;
+}
+
+/// What closes the text is put on its last line, where a mistake such as an open bracket then
+/// shows.
+std::string function_body(const char* part, std::string_view text) {
+  const auto lines = std::ranges::count(text.substr(0, text.find_last_not_of(" \t\r\n")), '\n') + 1;
+  const bool expression = !has_return(text);
+  return fmt::format("{3}#line 1 \"{0}\"\n{1}\n#line {2} \"{0}\"\n  {4}}}\n", part, text, lines,
+                     expression ? "    return\n" : "", expression ? "; " : "");
+}
+
+}  // namespace
+
+Header variant_header(Variant variant) {
+  constexpr std::string_view path = "given_variant.h";
+  const VariantSource& source = variant.source();
+  std::string text =
+      "#include \"common/variant_library.h\"\n\nnamespace kiln::device::variant {\n\n"
+      "struct Given : NoVariant {\n";
+  for (std::size_t i = 0; i < variant_parts.size(); ++i) {
+    const auto& [part, member] = variant_parts[i];
+    if ((source.*member).empty()) continue;
+    text += fmt::format(
+        "  static constexpr bool has_{0} = true;\n"
+        "  KILN_FN static {1} {0}_of(const VariantValues& kiln_values, QueryPlace kiln_query{2}) "
+        "{{\n",
+        part, signatures[i].first, signatures[i].second);
+    text += declarations(source) + function_body(part, source.*member);
+    text += fmt::format("#line {} \"{}\"\n", std::ranges::count(text, '\n') + 2, path);
+  }
+  return {std::string(path), text + "};\n\n}  // namespace kiln::device::variant\n"};
+}
+
+}  // namespace kiln
