@@ -28,6 +28,9 @@ using emulator::commit_copies;
 using emulator::sync_block;
 using emulator::thread_index;
 
+/// The optimistic softmax relies on an overflow, which the host's form does not give.
+KILN_FN float exp2(float x) { return x >= 127.5F ? __builtin_huge_valf() : exp2<float>(x); }
+
 KILN_FN void sync_warp() { emulator::exchange(0); }
 KILN_FN u32 shuffle(u32 x, int lane) { return emulator::exchange(x)[lane]; }
 
