@@ -48,15 +48,23 @@ bool Tiers::find(const Wanted& wanted, Reach reach, const Load& load) {
   for (Shelf& shelf : shelves_) {
     if (shelf.tier == Tier::remote && reach == Reach::this_machine) break;
     std::vector<Packed> found;
-    attempt(shelf, [&] {
-      found = candidates(shelf, entry.kernel_key, wanted.any_toolchain ? "" : entry.toolchain);
-    });
+    attempt(shelf, [&] { found = candidates(shelf, entry.kernel_key, wanted.toolchain()); });
     std::ranges::stable_partition(found, [&](const Packed& p) { return p.entry.key == entry.key; });
     for (const Packed& packed : found) {
       if (take(shelf, packed, wanted, load)) return true;
     }
   }
   return false;
+}
+
+bool Tiers::holds(const Wanted& wanted) {
+  bool held = false;
+  for (Shelf& shelf : shelves_) {
+    if (held || shelf.tier == Tier::remote) break;
+    quietly(
+        [&] { held = !candidates(shelf, wanted.entry.kernel_key, wanted.toolchain()).empty(); });
+  }
+  return held;
 }
 
 std::unique_ptr<Lock> Tiers::claim(const Wanted& wanted) {
@@ -88,8 +96,8 @@ void Tiers::put(const CacheEntry& entry, const CacheContent& content, const Reci
   });
 }
 
-std::optional<std::string> Tiers::find_record(std::string_view key) {
-  const std::optional<Packed> record = newest_record(key);
+std::optional<std::string> Tiers::find_record(std::string_view key, Reach reach) {
+  const std::optional<Packed> record = newest_record(key, reach);
   if (!record) return std::nullopt;
   quietly([&] {
     local_.visit(Intent::inspect,
@@ -103,7 +111,8 @@ void Tiers::put_record(const RecordName& name, std::string_view text) {
   std::int64_t revision =
       duration_cast<microseconds>(system_clock::now().time_since_epoch()).count();
   // It must win even over one from a machine whose clock is ahead.
-  if (const auto former = newest_record(name.key); former && former->entry.revision < INT64_MAX) {
+  if (const auto former = newest_record(name.key, Reach::everywhere);
+      former && former->entry.revision < INT64_MAX) {
     revision = std::max(revision, former->entry.revision + 1);
   }
   put({.kernel_key = name.key,
@@ -179,9 +188,10 @@ bool Tiers::take(Shelf& shelf, const Packed& packed, const Wanted& wanted, const
   return true;
 }
 
-std::optional<Packed> Tiers::newest_record(std::string_view key) {
+std::optional<Packed> Tiers::newest_record(std::string_view key, Reach reach) {
   std::optional<Packed> newest;
   for (Shelf& shelf : shelves_) {
+    if (shelf.tier == Tier::remote && reach == Reach::this_machine) break;
     quietly([&] {
       for (Packed& packed : candidates(shelf, key, record_toolchain)) {
         if (!checked(shelf, packed, key) || !supersedes(packed, newest)) continue;

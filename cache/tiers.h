@@ -17,6 +17,11 @@ struct Wanted {
   CacheEntry entry;  ///< Its keys and labels.
   Recipe recipe;
   bool any_toolchain;  ///< Nothing can be compiled here, so another version's binary will do.
+
+  /// Empty for any.
+  std::string_view toolchain() const {
+    return any_toolchain ? std::string_view() : entry.toolchain;
+  }
 };
 
 /// What a tuning record is found by, and what `kiln cache list` shows of it.
@@ -41,6 +46,8 @@ class Tiers {
 
   /// Whether `load` took one. What it takes from the server is kept in the directory.
   bool find(const Wanted& wanted, Reach reach, const Load& load);
+  /// Whether a bundle or the directory has an entry for it, sound or not.
+  bool holds(const Wanted& wanted);
   /// Waits for whoever else on this machine is fetching or compiling it. May be null.
   std::unique_ptr<Lock> claim(const Wanted& wanted);
   /// Counts the miss, and logs why it was one.
@@ -48,8 +55,8 @@ class Tiers {
   /// Stores it in the directory, and sends it to the server without waiting.
   void put(const CacheEntry& entry, const CacheContent& content, const Recipe& recipe);
 
-  /// The newest in any tier. A tier that lacks it, or cannot be asked, is passed over in silence.
-  std::optional<std::string> find_record(std::string_view key);
+  /// The newest within reach. A tier that lacks it, or cannot be asked, is passed over in silence.
+  std::optional<std::string> find_record(std::string_view key, Reach reach = Reach::everywhere);
   void put_record(const RecordName& name, std::string_view text);
 
   /// A compiler's version, by its fingerprint.
@@ -73,7 +80,7 @@ class Tiers {
   std::optional<CacheContent> checked(Shelf& shelf, const Packed& packed,
                                       std::string_view kernel_key);
   bool take(Shelf& shelf, const Packed& packed, const Wanted& wanted, const Load& load);
-  std::optional<Packed> newest_record(std::string_view key);
+  std::optional<Packed> newest_record(std::string_view key, Reach reach);
   void keep(const Packed& packed);
   void send(const Packed& packed);
   void read(const Shelf& shelf, const StoreVisitor& visit) const;

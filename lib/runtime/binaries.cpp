@@ -1,5 +1,6 @@
 #include "lib/runtime/binaries.h"
 
+#include <algorithm>
 #include <future>
 
 #include "cache/digest.h"
@@ -8,8 +9,6 @@
 
 namespace kiln {
 namespace {
-
-using Reach = cache::Tiers::Reach;
 
 /// The resources are the compiler's, but for the shared memory, which a launch asks for.
 Fetched load(const Site& site, const std::string& function, const CacheEntry& wanted,
@@ -21,15 +20,14 @@ Fetched load(const Site& site, const std::string& function, const CacheEntry& wa
 
 }  // namespace
 
-std::vector<Fetched> Binaries::fetch(std::span<const KernelSpec* const> specs, const Site& site,
-                                     const std::string& shape) {
+std::vector<Binaries::Job> Binaries::jobs_for(std::span<const KernelSpec* const> specs,
+                                              const Site& site, const std::string& shape) {
   Compiler& compiler = site.target->compiler();
   const TargetInfo& target = site.target->info();
   const std::string version = toolchain(compiler);
   const std::vector<std::string> flags = compiler.options();
 
   std::vector<Job> jobs;
-  std::vector<std::optional<Fetched>> cached;
   for (const KernelSpec* spec : specs) {
     Source source = specialize(*spec, target);
     const std::string key = kernel_key(source, target, flags);
@@ -43,8 +41,21 @@ std::vector<Fetched> Binaries::fetch(std::span<const KernelSpec* const> specs, c
                          recipe_of(*spec, source, flags),
                          version.empty() || *options_.no_compile};
     jobs.push_back({site, std::move(source), std::move(wanted)});
-    cached.push_back(load_cached(jobs.back(), Reach::this_machine));
   }
+  return jobs;
+}
+
+bool Binaries::needs_server(std::span<const KernelSpec* const> specs, const Site& site) {
+  const auto held = [&](const Job& job) { return tiers_.holds(job.wanted); };
+  return !options_.remote.empty() && !std::ranges::all_of(jobs_for(specs, site, {}), held);
+}
+
+std::vector<Fetched> Binaries::fetch(std::span<const KernelSpec* const> specs, const Site& site,
+                                     const std::string& shape) {
+  const std::vector<Job> jobs = jobs_for(specs, site, shape);
+  std::vector<std::optional<Fetched>> cached(jobs.size());
+  for (std::size_t i = 0; i < jobs.size(); ++i)
+    cached[i] = load_cached(jobs[i], Reach::this_machine);
 
   // With both policies, a process that is out of threads compiles one after another.
   std::vector<std::future<Fetched>> fetching(jobs.size());

@@ -11,6 +11,8 @@
 
 namespace kiln {
 
+using Reach = cache::Tiers::Reach;
+
 struct Fetched {
   BinaryInfo info;
   std::shared_ptr<Module> module;  ///< Null if the site has no context.
@@ -26,8 +28,13 @@ class Binaries {
   std::vector<Fetched> fetch(std::span<const KernelSpec* const> specs, const Site& site,
                              const std::string& shape);
 
-  /// The newest text that was put under `key`, in any tier. A miss is neither counted nor logged.
-  std::optional<std::string> find_record(std::string_view key) { return tiers_.find_record(key); }
+  /// Whether `fetch` would have to ask the remote tier for one of them.
+  bool needs_server(std::span<const KernelSpec* const> specs, const Site& site);
+
+  /// The newest text that was put under `key`. A miss is neither counted nor logged.
+  std::optional<std::string> find_record(std::string_view key, Reach reach) {
+    return tiers_.find_record(key, reach);
+  }
   void put_record(const cache::RecordName& name, std::string_view text) {
     tiers_.put_record(name, text);
   }
@@ -42,10 +49,12 @@ class Binaries {
     cache::Wanted wanted;
   };
 
+  std::vector<Job> jobs_for(std::span<const KernelSpec* const> specs, const Site& site,
+                            const std::string& shape);
   /// Empty if the compiler is not installed, or may not be started to ask.
   std::string toolchain(Compiler& compiler);
 
-  std::optional<Fetched> load_cached(const Job& job, cache::Tiers::Reach reach);
+  std::optional<Fetched> load_cached(const Job& job, Reach reach);
   Fetched fetch_once(const Job& job);
   Fetched compile(const Job& job);
 

@@ -54,8 +54,13 @@ class Runtime::Impl {
       attach(*kernel, fetch(request, distinct(selection), site));
       return kernel;
     };
-    const std::optional<Selection> tuned =
-        site.context ? tunings.select(request, target, site.context->model()) : std::nullopt;
+    if (!site.context) return load(usual);
+    const std::string model = site.context->model();
+    std::optional<Selection> tuned = tunings.select(request, target, model, Reach::this_machine);
+    // A machine that has its binaries never waits for the network.
+    if (!tuned && binaries.needs_server(distinct(usual), site)) {
+      tuned = tunings.select(request, target, model, Reach::everywhere);
+    }
     if (!tuned) return load(usual);
     try {
       return load(*tuned);

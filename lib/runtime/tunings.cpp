@@ -42,8 +42,8 @@ Tuning read_tuning(const std::string& text) try {
 }  // namespace
 
 std::optional<Tuning> Tunings::find(const Problem& problem, const TargetInfo& target,
-                                    const std::string& device) {
-  const auto text = binaries_.find_record(tuning_key(problem, target, device));
+                                    const std::string& device, Reach reach) {
+  const auto text = binaries_.find_record(tuning_key(problem, target, device), reach);
   if (!text) return std::nullopt;
   try {
     Tuning tuning = read_tuning(*text);
@@ -69,18 +69,18 @@ void Tunings::put(const Problem& problem, const Site& site, const Tuning& tuning
   const std::string key = tuning_key(problem, target, device), text = write_tuning(tuning);
   binaries_.put_record({key, target.name, label, device}, text);
   ++stored_;
-  if (binaries_.find_record(key) != text) {
+  if (binaries_.find_record(key, Reach::this_machine) != text) {
     fail(ErrorCode::cache,
          "the cache did not keep the tuning; free some disk space, or raise KILN_CACHE_SIZE");
   }
 }
 
 std::optional<Selection> Tunings::select(const KernelRequest& request, const TargetInfo& target,
-                                         const std::string& device) {
+                                         const std::string& device, Reach reach) {
   const Problem problem(request.shape, request.dtype);
   if (!request.prefill.empty() && (!request.decode.empty() || !problem.paged())) return {};
   const Tuning forced{request.prefill, request.decode};
-  Tuning chosen = find(problem, target, device).value_or(Tuning{});
+  Tuning chosen = find(problem, target, device, reach).value_or(Tuning{});
   if (!forced.prefill.empty()) chosen.prefill = forced.prefill;
   if (!forced.decode.empty()) chosen.decode = forced.decode;
   if (chosen == forced) return {};
@@ -93,7 +93,9 @@ std::vector<Selection> Tunings::select_all(const KernelRequest& request, const T
       select_kernels({request.shape, request.dtype}, target, request.prefill, request.decode)};
   for (const Model& model : models) {
     if (model.target != target.name) continue;
-    if (auto tuned = select(request, target, model.device)) all.push_back(std::move(*tuned));
+    if (auto tuned = select(request, target, model.device, Reach::everywhere)) {
+      all.push_back(std::move(*tuned));
+    }
   }
   return all;
 }

@@ -32,14 +32,14 @@ class Tunings {
       : options_(options), binaries_(binaries) {}
 
   std::optional<Tuning> find(const Problem& problem, const TargetInfo& target,
-                             const std::string& device);
+                             const std::string& device, Reach reach = Reach::everywhere);
   /// Its binaries first. Throws `cache` if the cache does not keep it.
   void put(const Problem& problem, const Site& site, const Tuning& tuning);
   std::uint64_t stored() const { return stored_; }
 
   /// The kernels of a valid request on this model of device, if a record has a say in them.
   std::optional<Selection> select(const KernelRequest& request, const TargetInfo& target,
-                                  const std::string& device);
+                                  const std::string& device, Reach reach);
   /// The default kernels, and then those of each of the models that is of this target.
   std::vector<Selection> select_all(const KernelRequest& request, const TargetInfo& target,
                                     const Models& models);

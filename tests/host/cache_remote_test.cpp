@@ -61,6 +61,21 @@ TEST_F(RemoteTier, WritesBehindAndReadsThrough) {
   EXPECT_EQ(connections(), before + 1);
 }
 
+TEST_F(RemoteTier, ATuningReachesAColdHostAtOnceAndAWarmOneByAPull) {
+  const auto runs_tuned = [](const fs::path& host) {
+    return mentions(Rig(host).launched_code(), {" keys = 32;"});
+  };
+  EXPECT_FALSE(runs_tuned(cache_dir));
+  {
+    Rig tuner(new_host());
+    tuner.runtime.set_tuning(dense, DType::fp16, {.prefill = "tile:keys=32"}, tuner.on_fake);
+  }
+  EXPECT_FALSE(runs_tuned(cache_dir));
+  Cache(Rig(cache_dir).runtime.options()).pull();
+  EXPECT_TRUE(runs_tuned(cache_dir));
+  EXPECT_TRUE(runs_tuned(new_host()));
+}
+
 TEST_F(RemoteTier, AnotherToolchainsEntryServesOnlyAHostWithNoCompiler) {
   publish();
   for (const std::string release : {"", "fake 2.0"}) {
