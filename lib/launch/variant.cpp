@@ -120,7 +120,9 @@ device::VariantValues bind_variant_values(Variant variant, const Arguments& a) {
     for (int axis = 0; axis < tensor.rank; ++axis) {
       const int inner_axes = tensor.rank - 1 - axis;
       bound.last[inner_axes] = int(tensor.shape[axis] - 1);
-      if (inner_axes > 0) bound.strides[inner_axes - 1] = tensor.strides[axis];
+      if (inner_axes == 0) break;
+      bound.byte_strides[inner_axes - 1] =
+          tensor.strides[axis] * std::int64_t(size_of(tensor.dtype));
     }
   }
   return to;

@@ -8,13 +8,26 @@
 namespace kiln {
 namespace {
 
+/// What a variant keeps in registers beside the scores: its query, and the loads in flight.
+int variant_registers(Variant variant) {
+  const VariantSource& source = variant.source();
+  if (source.score.empty() && source.mask.empty()) return 0;
+  const auto is_tensor = [](const VariantParameter& p) { return !p.axes.empty(); };
+  return std::ranges::any_of(source.parameters, is_tensor) ? 16 : 4;
+}
+
 /// The most keys whose scores and weights fit a thread's registers, beside its sums.
 int most_keys(const Problem& problem, int rows, bool bulk) {
   const Shape& shape = problem.shape;
   const bool window = shape.mask == Mask::window, fp8 = problem.dtype == DType::fp8;
+  const VariantSource& variant = shape.variant.source();
+  // As `HopperAttention::loader_registers` has it.
+  const bool light_loader = bulk && variant.first_key.empty() && variant.last_key.empty();
   // What the rest of the loop leaves, as found by compiling: past it, ptxas spills.
   int registers = fp8 ? 188 : 176;
-  if (rows == 192) registers = 128 - (bulk ? 0 : 8) - (fp8 || window || shape.alibi ? 4 : 0);
+  if (rows == 192)
+    registers = 128 - (light_loader ? 0 : 8) - (fp8 || window || shape.alibi ? 4 : 0);
+  registers -= variant_registers(shape.variant);
 
   const int sums = device::round_up(problem.v_head_dim, 16) / 2;
   const int keys = (registers - sums) * 8 / (4 + int(size_of(problem.dtype)));

@@ -43,7 +43,8 @@ TileShape ideal_tiles(const Request& request) {
                      !(problem.paged() && problem.shape.mask == Mask::window);
   if (plain && widest <= 128 && target.shared_memory > 80 << 10) {
     tiles.rows *= 2;
-    tiles.keys = widest <= 64 ? 96 : 48;  // The most that leave registers to spare.
+    // The most that leave registers to spare, on Ampere too.
+    tiles.keys = widest <= 64 ? 96 : problem.paged() ? 32 : 48;
   } else if (plain && widest <= 256 && target.shared_memory > 200 << 10) {
     // Two blocks hide each other's loads, so a second stage is better spent on more keys.
     tiles.keys = 64;

@@ -77,7 +77,7 @@ struct Decode {
 /// Axes count from the last, whose stride is 1 and is left out.
 struct VariantTensor {
   const void* data;
-  i64 strides[3];
+  i64 byte_strides[3];
   int last[4];  ///< The highest index.
 };
 

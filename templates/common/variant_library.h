@@ -19,28 +19,29 @@ namespace kiln::device::variant {
 template <class T, int Rank>
 struct Tensor {
   const VariantTensor& layout;
-  const T* data;
+  const u8* bytes;
 
   template <class Index>
   KILN_FN auto operator[](Index index) const {
     using Integer = Choose<(sizeof(Index) <= 4 && !same<Index, u32>), int, i64>;
     static_assert(Index(0.5) != 0.5, "an index must be an integer");
-    const auto i = u32(device::clamp<Integer>(index, 0, layout.last[Rank - 1]));
+    // In this order, the clamp is one instruction on Hopper.
+    const auto i = u32(max<Integer>(min<Integer>(index, layout.last[Rank - 1]), 0));
     if constexpr (Rank > 1) {
-      return Tensor<T, Rank - 1>{layout, data + i * layout.strides[Rank - 2]};
+      return Tensor<T, Rank - 1>{layout, bytes + i * layout.byte_strides[Rank - 2]};
     } else if constexpr (same<T, bool>) {
-      return reinterpret_cast<const u8*>(data)[i] != 0;
+      return bytes[i] != 0;
     } else if constexpr (same<T, int> || same<T, i64>) {
-      return data[i];
+      return reinterpret_cast<const T*>(bytes)[i];
     } else {
-      return widen(data[i]);
+      return widen(reinterpret_cast<const T*>(bytes)[i]);
     }
   }
 };
 
 template <class T, int Rank>
 KILN_FN Tensor<T, Rank> kiln_tensor(const VariantValues& values, int slot) {
-  return {values.tensors[slot], static_cast<const T*>(values.tensors[slot].data)};
+  return {values.tensors[slot], static_cast<const u8*>(values.tensors[slot].data)};
 }
 
 template <class T>
@@ -52,7 +53,7 @@ KILN_FN T kiln_scalar(const VariantValues& values, int slot) {
   }
 }
 
-inline constexpr float infinity = __builtin_huge_valf();
+inline constexpr float infinity = __builtin_bit_cast(float, soft::infinity_bits);
 
 // These take any mix of types.
 

@@ -134,7 +134,9 @@ struct HopperAttention {
 
   // The block's 64K registers, shared so that neither side spills.
   static constexpr int loader_registers = [] {
-    if (Memory::route == hopper::Route::bulk) return Memory::groups == 3 ? 32 : 40;
+    if (Memory::route == hopper::Route::bulk && !bounded<Config>) {
+      return Memory::groups == 3 ? 32 : 40;
+    }
     if (Memory::groups == 3) return 56;
     return Memory::route == hopper::Route::gather && Config::v_head_dim > 128 ? 56 : 72;
   }();
