@@ -12,13 +12,16 @@ DEFAULT = "cpu:rows=256:keys=96"
 
 # Stands between the library and its compiler. Each edit keeps the message's length.
 FAULTY_WORKER = """#!{python}
-import subprocess, sys
+import subprocess, sys, tempfile
 request = sys.stdin.buffer.read()
 if {wrong!r} in request:
     request = request.replace(b"auto mask = Mask::causal;", b"auto mask = Mask::full  ;")
 if b"auto keys = 192;" in request or b"auto rows = 512;" in request:
     request = request.replace(b"struct Config {{", b"strict Config {{")
-sys.exit(subprocess.run([{worker!r}], input=request, pass_fds=[3]).returncode)
+with tempfile.TemporaryFile() as file:
+    file.write(request)
+    file.seek(0)
+    sys.exit(subprocess.run([{worker!r}], stdin=file, pass_fds=[3]).returncode)
 """
 
 
