@@ -7,6 +7,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 import torch
+from custom import Custom
 from torch import Tensor
 
 Run = Callable[[], Tensor | tuple[Tensor, ...]]
@@ -38,6 +39,7 @@ class Batch:
     left: int = -1
     softcap: float = 0.0
     sinks: bool = False
+    custom: Custom | None = None
     appends: bool = False
     """The last keys of each sequence are new, and RoPE turns them and the queries."""
     dtype: torch.dtype = torch.bfloat16
@@ -72,9 +74,18 @@ class Batch:
     def flops(self) -> int:
         pairs = 0
         for q_len, kv_len in zip(self.q_lens, self.kv_lens, strict=True):
-            first, end = self._visible(torch.arange(kv_len - q_len, kv_len), kv_len)
-            pairs += int((end - first).sum())
+            for tokens in torch.split(torch.arange(q_len, device=self.device), 4096):
+                pairs += int(self._visible(tokens, q_len, kv_len).sum())
         return 4 * self.heads * self.dim * pairs
+
+    def sees(self, query: Tensor, key: Tensor, cached: int) -> Tensor:
+        """Of indices that broadcast, in a sequence with `cached` more keys than queries."""
+        seen = key <= query + cached if self.causal else key >= 0
+        if self.left >= 0:
+            seen = seen & (query + cached - key <= self.left)
+        if self.custom and self.custom.visible:
+            seen = seen & self.custom.visible(query, key)
+        return seen
 
     def kv_bytes(self) -> int:
         return sum(rows.nbytes for rows in self.kv)
@@ -148,8 +159,10 @@ class Batch:
         scores /= self.dim**0.5
         if self.softcap:
             scores = self.softcap * (scores / self.softcap).tanh()
-        first, end = self._visible(positions[:, None], kv_len)
-        weights = scores.exp() * ((keys >= first) & (keys < end))
+        if self.custom and self.custom.bias:
+            heads = torch.arange(self.heads).to(tokens).view(self.kv_heads, -1, 1, 1)
+            scores += self.custom.bias(heads, tokens[:, None], keys)
+        weights = scores.exp() * self._visible(tokens, q_len, kv_len)
         total = weights.sum(-1, keepdim=True)
         if self.sinks:
             total += self.sink_logits.exp().view(self.kv_heads, -1, 1, 1)
@@ -160,9 +173,10 @@ class Batch:
         x, y = rows.chunk(2, -1)
         return torch.cat([x * cos - y * sin, y * cos + x * sin], -1)
 
-    def _visible(self, positions: Tensor, kv_len: int) -> tuple[Tensor, Tensor]:
-        first = (positions - (self.left if self.left >= 0 else kv_len)).clamp(min=0)
-        return first, positions + 1 if self.causal else torch.full_like(positions, kv_len)
+    def _visible(self, tokens: Tensor, q_len: int, kv_len: int) -> Tensor:
+        keys = torch.arange(kv_len).to(tokens)
+        sees = self.sees(tokens[:, None], keys, kv_len - q_len)
+        return sees.expand(len(tokens), kv_len)
 
     def _normal(self, *shape: int) -> Tensor:
         return torch.randn(shape, device=self.device)

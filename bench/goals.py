@@ -33,6 +33,7 @@ GOALS = (
     Goal("Mixed", "mixed", "two calls", 1.0),
     Goal("Mixed", "mixed", "FlashInfer", 1.2),
     Goal("Variants", "variants", "FlexAttention", 1.5),
+    Goal("A user's variants", "custom", "FlexAttention", 1.3),
     Goal("Native FP8", "fp8", "bf16", 1.4),
     Goal("CPU prefill, fp32", "cpu", "SDPA", 1.3, "causal, fp32"),
     Goal("CPU prefill, bf16", "cpu", "SDPA", 2.0, "causal, bf16"),

@@ -7,7 +7,19 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
 PUBLISHED = ROOT / "docs/performance.json"
-GROUPS = ("dense", "tile", "varlen", "paged", "decode", "mixed", "variants", "fp8", "cpu", "jit")
+GROUPS = (
+    "dense",
+    "tile",
+    "varlen",
+    "paged",
+    "decode",
+    "mixed",
+    "variants",
+    "custom",
+    "fp8",
+    "cpu",
+    "jit",
+)
 MEASURES = ("us", "TFLOP/s", "GB/s", "% of a copy")
 
 Result = dict[str, Any]

@@ -29,6 +29,7 @@ class Kiln:
             sinks=batch.sinks,
             rope="neox" if batch.appends else "none",
             kv_dtype=batch.kv_dtype,
+            variant=batch.custom.variant if batch.custom else None,
         )
         target = "cpu" if batch.device == "cpu" else None
         return kiln.get_kernel(shape, batch.dtype, target, prefill=self.prefill)
@@ -53,7 +54,11 @@ class Kiln:
 
 
 def _options(batch: Batch) -> dict[str, Any]:
-    options = {"causal": batch.causal, "window": (batch.left, -1), "softcap": batch.softcap}
+    options: dict[str, Any] = {"causal": batch.causal, "window": (batch.left, -1)}
+    if batch.softcap:
+        options["softcap"] = batch.softcap
+    if batch.custom:
+        options["variant"] = batch.custom.variant
     if batch.sinks:
         options["sinks"] = batch.sink_logits
     if batch.appends:

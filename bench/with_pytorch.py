@@ -79,18 +79,20 @@ def _packing(batch: Batch) -> tuple[Tensor, Tensor, int, int]:
 
 
 def flex(batch: Batch) -> Run:
-    """Compiled for a causal batch's exact sizes, with a block mask that skips hidden tiles."""
-    length, left, cap = batch.kv_lens[0], batch.left, batch.softcap
+    """Compiled for a batch's exact sizes, with a block mask that skips hidden tiles."""
+    queries, keys, cap = batch.q_lens[0], batch.kv_lens[0], batch.softcap
     sinks = batch.sink_logits[:, None] if batch.sinks else None
+    bias = batch.custom.bias if batch.custom else None
 
     def visible(sequence: Tensor, head: Tensor, query: Tensor, key: Tensor) -> Tensor:
-        return (key <= query) & (query - key <= left) if left >= 0 else key <= query
+        return batch.sees(query, key, keys - queries)
 
-    def capped(score: Tensor, sequence: Tensor, head: Tensor, query: Tensor, key: Tensor) -> Tensor:
-        return cap * torch.tanh(score / cap)
+    def score(score: Tensor, sequence: Tensor, head: Tensor, query: Tensor, key: Tensor) -> Tensor:
+        if cap:
+            score = cap * torch.tanh(score / cap)
+        return score + bias(head, query, key) if bias else score
 
-    mask = create_block_mask(visible, None, None, length, length, batch.device)
-    score = capped if cap else None
+    mask = create_block_mask(visible, None, None, queries, keys, batch.device)
 
     @torch.compile(dynamic=False, fullgraph=True)
     def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:

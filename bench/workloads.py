@@ -7,6 +7,7 @@ from functools import partial
 from itertools import product
 from typing import Any
 
+import custom as own
 import torch
 import with_flashinfer as flashinfer
 import with_pytorch as pytorch
@@ -145,6 +146,21 @@ def variants() -> Iterator[Row]:
         yield Row(f"{label(batch)}, {name}", batch, DENSE, peers)
 
 
+def custom(device: str = "cuda") -> Iterator[Row]:
+    """Variants that the user writes."""
+    peers: dict[str, Contender] = {"FlexAttention": pytorch.flex}
+    for name, causal, variant in (
+        ("documents", True, own.documents(4096, device, bounded=True)),
+        ("documents, with no bound", True, own.documents(4096, device, bounded=False)),
+        ("prefix-LM of 1024", False, own.prefix_lm(1024)),
+        ("relative bias", True, own.relative_bias(32, 128, device)),
+    ):
+        batch = prefill(4, 4096, causal=causal, custom=variant, device=device)
+        yield Row(f"4 x 4096, {name}", batch, DENSE, peers)
+    batch = Batch([16] * 64, [4096] * 64, custom=own.tree(16, 4096, device), device=device)
+    yield Row("64 x 4096, a tree of 16", batch, PAGED, peers)
+
+
 def fp8() -> Iterator[Row]:
     for dim, causal in product((128, 256), (False, True)):
         batch = prefill(1, 16384, dim, causal=causal, dtype=FP8)
@@ -164,5 +180,5 @@ def cpu() -> Iterator[Row]:
 
 GROUPS = {
     group.__name__: group
-    for group in (dense, tile, varlen, paged, decode, mixed, variants, fp8, cpu)
+    for group in (dense, tile, varlen, paged, decode, mixed, variants, custom, fp8, cpu)
 }
