@@ -25,7 +25,8 @@ Record shape_record(const Shape& shape, DType dtype) {
           {"alibi", shape.alibi},
           {"sinks", shape.sinks},
           {"rope", text(shape.rope)},
-          {"variant", shape.variant ? Value(shape.variant.id().substr(0, 8)) : Value()}};
+          shape.variant ? Field{"variant", shape.variant.json(), shape.variant.id().substr(0, 8)}
+                        : Field{"variant", {}}};
 }
 
 /// Each shape once, for however many targets.

@@ -62,7 +62,9 @@ Mask read_as(const Entry& entry, Mask) { return entry.parsed(parse_mask); }
 Rope read_as(const Entry& entry, Rope) { return entry.parsed(parse_rope); }
 DType read_as(const Entry& entry, DType) { return entry.parsed(parse_dtype); }
 std::optional<DType> read_as(const Entry& entry, std::optional<DType>) { return entry.dtype(); }
-Variant read_as(const Entry& entry, Variant) { return read_variant(entry); }
+Variant read_as(const Entry& entry, Variant) {
+  return entry.value.is_string() ? Variant::from_json(entry.text()) : read_variant(entry);
+}
 
 void check_version(Section& section, std::string_view key, int known) {
   if (const auto version = section.count({key}); version && version != known) {

@@ -1,4 +1,5 @@
 import contextlib
+import json
 import os
 import pty
 import re
@@ -68,9 +69,21 @@ def test_a_dry_run_shows_every_field_and_writes_nothing(kiln):
             "alibi": False,
             "sinks": True,
             "rope": "interleaved",
+            "variant": None,
         }
     ]
     assert not kiln.cache_dir.exists()
+
+
+def test_a_dry_run_with_a_variant_is_a_manifest(kiln, tmp_path):
+    variant = {"mask": "kv_idx < min(n, 9)", "parameters": [{"name": "n", "dtype": "int32"}]}
+    shapes = kiln.json("prewarm --dry-run --variant", json.dumps(variant))
+    assert json.loads(shapes[0]["variant"]) == variant
+    manifest = tmp_path / "manifest"
+    for given in shapes, {"q_heads": 32, "head_dim": 128, "variant": variant}:
+        manifest.write_text(json.dumps(given))
+        assert kiln.json("prewarm --dry-run", manifest) == shapes
+    assert "variant.masc" in kiln.error("prewarm --variant", '{"masc": "true"}', status=2)
 
 
 def test_defaults_follow_the_flags_that_are_given(kiln):
@@ -94,6 +107,7 @@ def test_a_config_serves_with_nothing_compiled(kiln, tmp_path):
         f"run {SHAPE} --v-head-dim 32 --dtype fp16 --kv-dtype fp8 --mask window --sinks --seq 8",
         f"prewarm {SHAPE} --target sm_80 --prefill warp",
         "prewarm --merge --dtype fp32",
+        f"""prewarm {SHAPE} --variant {{"mask":"max(h,kv_idx)!='0'"}}""",
     ],
 )
 def test_a_miss_gives_the_command_that_mends_it(kiln, tmp_path, line):

@@ -18,6 +18,7 @@ struct Case {
   const char* instruction;  ///< That it must hold.
   Shape shape;
   DType dtype = DType::bf16;
+  const char* variant = nullptr;  ///< As JSON.
 };
 
 constexpr Shape causal(Topology topology, int head_dim, int page_size = 0,
@@ -49,6 +50,11 @@ constexpr Shape fp8_pages = causal(Topology::paged, 64, 16, DType::fp8);
 constexpr Shape features = with_every_feature(causal(Topology::varlen, 96));
 constexpr Shape odd = causal(Topology::dense, 100);
 
+constexpr const char* biased = R"json({"score": "score + exp(bias[h][kv_idx - q_pos])",
+    "parameters": [{"name": "bias", "dtype": "bf16", "axes": "h*"}]})json";
+constexpr const char* documents = R"json({"first_key": "start[q_start + q_idx]",
+    "parameters": [{"name": "start", "dtype": "int32", "axes": "*"}]})json";
+
 constexpr const char *hmma_fp16 = "HMMA.16816.F32 ", *hmma_bf16 = "HMMA.16816.F32.BF16";
 constexpr const char *mfma_fp16 = "v_mfma_f32_16x16x16_f16",
                      *mfma_bf16 = "v_mfma_f32_16x16x16_bf16";
@@ -65,6 +71,8 @@ constexpr auto cases = std::to_array<Case>({
     {"sm_90", "pages_of_1", "hopper", "HGMMA", causal(Topology::paged, 128, 1)},
     {"sm_90", "fp8_cache", "hopper", "HGMMA", causal(Topology::paged, 128, 16, DType::fp8)},
     {"sm_90", "native_fp8", "hopper", "QGMMA", d128, DType::fp8},
+    {"sm_90", "variant_score", "hopper", "HGMMA", d128, DType::bf16, biased},
+    {"sm_90", "variant_bound", "hopper", "HGMMA", pages, DType::bf16, documents},
     {"sm_90", "d512", "tile", hmma_bf16, causal(Topology::dense, 512)},
     {"sm_90", "fp32", "warp", "FFMA", odd, DType::fp32},
 
@@ -73,6 +81,7 @@ constexpr auto cases = std::to_array<Case>({
     {"sm_80", "varlen", "tile", hmma_bf16, ragged},
     {"sm_80", "pages", "tile", hmma_bf16, pages},
     {"sm_80", "window", "tile", hmma_bf16, with_window(pages)},
+    {"sm_80", "variant_score", "tile", hmma_bf16, d128, DType::bf16, biased},
     {"sm_86", "d128", "tile", hmma_fp16, d128, DType::fp16},
     {"sm_87", "d64", "tile", hmma_bf16, d64},
     {"sm_89", "fp8_cache", "tile", hmma_fp16, fp8_pages, DType::fp16},
@@ -86,11 +95,13 @@ constexpr auto cases = std::to_array<Case>({
     {"gfx942", "pages", "tile", mfma_bf16, pages},
     {"gfx942", "fp8_cache", "tile", mfma_fp16, fp8_pages, DType::fp16},
     {"gfx942", "features", "tile", mfma_bf16, features},
+    {"gfx942", "variant_bound", "tile", mfma_bf16, ragged, DType::bf16, documents},
     {"gfx942", "fp32", "warp", "v_fma", odd, DType::fp32},
     {"gfx1100", "d64", "tile", wmma_fp16, d64, DType::fp16},
     {"gfx1100", "pages", "tile", wmma_bf16, pages},
     {"gfx1100", "fp32", "warp", "v_fma", odd, DType::fp32},
     {"gfx1201", "fp8_cache", "tile", wmma_fp16, fp8_pages, DType::fp16},
+    {"gfx1201", "variant_score", "tile", wmma_bf16, d64, DType::bf16, biased},
     {"gfx1201", "varlen", "tile", wmma_bf16, ragged},
 });
 
@@ -113,8 +124,10 @@ class Compile : public HostTest, public testing::WithParamInterface<int> {
 };
 
 TEST_P(Compile, UsesTheMatrixUnitAndSpillsNothing) {
+  Shape shape = given.shape;
+  if (given.variant != nullptr) shape.variant = Variant::from_json(given.variant);
   const std::vector<BinaryInfo> binaries =
-      Runtime({.cache_dir = cache_dir}).prewarm(given.shape, given.dtype, {.target = given.target});
+      Runtime({.cache_dir = cache_dir}).prewarm(shape, given.dtype, {.target = given.target});
   EXPECT_EQ(binaries.front().kernel, std::string(given.prefill) + "_prefill");
   for (const BinaryInfo& binary : binaries) {
     EXPECT_GT(binary.resources.registers, 0) << binary.kernel;
@@ -164,8 +177,10 @@ TEST_F(HostTest, IluvatarsTemplatesCompileWithAStandIn) {
   info.headers.push_back({"builtins.h", cuda_builtins});
   info.prelude.insert(info.prelude.begin(), "builtins.h");
   runtime.add_target(std::make_shared<BorrowedTarget>(info, runtime.target({.target = "gfx942"})));
+  Shape shape = pages;
+  shape.variant = Variant::from_json(biased);
   const std::vector<BinaryInfo> binaries =
-      runtime.prewarm(pages, DType::bf16, {.target = "stand_in"});
+      runtime.prewarm(shape, DType::bf16, {.target = "stand_in"});
   ASSERT_EQ(binaries.size(), 4);
   for (const BinaryInfo& binary : binaries)
     EXPECT_GT(binary.resources.registers, 0) << binary.kernel;

@@ -138,6 +138,9 @@ TEST_F(External, StatesItsWorkspace) {
 }
 
 TEST_F(External, SaysWhatItCannotDo) {
+  Shape varied = dense;
+  varied.variant = Variant({.mask = "kv_idx != 0"});
+  EXPECT_TRUE(rejects({"take no variant"}, [&] { get(varied); }));
   const auto getting = [&](DType dtype, const KernelOptions& options) {
     return [=, this] { runtime.get_kernel(dense, dtype, options); };
   };

@@ -70,7 +70,7 @@ void expect_round_trips(Enum last, Enum (*parse)(std::string_view)) {
 }
 
 TEST_F(Shapes, NamesParseBackAndABadOneListsThem) {
-  expect_round_trips(DType::int64, parse_dtype);
+  expect_round_trips(DType::boolean, parse_dtype);
   expect_round_trips(Topology::paged, parse_topology);
   expect_round_trips(Mask::window, parse_mask);
   expect_round_trips(Rope::interleaved, parse_rope);

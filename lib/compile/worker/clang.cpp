@@ -34,10 +34,13 @@ bool compile(const Request& request, const File& object, llvm::raw_ostream& log)
                                    "-o",        object.path(), "/kiln/" + main_file};
   command.insert(command.end(), request.options.begin(), request.options.end());
 
+  // A presumed location is one that follows #line, as a variant's messages must.
 #if CLANG_VERSION_MAJOR >= 21
   clang::DiagnosticOptions style;
+  style.ShowPresumedLoc = true;
 #else
   auto* style = new clang::DiagnosticOptions;  // The printer takes a counted reference.
+  style->ShowPresumedLoc = true;
 #endif
   clang::TextDiagnosticPrinter printer(log, style);
   clang::tooling::ToolInvocation invocation(command, std::make_unique<clang::EmitObjAction>(),
