@@ -51,7 +51,7 @@ class Cli:
 
 @pytest.fixture(scope="session")
 def source_dir():
-    return Path(__file__).resolve().parents[2]
+    return Path(__file__).resolve().parents[1]
 
 
 @pytest.fixture(scope="session")
