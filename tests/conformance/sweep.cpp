@@ -2,7 +2,7 @@
 #include <random>
 
 #include "lib/base/environment.h"
-#include "tests/conformance/suite.h"
+#include "tests/conformance/variants.h"
 
 namespace kiln::test {
 namespace {
@@ -47,7 +47,7 @@ Workload draw_shape(int seed, Dice& dice) {
   return w;
 }
 
-Call draw_call(Workload w, Dice& dice, std::int64_t most_queries) {
+Call draw_call(Workload w, Dice& dice, std::int64_t most_queries, bool varied) {
   using reference::Layout;
   w.append = dice.one_in(2);
   w.sequences.resize(dice.between(1, 4));
@@ -65,7 +65,8 @@ Call draw_call(Workload w, Dice& dice, std::int64_t most_queries) {
   w.index_dtype = dice.pick({DType::int32, DType::int64});
   w.seed = dice.between(0, INT32_MAX);
 
-  Call call = make_call(w);
+  const auto band = [](auto at, auto random) { return Bounds{at - random % 200, at + random % 9}; };
+  Call call = varied ? with_everything(w, dice.one_in(2), band) : make_call(w);
   Arguments& a = call.arguments;
   a.num_splits = dice.pick({0, 0, 1, 3, 8});
   a.batch_invariant = dice.one_in(4);
@@ -100,7 +101,7 @@ TEST_P(Sweep, MatchesTheReference) {
   Dice dice(seed);
   const Workload workload = draw_shape(seed, dice);
   for (int round = 0; round < 4; ++round) {
-    const Call call = draw_call(workload, dice, backend.slow ? 50 : 400);
+    const Call call = draw_call(workload, dice, backend.slow ? 50 : 400, seed % 5 == 4);
     EXPECT_TRUE(matches_reference(run(backend, call), 1500)) << "round " << round;
   }
 }

@@ -1,9 +1,9 @@
 // A user's variant means the same in every kernel, on every topology.
+#include "tests/conformance/variants.h"
+
 #include <algorithm>
 #include <cmath>
 #include <random>
-
-#include "tests/conformance/suite.h"
 
 namespace kiln::test {
 namespace {
@@ -14,8 +14,7 @@ using reference::read;
 
 constexpr double hidden = -INFINITY;
 
-/// Every kind of text and of parameter in one, so that a back end compiles it once for each
-/// topology. The values turn its parts on and off.
+/// All in one, so that a back end compiles it once for each shape. Values turn its parts off.
 Variant everything() {
   return Variant({.score = "score * gain + bias[h][kv_idx - q_pos + reach]",
                   .mask = "if (!masks) return true;\n"
@@ -31,22 +30,25 @@ Variant everything() {
                                  {"last", DType::int64, "bq"}}});
 }
 
-struct Bounds {
-  std::int64_t first, last;
-};
+/// A paged batch mixes a prefill with decodes.
+Workload ragged(Topology topology, Mask mask) {
+  if (topology == Topology::dense) return standard(topology, mask, {{70, 300}, {70, 300}});
+  return standard(topology, mask, {{70, 300}, {1, 700}, {0, 5}, {5, 420}, {3, 0}, {20, 9}});
+}
 
-/// `bounds(position, random number)` is for one query.
-template <class GetBounds>
+}  // namespace
+
 Call with_everything(Workload workload, bool masks, GetBounds bounds) {
   constexpr std::int64_t reach = 9;
   workload.shape.variant = everything();
   Call call = make_call(workload);
   const auto& lengths = workload.sequences;
-  const std::int64_t batch = std::ssize(lengths),
-                     queries = std::ranges::max(lengths, {}, &Lengths::q).q;
+  const auto longest = [&](std::int64_t Lengths::* length) {
+    return std::max<std::int64_t>(std::ranges::max(lengths, {}, length).*length, 1);
+  };
+  const std::int64_t batch = std::ssize(lengths), queries = longest(&Lengths::q);
   const Tensor bias = call.allocate(DType::bf16, {call.shape.q_heads, 2 * reach + 1});
-  const Tensor seen = call.allocate(
-      DType::boolean, {batch, queries, std::ranges::max(lengths, {}, &Lengths::kv).kv});
+  const Tensor seen = call.allocate(DType::boolean, {batch, queries, longest(&Lengths::kv)});
   const Tensor first = call.allocate(DType::int32, {batch, queries});
   const Tensor last = call.allocate(DType::int64, {batch, queries});
 
@@ -71,15 +73,10 @@ Call with_everything(Workload workload, bool masks, GetBounds bounds) {
   return call;
 }
 
-/// A paged batch mixes a prefill with decodes.
-Workload ragged(Topology topology, Mask mask) {
-  if (topology == Topology::dense) return standard(topology, mask, {{70, 300}, {70, 300}});
-  return standard(topology, mask, {{70, 300}, {1, 700}, {0, 5}, {5, 420}, {3, 0}, {20, 9}});
-}
+namespace {
 
 TEST_P(Conformance, AVariantChangesScoresAndHidesKeys) {
   constexpr std::int64_t far = std::int64_t{1} << 40;
-  using GetBounds = Bounds (*)(std::int64_t, std::int64_t);
   constexpr auto kinds = std::to_array<std::pair<const char*, GetBounds>>({
       {"none", [](auto, auto) { return Bounds{INT32_MIN, far}; }},
       {"documents", [](auto at, auto) { return Bounds{at / 37 * 37, at}; }},
