@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, TypedDict, Unpack
 
-from kiln import _core
+from kiln import _dispatch
 from kiln._frameworks import Tensor
 from kiln._variant import Variant
 
@@ -44,7 +44,7 @@ class Options(TypedDict, total=False):
 
 def attention(q: Tensor, k: Tensor, v: Tensor, **options: Unpack[Options]) -> Any:
     """Attends q `[B, Sq, H, D]` to k and v `[B, Sk, Hkv, D]`. See `Options` for the keywords."""
-    return _core.attend("dense", q, k, v, options)
+    return _dispatch.attend("dense", q, k, v, options)
 
 
 def attention_varlen(
@@ -60,7 +60,7 @@ def attention_varlen(
     Sequence b has the rows from `cu_seqlens[b]` up to `cu_seqlens[b + 1]`.
     """
     keywords = dict(options, cu_seqlens_q=cu_seqlens_q, cu_seqlens_k=cu_seqlens_k)
-    return _core.attend("varlen", q, k, v, keywords)
+    return _dispatch.attend("varlen", q, k, v, keywords)
 
 
 def attention_paged(
@@ -88,9 +88,9 @@ def attention_paged(
         k_new=k_new,
         v_new=v_new,
     )
-    return _core.attend("paged", q, k_cache, v_cache, keywords)
+    return _dispatch.attend("paged", q, k_cache, v_cache, keywords)
 
 
 def merge(out_a: Tensor, lse_a: Tensor, out_b: Tensor, lse_b: Tensor) -> tuple[Tensor, Tensor]:
     """Joins results of the same queries over disjoint keys into `(out, lse)`."""
-    return _core.merge(out_a, lse_a, out_b, lse_b)
+    return _dispatch.merge(out_a, lse_a, out_b, lse_b)

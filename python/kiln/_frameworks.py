@@ -15,6 +15,13 @@ Exported: TypeAlias = tuple[object, str | None]
 """A DLPack producer or capsule and, if it holds integers in their place, the elements' type."""
 
 
+class NeedsAutograd(BaseException):
+    """Ends a call before it has written anything, so that it is made again under autograd's eye.
+
+    The extension would take an `Exception` for a fault of the tensor, and report it as such.
+    """
+
+
 class Framework:
     """Any DLPack producer. It can allocate if it follows the array API standard."""
 
@@ -23,6 +30,13 @@ class Framework:
         if not hasattr(tensor, "__dlpack__"):
             raise TypeError(f"its type, {type(tensor).__name__}, has no __dlpack__ method")
         return tensor, None
+
+    def detach(self, tensor: Tensor) -> Tensor:
+        """The same memory, out of autograd's sight."""
+        return tensor
+
+    def mark_written(self, tensor: Tensor) -> None:
+        """Tells the library that Kiln is going to change the tensor."""
 
     def empty(self, like: Tensor, shape: tuple[int, ...], dtype: str) -> Tensor | None:
         """A row-major tensor on the device of `like`, or None if there is no way to make one."""
@@ -77,12 +91,17 @@ class Torch(Framework):
 
     def export(self, tensor: Tensor) -> Exported:
         if tensor.requires_grad and self._torch.is_grad_enabled():
-            raise ValueError(
-                "it requires grad, and Kiln has no backward pass; detach it, or use torch.no_grad()"
-            )
+            raise NeedsAutograd
         if tensor.dtype is self._fp8:  # Only recent versions export it.
             return self._to_dlpack(tensor.view(self._torch.uint8)), "fp8"
         return self._to_dlpack(tensor), None
+
+    def detach(self, tensor: Tensor) -> Tensor:
+        return tensor.detach()
+
+    def mark_written(self, tensor: Tensor) -> None:
+        # Or a backward pass that has saved it would use the new values.
+        self._torch.autograd.graph.increment_version(tensor)
 
     def empty(self, like: Tensor, shape: tuple[int, ...], dtype: str) -> Tensor:
         return like.new_empty(size=shape, dtype=getattr(self._torch, dtype))

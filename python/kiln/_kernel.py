@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypedDict, Unpack
 
-from kiln import _core
+from kiln import _core, _dispatch
 from kiln._attention import Options
 from kiln._error import Error
 from kiln._frameworks import Tensor
@@ -69,7 +69,7 @@ class Kernel:
         """As the attention function of its topology, with the further tensors as keywords."""
         if options.get("variant") is None:
             options["variant"] = self.shape.variant
-        return self._loaded.attend(q, k, v, options)
+        return _dispatch.attend(self._loaded, q, k, v, options)
 
 
 def get_kernel(

@@ -11,7 +11,7 @@ class Variant:
     """A change to the scores, or to which keys a query sees, with the values that it reads.
 
     Each text is a C++ expression, or statements that return one. All can use `b`, `q_idx`, `q_pos`,
-    `q_len`, `kv_len`, `q_start` and `kv_start`; `score` and `mask` also `h` and `kv_idx`. Every other
+    `q_len`, `kv_len`, `q_start` and `kv_start`; `score` and `mask` also `h` and `kv_idx`. Any other
     keyword names a value for them: a bool, an int, a float, or a tensor to index with `[]`. The
     texts, and the names and types of the values, choose the kernel; new values compile nothing.
     """

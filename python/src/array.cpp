@@ -114,6 +114,10 @@ void Array::refuse_for(const nb::python_error& error) const {
   refuse(name_, "cannot be used: {}", nb::str(error.value()).c_str());
 }
 
+Tensor Array::describe(const char* name, nb::handle object) {
+  return Array(name, framework_of(object.type()).attr("detach")(object), false).tensor();
+}
+
 Array Array::empty(const char* name, std::span<const std::int64_t> shape, DType dtype) const {
   nb::list sizes;
   for (const std::int64_t size : shape) sizes.append(size);

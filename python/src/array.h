@@ -22,11 +22,16 @@ class Array {
   /// `[1]`.
   Array(const char* name, nb::handle object, bool written);
 
+  /// The type and shape of a tensor that is not going to be read.
+  static Tensor describe(const char* name, nb::handle object);
+
   /// A new row-major array of the same kind, on the same device.
   Array empty(const char* name, std::span<const std::int64_t> shape, DType dtype) const;
 
   /// On the framework's current stream. The shapes must match.
   void assign(const Array& from) const { object_[nb::ellipsis()] = from.object_; }
+  /// Tells the framework that a launch is going to change this.
+  void mark_written() const { framework_.attr("mark_written")(object_); }
 
   /// The framework's current stream on this array's GPU, if it has such a thing.
   std::optional<Stream> current_stream() const;

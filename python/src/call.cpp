@@ -44,6 +44,7 @@ Call::Call(const char* name, nb::handle lead, Tensor& slot) {
 void Call::bind(const char* name, nb::handle object, Tensor& slot, Access access) {
   Array array(name, object, access != Access::read);
   attach(array, slot);
+  if (access != Access::read) array.mark_written();
   const auto overlaps = [&](const Operand& other) { return may_overlap(slot, *other.slot); };
   const bool would_clobber = access == Access::write && std::ranges::any_of(operands_, overlaps);
   operands_.push_back({std::move(array), &slot, access});

@@ -111,10 +111,10 @@ void define(nb::module_& module) {
       .def("shape", shape_fields)
       .def("dtype", [](const Kernel& kernel) { return name(kernel.dtype()); })
       .def("target", [](const Kernel& kernel) { return kernel.target().name; })
-      .def("binaries", binary_fields)
-      .def("attend", attend_with, any, any, any, nb::arg());
+      .def("binaries", binary_fields);
   module.def("get_kernel", find_kernel, nb::arg(), nb::arg(), any, any, any);
   module.def("attend", attend_inferred, nb::arg(), any, any, any, nb::arg());
+  module.def("attend", attend_with, nb::arg(), any, any, any, nb::arg());
   module.def("merge", merge, any, any, any, any);
   module.def("stats", stats);
   module.def("version", version);

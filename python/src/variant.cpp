@@ -61,7 +61,7 @@ Variant read_variant(nb::handle object) {
   if (object.is_none()) return {};
   std::vector<VariantValue> values;
   const auto view = [](const std::string& name, nb::handle tensor, Tensor& slot) {
-    slot = Array(label_of(name).c_str(), tensor, false).tensor();
+    slot = Array::describe(label_of(name).c_str(), tensor);
   };
   return read_with_values(object, values, view);
 }

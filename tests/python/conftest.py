@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 
 import backends
 
@@ -10,6 +11,7 @@ pytest.register_assert_rewrite("reference")
 def _empty_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("KILN_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path_factory.mktemp("inductor")))
         yield
 
 
@@ -21,6 +23,15 @@ def backend(request):
 @pytest.fixture(params=backends.on_gpu(), ids=str)
 def gpu(request):
     return request.param
+
+
+@pytest.fixture(params=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
+def pytorch(request):
+    torch.compiler.reset()  # It compiles one function only so many times.
+    # Vector code would cost Inductor many seconds of probing and of headers.
+    quick = {"cpp.vec_isa_ok": False, "cpp_cache_precompile_headers": False}
+    with torch._inductor.config.patch(quick):
+        yield backends.Torch(request.param)
 
 
 @pytest.fixture

@@ -60,18 +60,6 @@ def test_q_decides_the_kind_of_the_result(rng):
     reference.assert_close(Torch("cpu").get(out), reference.attention(q, k, v)[0])
 
 
-@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
-def test_a_gradient_is_never_dropped_in_silence(rng, mode):
-    problem = problems.dense(rng)
-    q, k, v = Torch("cpu").put_all(problem).values()
-    k = torch.nn.Parameter(k)
-    with pytest.raises(kiln.Error, match=r"^k cannot be used: it requires grad"):
-        kiln.attention(q, k, v)
-    with mode():
-        out = kiln.attention(q, k, v)
-    reference.assert_close(out.numpy(), reference.attention(**problem)[0])
-
-
 @pytest.mark.parametrize("spoil", [torch.Tensor.to_sparse, lambda x: x.to("meta")])
 def test_torch_tensors_without_plain_memory(rng, spoil):
     q, k, v = Torch("cpu").put_all(problems.dense(rng)).values()

@@ -1,0 +1,114 @@
+"""The operations as PyTorch operators, which is how torch.compile and its like get to see them.
+
+An operator takes lists of tensors, integers and so on, and the names of their items in one string.
+So it serves every keyword, and the extension remains the one place that checks them.
+"""
+
+import itertools
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kiln import _core
+from kiln._error import Error
+from kiln._variant import Variant
+
+# What the operator's lists hold, after the first: the tensors that it writes.
+_KINDS: tuple[Any, ...] = (Tensor, bool, (int, torch.SymInt), (float, torch.SymFloat), str)
+_VARIANT_PARTS = ("score", "mask", "first_key", "last_key", "is_tensor_mask")
+
+
+def written_names(keywords: Mapping[str, object]) -> list[str]:
+    """Of the arguments that an attention call writes to."""
+    names = ["k", "v"] if keywords.get("k_new") is not None else []
+    return names if keywords.get("out") is None else [*names, "out"]
+
+
+def attend(topology: str, q: Tensor, k: Tensor, v: Tensor, keywords: Mapping[str, object]) -> Any:
+    """`_core.attend`, through the dispatcher."""
+    flat, written = flatten(q, k, v, keywords), written_names(keywords)
+    groups: list[dict[str, Any]] = [{} for _ in range(1 + len(_KINDS))]
+    for name, value in flat.items():
+        groups[0 if name in written else 1 + _kind_of(name, value)][name] = value
+    names = " ".join([name for group in groups for name in group])
+    out, lse = _attend(topology, names, *[list(group.values()) for group in groups])
+    out = flat.get("out", out)
+    return (out, lse) if flat.get("return_lse") else out
+
+
+def _kind_of(name: str, value: object) -> int:
+    for index, kind in enumerate(_KINDS):
+        if isinstance(value, kind):
+            return index
+    raise Error(f"{name} cannot be traced; use PyTorch's tensors, and Python's numbers")
+
+
+def flatten(q: Tensor, k: Tensor, v: Tensor, keywords: Mapping[str, object]) -> dict[str, Any]:
+    """The arguments of an attention call, with those that have parts taken apart."""
+    flat: dict[str, Any] = {"q": q, "k": k, "v": v, **keywords}
+    if isinstance(flat.get("window"), (tuple, list)) and len(flat["window"]) == 2:
+        flat["window.left"], flat["window.right"] = flat.pop("window")
+    if isinstance(flat.get("variant"), Variant):
+        variant = flat.pop("variant")
+        flat.update({f"variant.{part}": getattr(variant, part) for part in _VARIANT_PARTS})
+        flat.update({f"values.{name}": value for name, value in variant.values.items()})
+    return {name: value for name, value in flat.items() if value is not None}
+
+
+def _unflatten(names: str, groups: tuple[list[Any], ...]) -> dict[str, Any]:
+    arguments: dict[str, Any] = {}
+    for name, value in zip(names.split(), itertools.chain(*groups), strict=True):
+        whole, _, part = name.partition(".")
+        if part:
+            arguments.setdefault(whole, {})[part] = value
+        else:
+            arguments[name] = value
+    if isinstance(window := arguments.get("window"), dict):
+        arguments["window"] = window["left"], window["right"]
+    if isinstance(parts := arguments.get("variant"), dict):
+        arguments["variant"] = variant = Variant(**arguments.pop("values", {}))
+        for part, value in parts.items():
+            setattr(variant, part, value)
+    return arguments
+
+
+@torch.library.custom_op(
+    "kiln::attend",
+    mutates_args={"written"},
+    schema="(str topology, str names, Tensor(a!)[] written, Tensor[] read, bool[] flags, "
+    "SymInt[] integers, float[] reals, str[] texts) -> (Tensor, Tensor)",
+)
+def _attend(topology: str, names: str, *groups: list[Any]) -> tuple[Tensor, Tensor]:
+    """Gives `(out, lse)`. One that the caller has passed, or does not want, is left empty."""
+    keywords = _unflatten(names, groups)
+    q, k, v = keywords.pop("q"), keywords.pop("k"), keywords.pop("v")
+    with torch.no_grad():
+        result = _core.attend(topology, q, k, v, keywords)
+    out, lse = result if keywords.get("return_lse") else (result, q.new_empty(0))
+    return q.new_empty(0) if "out" in keywords else out, lse
+
+
+@_attend.register_fake
+def _(topology: str, names: str, *groups: list[Any]) -> tuple[Tensor, Tensor]:
+    arguments = _unflatten(names, groups)
+    q, v = arguments["q"], arguments["v"]
+    out, lse = q.new_empty(0), q.new_empty(0)
+    if "out" not in arguments:
+        dtype = torch.bfloat16 if q.dtype == torch.float8_e4m3fn else q.dtype
+        out = q.new_empty((*q.shape[:-1], v.shape[-1]), dtype=dtype)
+    if arguments.get("return_lse"):
+        lse = q.new_empty(q.shape[:-1], dtype=torch.float32)
+    return out, lse
+
+
+@torch.library.custom_op("kiln::merge", mutates_args=())
+def merge(out_a: Tensor, lse_a: Tensor, out_b: Tensor, lse_b: Tensor) -> tuple[Tensor, Tensor]:
+    with torch.no_grad():
+        return _core.merge(out_a, lse_a, out_b, lse_b)
+
+
+@merge.register_fake
+def _(out_a: Tensor, lse_a: Tensor, out_b: Tensor, lse_b: Tensor) -> tuple[Tensor, Tensor]:
+    return out_a.new_empty(out_a.shape), lse_a.new_empty(lse_a.shape)
