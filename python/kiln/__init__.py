@@ -1,5 +1,8 @@
 """Attention kernels, written at run time for the chip in hand, on any DLPack tensors."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from kiln import _core
 from kiln._attention import Options, attention, attention_paged, attention_varlen, merge
 from kiln._error import Error
@@ -27,3 +30,14 @@ __all__ = [
     "prewarm",
     "stats",
 ]
+
+# These import PyTorch, so each waits until it is used.
+if TYPE_CHECKING:
+    from kiln import flash_attn as flash_attn
+    from kiln import transformers as transformers
+else:
+
+    def __getattr__(name: str) -> object:
+        if name in ("flash_attn", "transformers"):
+            return importlib.import_module(f"kiln.{name}")
+        raise AttributeError(f"module 'kiln' has no attribute {name!r}")

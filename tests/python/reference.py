@@ -23,7 +23,7 @@ def assert_matches(actual, expected, dtype=None):
     np.testing.assert_allclose(actual[1], expected[1], rtol=tolerance, atol=tolerance)
 
 
-def _turn(x, positions, options):
+def turn(x, positions, options):
     if "rope_cos" not in options:
         return x
     cos, sin = (options[t][positions, None].astype(np.float64) for t in ("rope_cos", "rope_sin"))
@@ -54,9 +54,9 @@ def _sequence(q, k, v, b, options, keys_are_turned=False):
         for name, x in zip("qkv", (q, k, v), strict=True)
     )
     keys, positions = np.arange(len(k)), np.arange(len(q)) + len(k) - len(q)
-    q = _turn(q, positions, options)
+    q = turn(q, positions, options)
     if not keys_are_turned:
-        k = _turn(k, keys, options)
+        k = turn(k, keys, options)
     k, v = (np.repeat(x, q.shape[1] // x.shape[1], axis=1) for x in (k, v))
 
     scores = np.einsum("ihd,jhd->ihj", q, k) * options.get("scale", q.shape[-1] ** -0.5)
@@ -100,7 +100,7 @@ def attention_paged(q, k_cache, v_cache, block_table, cache_lens, cu_seqlens_q=N
         positions = np.arange(old + (len(rows) if "k_new" in options else 0))
         page, slot = pages[positions // k_cache.shape[1]], positions % k_cache.shape[1]
         if "k_new" in options:
-            k_new = _turn(options["k_new"][rows].astype(np.float64), positions[old:], options)
+            k_new = turn(options["k_new"][rows].astype(np.float64), positions[old:], options)
             v_new = options["v_new"][rows].astype(np.float64)
             k_cache[page[old:], slot[old:]] = k_new / _scales("k", k_new.shape[1], b, options)
             v_cache[page[old:], slot[old:]] = v_new / _scales("v", v_new.shape[1], b, options)

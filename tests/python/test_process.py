@@ -65,9 +65,22 @@ def test_a_kernel_is_compiled_once():
 def test_numpy_use_imports_no_other_framework():
     imported = in_new_process("""
         kiln.attention(*ones(8))
-        print(sorted({"torch", "cupy", "ml_dtypes"} & set(sys.modules)))
+        print(sorted({"torch", "transformers", "cupy", "ml_dtypes"} & set(sys.modules)))
     """)
     assert imported == "[]"
+
+
+def test_pytorch_may_come_later_and_a_plain_call_avoids_its_dispatcher():
+    printed = in_new_process("""
+        kiln.attention(*ones(8))
+        import torch
+        tensors = [torch.from_numpy(array) for array in ones(8)]
+        plain = kiln.flash_attn.flash_attn_func(*tensors)
+        print(hasattr(torch.ops.kiln, "attend"))
+        traced = torch.compile(kiln.attention, fullgraph=True, backend="eager")(*tensors)
+        print(hasattr(torch.ops.kiln, "attend"), torch.equal(plain, traced))
+    """)
+    assert printed.split() == ["False", "True", "True"]
 
 
 @pytest.mark.skipif("VmHWM" not in Path("/proc/self/status").read_text(), reason="no peak RSS")

@@ -1,0 +1,86 @@
+"""FlashAttention's batched KV cache as Kiln's pages. Nothing here waits for the device."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kiln._attention import Options, attention, attention_paged
+from kiln._error import Error
+
+
+def attend_cache(
+    q: Tensor,
+    k_cache: Tensor,
+    v_cache: Tensor,
+    table: Tensor | None,
+    lengths: int | Tensor | None,
+    new: tuple[Tensor, Tensor] | None,
+    options: Options,
+) -> Any:
+    """Without a table, each sequence's cache is one page. Without lengths, the caches are full."""
+    batch, queries = q.shape[:2]
+    if table is None:
+        if k_cache.shape[0] < batch:
+            raise Error(f"k_cache has {k_cache.shape[0]} sequences, but q has {batch}")
+        if lengths is None:
+            # Such caches tend to grow at each step, and each page size has a kernel of its own.
+            return attention(q, k_cache[:batch], v_cache[:batch], **options)
+        table = torch.arange(batch, device=q.device)[:, None]
+    if lengths is None:
+        lengths = table.shape[1] * k_cache.shape[1]
+    if not isinstance(lengths, Tensor):
+        lengths = torch.full((batch,), lengths, device=q.device)
+
+    k_new = v_new = None
+    if new is not None:
+        k, v = new
+        for name, rows, cache in (("k", k, k_cache), ("v", v, v_cache)):
+            if rows.shape != (expected := (batch, *k.shape[1:2], *cache.shape[2:])):
+                raise Error(f"{name} has shape {list(rows.shape)}; it must be {list(expected)}")
+        queries_advance = options["causal"] or options["window"] != (-1, -1)
+        turns_as_kiln = queries_advance or queries == 1 or "rope_cos" not in options
+        if k.shape[1] == queries and turns_as_kiln:
+            k_new, v_new = k.flatten(0, 1), v.flatten(0, 1)
+        else:
+            # Kiln's kernels append a key for each query, and turn each query by its own position.
+            if "rope_cos" in options:
+                q = _turn(q, _positions(lengths, queries if queries_advance else 1), options)
+                k = _turn(k, _positions(lengths, k.shape[1]), options)
+                del options["rope_cos"], options["rope_sin"]
+            _append(k_cache, table, lengths, k)
+            _append(v_cache, table, lengths, v)
+            lengths = lengths + k.shape[1]
+
+    starts = None if queries == 1 else torch.arange(batch + 1, device=q.device) * queries
+    result = attention_paged(
+        q.flatten(0, 1), k_cache, v_cache, table, lengths, starts, k_new, v_new, **options
+    )
+    if options["return_lse"]:
+        return tuple(part.unflatten(0, (batch, queries)) for part in result)
+    return result.unflatten(0, (batch, queries))
+
+
+def _positions(starts: Tensor, count: int) -> Tensor:
+    return starts[:, None] + torch.arange(count, device=starts.device)
+
+
+def _append(cache: Tensor, table: Tensor, lengths: Tensor, rows: Tensor) -> None:
+    positions, page_size = _positions(lengths, rows.shape[1]), cache.shape[1]
+    cache[table.gather(1, positions // page_size), positions % page_size] = rows
+
+
+def _turn(x: Tensor, positions: Tensor, options: Any) -> Tensor:
+    """Applies RoPE to `[B, S, H, D]`, at positions that broadcast to `[B, S]`."""
+    cos, sin = (
+        options[table][positions].unsqueeze(2).float() for table in ("rope_cos", "rope_sin")
+    )
+    pairs = cos.shape[-1]
+    if options["rope_style"] == "interleaved":
+        first, second = slice(0, 2 * pairs, 2), slice(1, 2 * pairs, 2)
+    else:
+        first, second = slice(0, pairs), slice(pairs, 2 * pairs)
+    turned = x.clone()
+    turned[..., first] = x[..., first] * cos - x[..., second] * sin
+    turned[..., second] = x[..., second] * cos + x[..., first] * sin
+    return turned

@@ -1,0 +1,186 @@
+"""attn_implementation="kiln", against the implementations that transformers has."""
+
+import runpy
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+from transformers.masking_utils import create_causal_mask
+
+import kiln
+
+kiln.transformers.register()
+
+# One shape of attention for all, so that they share kernels.
+TINY = {
+    "vocab_size": 99,
+    "hidden_size": 64,
+    "intermediate_size": 32,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 16,
+    "initializer_range": 0.2,  # Scores large enough that each option shows.
+    "pad_token_id": 0,
+    "eos_token_id": None,
+    "bos_token_id": None,
+}
+MODELS = {
+    "llama": {},
+    "mistral": {"sliding_window": 5},
+    "gemma2": {"sliding_window": 5, "attn_logit_softcapping": 2.0, "query_pre_attn_scalar": 9},
+    "gpt_oss": {"sliding_window": 5, "num_local_experts": 2, "num_experts_per_tok": 1},  # Sinks.
+}
+PADDINGS = {
+    "none": [[1] * 9, [1] * 9],
+    "left": [[1] * 9, [0] * 4 + [1] * 5],
+    "right": [[1] * 6 + [0] * 3, [1] * 9],
+}
+
+
+def tiny(kind, device, auto=transformers.AutoModelForCausalLM, **fields):
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(kind, **(fields or TINY | MODELS[kind]))
+    return auto.from_config(config, attn_implementation="kiln").to(device).eval()
+
+
+def batch(device, padding="none"):
+    mask = torch.tensor(PADDINGS[padding], device=device)
+    return {"input_ids": torch.randint_like(mask, 1, 99) * mask, "attention_mask": mask}
+
+
+def assert_as_eager(model, run, tolerance=1e-4):
+    """Gives what `run` does with Kiln."""
+    before = kiln.stats()
+    actual = run()
+    assert kiln.stats() != before
+    # Each stack of an encoder-decoder has a config of its own.
+    for part in model.modules():
+        if isinstance(part, transformers.PreTrainedModel):
+            part.set_attn_implementation("eager")
+    before = kiln.stats()
+    torch.testing.assert_close(actual, run(), rtol=tolerance, atol=tolerance)
+    assert kiln.stats() == before
+    return actual
+
+
+def generate(model, **inputs):
+    """The logits of each step."""
+    options = {"max_new_tokens": 4, "do_sample": False, "disable_compile": True}
+    return model.generate(
+        **inputs, **options, return_dict_in_generate=True, output_logits=True
+    ).logits
+
+
+@pytest.mark.parametrize("padding", PADDINGS)
+@pytest.mark.parametrize("kind", MODELS)
+def test_prefill(pytorch, kind, padding):
+    model, inputs = tiny(kind, pytorch.device), batch(pytorch.device, padding)
+    assert_as_eager(model, lambda: model(**inputs).logits[inputs["attention_mask"] == 1])
+
+
+@pytest.mark.parametrize("cache", [None, "static"])
+@pytest.mark.parametrize(
+    ("kind", "padding"),
+    [*((kind, padding) for kind in MODELS for padding in ("none", "left")), ("llama", "right")],
+)
+def test_generation(pytorch, kind, padding, cache):
+    model, inputs = tiny(kind, pytorch.device), batch(pytorch.device, padding)
+    assert_as_eager(model, lambda: generate(model, **inputs, cache_implementation=cache))
+
+
+@pytest.mark.parametrize("kind", ["llama", "mistral"])
+def test_a_prompt_in_pieces(pytorch, kind):
+    model, tokens = tiny(kind, pytorch.device), batch(pytorch.device)["input_ids"]
+    assert_as_eager(model, lambda: generate(model, input_ids=tokens, prefill_chunk_size=4))
+
+
+def test_packed_documents(pytorch):
+    model, tokens = tiny("llama", pytorch.device), batch(pytorch.device)["input_ids"][:1]
+    positions = torch.tensor([[0, 1, 2, 3, 0, 1, 0, 1, 2]], device=pytorch.device)
+    assert_as_eager(model, lambda: model(tokens, position_ids=positions, use_cache=False).logits)
+
+
+def test_a_mask_of_the_users(pytorch):
+    model, tokens = tiny("llama", pytorch.device), batch(pytorch.device)["input_ids"]
+    hidden = (torch.rand(2, 1, 9, 9) < 0.5) & ~torch.eye(9, dtype=torch.bool)
+    mask = (hidden * torch.finfo(torch.float32).min).to(pytorch.device)
+    assert_as_eager(model, lambda: model(tokens, attention_mask=mask).logits)
+
+
+@torch.inference_mode()
+def test_a_mask_that_is_changed_in_place_is_read_again(pytorch):
+    model, inputs = tiny("llama", pytorch.device), batch(pytorch.device, "right")
+    tokens, padding = inputs.values()
+    mask = create_causal_mask(model.config, model.get_input_embeddings()(tokens), padding, None)
+    before = model(tokens, attention_mask=mask).logits
+    mask[:, :, 3:, :2] = False
+    after = model(tokens, attention_mask=mask).logits
+    assert not torch.allclose(before, after)
+    torch.testing.assert_close(after, model(tokens, attention_mask=mask.clone()).logits)
+
+
+def test_an_encoder_decoder_with_a_position_bias(pytorch):
+    sizes = {"vocab_size": 99, "d_model": 32, "d_kv": 16, "d_ff": 32, "num_layers": 1}
+    auto = transformers.AutoModelForSeq2SeqLM
+    model = tiny("t5", pytorch.device, auto, **sizes, num_heads=2, decoder_start_token_id=0)
+    inputs = batch(pytorch.device, "right")
+    inputs["decoder_input_ids"] = inputs["input_ids"][:, :3]
+    assert_as_eager(model, lambda: generate(model, **inputs))
+
+
+def test_autocast(pytorch):
+    model, inputs = tiny("llama", pytorch.device), batch(pytorch.device)
+    with torch.autocast(pytorch.device, torch.float16):
+        assert_as_eager(model, lambda: model(**inputs).logits, tolerance=3e-2)
+
+
+def test_a_model_compiles_whole(pytorch):
+    model, inputs = tiny("llama", pytorch.device), batch(pytorch.device, "left")
+    options = {**inputs, "cache_implementation": "static"}
+    expected = generate(model, **options)
+    model.forward = torch.compile(model.forward, fullgraph=True, backend="eager")
+    torch.testing.assert_close(generate(model, **options), expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("kind", "padding", "expected"),
+    [
+        ("llama", "none", "{'causal': True}"),
+        ("mistral", "none", "{'window': (4, 0)}"),
+        ("mistral", "left", "{'variant': Variant(first_key="),
+    ],
+)
+def test_only_visible_keys_are_worked_on(monkeypatch, kind, padding, expected):
+    calls = []
+
+    def spy(q, k, v, scale, softcap, sinks, **mask):
+        calls.append(repr(mask))
+        return kiln.attention(q, k, v, **mask)
+
+    monkeypatch.setattr(kiln.transformers, "attention", spy)
+    tiny(kind, "cpu")(**batch("cpu", padding))
+    assert [call[: len(expected)] for call in calls] == [expected] * 2
+
+
+def test_what_kiln_lacks_is_refused():
+    model, inputs = tiny("llama", "cpu", **TINY, attention_dropout=0.1), batch("cpu")
+    with pytest.raises(kiln.Error, match=r"^Kiln has no backward pass"):
+        model(**inputs, labels=inputs["input_ids"]).loss.backward()
+    with pytest.raises(kiln.Error, match=r"^output_attentions asks for"):
+        model(**inputs, output_attentions=True)
+    with pytest.raises(kiln.Error, match=r"^dropout is 0.1"):
+        model.train()(**inputs)
+    with pytest.raises(kiln.Error, match=r"^BloomModel computes attention itself"):
+        tiny("bloom", "cpu", vocab_size=99)(**inputs)
+
+
+def test_a_real_model_gives_the_tokens_that_sdpa_does(capsys):
+    example = runpy.run_path(Path(__file__).parents[2] / "examples" / "generate.py")
+    before = kiln.stats()
+    example["main"]()
+    assert kiln.stats()["memory_hits"] > before["memory_hits"]
+    printed = capsys.readouterr().out
+    assert "Paris" in printed
+    assert printed.endswith("SDPA gives the same tokens.\n")
