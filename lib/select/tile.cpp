@@ -37,14 +37,19 @@ TileShape ideal_tiles(const Request& request) {
 
   // Twice the rows halve the reads of shared memory, which bound a prefill. They leave no registers
   // for more than a plain score, or for both a block table and a window.
+  const Shape& shape = problem.shape;
   const int widest = std::max(problem.head_dim, problem.v_head_dim);
-  const bool plain = target.tall_tiles && tiles.kv_bytes == 2 && !problem.shape.softcap &&
-                     !problem.shape.alibi && !problem.shape.variant &&
-                     !(problem.paged() && problem.shape.mask == Mask::window);
+  const bool window = shape.mask == Mask::window;
+  const bool plain = target.tall_tiles && tiles.kv_bytes == 2 && !shape.softcap && !shape.alibi &&
+                     !shape.variant && !(problem.paged() && window);
   if (plain && widest <= 128 && target.shared_memory > 80 << 10) {
     tiles.rows *= 2;
     // The most that leave registers to spare, on Ampere too.
-    tiles.keys = widest <= 64 ? 96 : problem.paged() ? 32 : 48;
+    if (widest <= 64) {
+      tiles.keys = window ? 64 : 96;
+    } else {
+      tiles.keys = window || problem.paged() ? 32 : 48;
+    }
   } else if (plain && widest <= 256 && target.shared_memory > 200 << 10) {
     // Two blocks hide each other's loads, so a second stage is better spent on more keys.
     tiles.keys = 64;
