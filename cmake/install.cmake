@@ -14,5 +14,15 @@ endif()
 # The library's dependencies are all private, so the exported targets are the whole package.
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/kiln)
 install(EXPORT kiln-targets NAMESPACE kiln:: FILE kiln-config.cmake DESTINATION ${package_dir})
-write_basic_package_version_file(kiln-config-version.cmake COMPATIBILITY AnyNewerVersion)
+write_basic_package_version_file(kiln-config-version.cmake COMPATIBILITY SameMajorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/kiln-config-version.cmake DESTINATION ${package_dir})
+
+# kiln.pc finds the rest from where it lies, so the tree can move.
+cmake_path(RELATIVE_PATH CMAKE_INSTALL_PREFIX BASE_DIRECTORY ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig
+           OUTPUT_VARIABLE prefix_from_pc)
+file(RELATIVE_PATH lib_from_prefix ${CMAKE_INSTALL_PREFIX} ${CMAKE_INSTALL_FULL_LIBDIR})
+file(RELATIVE_PATH include_from_prefix ${CMAKE_INSTALL_PREFIX} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(cmake/kiln.pc.in kiln.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/kiln.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+
+install(FILES LICENSE TYPE DOC)

@@ -19,8 +19,9 @@ target_link_libraries(kiln-protocol PUBLIC kiln-internal ${CMAKE_DL_LIBS}
 file(GLOB public_headers CONFIGURE_DEPENDS ${root}/include/kiln/*.h)
 file(GLOB steps CONFIGURE_DEPENDS ${root}/cache/*.cpp launch/*.cpp plan/*.cpp prewarm/*.cpp
   runtime/*.cpp select/*.cpp shape/*.cpp specialize/*.cpp targets/*.cpp targets/*/*.cpp)
+file(GLOB c_api CONFIGURE_DEPENDS c/*.cpp)
 add_library(kiln SHARED ${steps} embedded_templates.cpp
-  compile/locate.cpp compile/process.cpp compile/search.cpp compile/worker_compiler.cpp)
+  compile/locate.cpp compile/process.cpp compile/search.cpp compile/worker_compiler.cpp ${c_api})
 add_library(kiln::kiln ALIAS kiln)
 target_sources(kiln PUBLIC FILE_SET HEADERS BASE_DIRS ${root}/include FILES ${public_headers})
 target_compile_features(kiln PUBLIC cxx_std_20)
@@ -29,7 +30,17 @@ target_include_directories(kiln SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR} ${ZSTD_INCL
 target_link_libraries(kiln PRIVATE kiln-protocol SQLite::SQLite3 ${ZSTD_LIBRARY}
                       ${HIREDIS_LIBRARY} ${SODIUM_LIBRARY} nlohmann_json::nlohmann_json
                       OpenMP::OpenMP_CXX Threads::Threads)
+
 set_target_properties(kiln PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR})
+if(NOT SKBUILD) # A wheel holds no links, so it would hold the library twice.
+  set_target_properties(kiln PROPERTIES VERSION ${PROJECT_VERSION})
+endif()
+# Kiln's threads and the default runtime outlive a dlclose, so their code must too.
+target_link_options(kiln PRIVATE LINKER:-z,nodelete)
+if(NOT KILN_FUZZ) # The fuzzers call what is hidden.
+  target_link_options(kiln PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/kiln.map)
+  set_target_properties(kiln PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/kiln.map)
+endif()
 
 file(RELATIVE_PATH worker_from_library /${CMAKE_INSTALL_LIBDIR} /${KILN_WORKER_DIR}/kiln-compile)
 set_property(SOURCE compile/locate.cpp PROPERTY COMPILE_DEFINITIONS

@@ -1,0 +1,120 @@
+// Launches. Arguments are converted on the stack, with no allocation.
+#include "lib/c/handles.h"
+#include "lib/c/sized.h"
+#include "lib/c/values.h"
+#include "lib/c/variant_values.h"
+
+namespace kiln::c {
+namespace {
+
+std::optional<float> to_score_scale(const kiln_arguments& a) {
+  if (to_flag("has_scale", a.has_scale)) return a.scale;
+  if (a.scale != 0) refuse("scale", "is {}, but has_scale is off; turn it on", a.scale);
+  return std::nullopt;
+}
+
+Window to_window(const kiln_arguments& a) {
+  if (to_flag("has_window", a.has_window)) return {a.window_left, a.window_right};
+  if (a.window_left != 0 || a.window_right != 0) {
+    refuse("window", "is ({}, {}), but has_window is off; turn it on", a.window_left,
+           a.window_right);
+  }
+  return {};
+}
+
+Scale to_scale(const char* field, float value, const kiln_tensor& tensor) {
+  return {value == 0 ? 1 : value, to_tensor(field, tensor)};
+}
+
+Arguments to_arguments(const kiln_arguments& a) {
+  if (a.reserved != 0) refuse("reserved", "is {}; it must be 0", a.reserved);
+  return {.q = to_tensor("q", a.q),
+          .k = to_tensor("k", a.k),
+          .v = to_tensor("v", a.v),
+          .out = to_tensor("out", a.out),
+          .lse = to_tensor("lse", a.lse),
+          .cu_seqlens_q = to_tensor("cu_seqlens_q", a.cu_seqlens_q),
+          .cu_seqlens_k = to_tensor("cu_seqlens_k", a.cu_seqlens_k),
+          .block_table = to_tensor("block_table", a.block_table),
+          .cache_lens = to_tensor("cache_lens", a.cache_lens),
+          .k_new = to_tensor("k_new", a.k_new),
+          .v_new = to_tensor("v_new", a.v_new),
+          .scale = to_score_scale(a),
+          .window = to_window(a),
+          .softcap = a.softcap,
+          .alibi_slopes = to_tensor("alibi_slopes", a.alibi_slopes),
+          .sinks = to_tensor("sinks", a.sinks),
+          .rope_cos = to_tensor("rope_cos", a.rope_cos),
+          .rope_sin = to_tensor("rope_sin", a.rope_sin),
+          .q_scale = to_scale("q_scale", a.q_scale, a.q_scale_tensor),
+          .k_scale = to_scale("k_scale", a.k_scale, a.k_scale_tensor),
+          .v_scale = to_scale("v_scale", a.v_scale, a.v_scale_tensor),
+          .num_splits = a.num_splits,
+          .batch_invariant = to_flag("batch_invariant", a.batch_invariant),
+          .workspace = {a.workspace, a.workspace_size}};
+}
+
+/// Returns `use(converted)`, where those hold the variant's values too.
+template <class Use>
+auto with_arguments(const kiln_arguments* arguments, Use use) {
+  const kiln_arguments given = read_sized("arguments", arguments);
+  Arguments converted = to_arguments(given);
+  const kiln_variant_values::Loan loan(given.variant_values, converted);
+  return use(converted);
+}
+
+LaunchBounds to_bounds(const kiln_launch_bounds* bounds) {
+  const kiln_launch_bounds b = read_sized("bounds", bounds);
+  return {.batch = b.batch,
+          .q_tokens = b.q_tokens,
+          .kv_tokens = b.kv_tokens,
+          .num_splits = b.num_splits,
+          .batch_invariant = to_flag("batch_invariant", b.batch_invariant)};
+}
+
+MergeArguments to_merge_arguments(const kiln_merge_arguments* arguments) {
+  const kiln_merge_arguments a = read_sized("arguments", arguments);
+  return {.out_a = to_tensor("out_a", a.out_a),
+          .lse_a = to_tensor("lse_a", a.lse_a),
+          .out_b = to_tensor("out_b", a.out_b),
+          .lse_b = to_tensor("lse_b", a.lse_b),
+          .out = to_tensor("out", a.out),
+          .lse = to_tensor("lse", a.lse)};
+}
+
+}  // namespace
+}  // namespace kiln::c
+
+using namespace kiln::c;
+
+kiln_status kiln_kernel_launch(const kiln_kernel* kernel, const kiln_arguments* arguments,
+                               kiln_stream stream) {
+  return guard([&] {
+    const kiln::Kernel& k = deref("kernel", kernel).kernel;
+    with_arguments(arguments, [&](const kiln::Arguments& a) { k.launch(a, stream); });
+  });
+}
+
+kiln_status kiln_kernel_workspace_size(const kiln_kernel* kernel, const kiln_launch_bounds* bounds,
+                                       size_t* bytes) {
+  return guard([&] {
+    size_t& size = result("bytes", bytes);
+    size = deref("kernel", kernel).kernel.workspace_size(to_bounds(bounds));
+  });
+}
+
+kiln_status kiln_kernel_workspace_size_for(const kiln_kernel* kernel,
+                                           const kiln_arguments* arguments, size_t* bytes) {
+  return guard([&] {
+    size_t& size = result("bytes", bytes);
+    const kiln::Kernel& k = deref("kernel", kernel).kernel;
+    size = with_arguments(arguments,
+                          [&](const kiln::Arguments& a) { return k.workspace_size_for(a); });
+  });
+}
+
+kiln_status kiln_merge_kernel_launch(const kiln_merge_kernel* kernel,
+                                     const kiln_merge_arguments* arguments, kiln_stream stream) {
+  return guard(
+      [&] { deref("kernel", kernel).kernel.launch(to_merge_arguments(arguments), stream); });
+}
