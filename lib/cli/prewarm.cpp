@@ -80,13 +80,18 @@ Report sum_up(const PrewarmReport& report, double seconds) {
 
 }  // namespace
 
-Report prewarm(const PrewarmFlags& flags) {
-  for (const std::string& target : flags.choices.target) {
+PrewarmPlan read_plan(const std::vector<std::string>& files, const ShapeChoices& choices) {
+  for (const std::string& target : choices.target) {
     default_runtime().target({.target = target});  // Throws for one that does not exist.
   }
-  const PrewarmPlan plan = plan_prewarm({flags.files.begin(), flags.files.end()}, flags.choices);
+  PrewarmPlan plan = plan_prewarm({files.begin(), files.end()}, choices);
   for (const std::string& text : plan.notes) note(text);
   for (const std::string& text : plan.warnings) note("warning: " + text);
+  return plan;
+}
+
+Report prewarm(const PrewarmFlags& flags) {
+  const PrewarmPlan plan = read_plan(flags.files, flags.choices);
   if (flags.dry_run) return {list_shapes(plan.kernels)};
   // A bad shape of flags alone is bad usage. One in a file fails by itself.
   for (const KernelRequest& kernel : plan.kernels) {

@@ -13,6 +13,9 @@ struct PrewarmFlags {
   bool dry_run = false;
 };
 
+/// Also prints what was assumed, and what was not understood.
+PrewarmPlan read_plan(const std::vector<std::string>& files, const ShapeChoices& choices);
+
 Report prewarm(const PrewarmFlags& flags);
 
 }  // namespace kiln::cli

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "kiln/cache.h"
+#include "lib/cli/prewarm.h"
 #include "lib/cli/progress.h"
 #include "lib/cli/tune/bench.h"
 #include "lib/cli/tune/sizes.h"
@@ -18,9 +19,7 @@ struct Subject {
 };
 
 std::vector<Subject> subjects_of(const TuneFlags& flags) {
-  const PrewarmPlan plan = plan_prewarm({flags.files.begin(), flags.files.end()}, flags.choices);
-  std::ranges::for_each(plan.notes, note);
-  for (const std::string& text : plan.warnings) note("warning: " + text);
+  const PrewarmPlan plan = read_plan(flags.files, flags.choices);
   std::vector<Subject> subjects;
   for (const KernelRequest& kernel : plan.kernels) {
     if (kernel.merge) continue;

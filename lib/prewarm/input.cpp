@@ -10,6 +10,7 @@
 #include "kiln/prewarm.h"
 #include "lib/base/fail.h"
 #include "lib/base/file.h"
+#include "lib/base/text.h"
 
 namespace kiln::warm {
 
@@ -18,8 +19,7 @@ std::filesystem::path file_at(const std::filesystem::path& path) {
   if (!is_directory(path, ignored)) return path;
   // A model in the Hugging Face cache has a folder for each revision, and names the current one.
   if (const auto main = path / "refs" / "main"; is_regular_file(main, ignored)) {
-    const std::string revision = read_bytes(main);
-    return path / "snapshots" / revision.substr(0, revision.find_first_of("\r\n")) / "config.json";
+    return path / "snapshots" / trimmed(read_bytes(main)) / "config.json";
   }
   return path / "config.json";
 }

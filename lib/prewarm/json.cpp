@@ -104,6 +104,8 @@ Json parse_json(std::string_view text) {
   return std::move(builder.result);
 }
 
+bool is_one_value(std::string_view text) { return Json::accept(text, /*ignore_comments=*/true); }
+
 std::string shown(const Json& value) {
   constexpr std::size_t most = 60;
   const std::string text = value.dump(-1, ' ', /*ensure_ascii=*/true);

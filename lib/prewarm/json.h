@@ -13,6 +13,9 @@ using Json = nlohmann::json;
 /// value is left `discarded`, so that it is an error only if it is read.
 Json parse_json(std::string_view text);
 
+/// Whether it is one value, and not several or a part of one.
+bool is_one_value(std::string_view text);
+
 /// Short, and safe for a terminal.
 std::string shown(const Json& value);
 

@@ -1,57 +1,15 @@
 // Manifests and records. A line of a record is one of a manifest's shapes.
-#include <fmt/ranges.h>
-
+#include "lib/base/text.h"
 #include "lib/prewarm/choices.h"
 #include "lib/prewarm/fields.h"
 #include "lib/prewarm/read.h"
 #include "lib/prewarm/record.h"
 #include "lib/prewarm/section.h"
-#include "lib/shape/variant_checks.h"
 
-namespace kiln {
-namespace warm {
+namespace kiln::warm {
 namespace {
 
 constexpr int manifest_version = 1;
-
-/// A misspelt key would otherwise prewarm the wrong kernel.
-void reject_unread(const Section& section, const std::vector<std::string_view>& known) {
-  for (const std::string& key : section.unread()) {
-    if (key.starts_with('_') || key.starts_with('$')) continue;
-    reject("{} is not a known key; use {}", section.path(key), fmt::join(known, ", "));
-  }
-}
-
-Entry require(Section& section, std::string_view key) {
-  const std::optional<Entry> entry = section.find(key);
-  if (!entry) reject("{} is missing", section.path(key));
-  return *entry;
-}
-
-VariantParameter read_parameter(const Entry& object) {
-  Section section(object);
-  VariantParameter parameter{require(section, "name").text(),
-                             require(section, "dtype").parsed(parse_dtype),
-                             section.get({"axes"}, &Entry::word).value_or("")};
-  reject_unread(section, {"name", "dtype", "axes"});
-  return parameter;
-}
-
-Variant read_variant(const Entry& object) {
-  Section section(object);
-  VariantSource source;
-  for (const auto& [part, text] : variant_parts) {
-    const std::optional<Entry> entry = section.find(part);
-    if (!entry) continue;
-    if (!entry->value.is_string()) entry->must_be("C++, as a string");
-    source.*text = entry->value;  // Even its spaces are part of the key.
-  }
-  if (const std::optional<Entry> parameters = section.find("parameters")) {
-    for (const Entry& item : parameters->items()) source.parameters.push_back(read_parameter(item));
-  }
-  reject_unread(section, {"score", "mask", "first_key", "last_key", "parameters"});
-  return Variant(std::move(source));
-}
 
 // The second parameter only chooses the type.
 std::int64_t read_as(const Entry& entry, std::int64_t) { return entry.integer(0); }
@@ -62,9 +20,7 @@ Mask read_as(const Entry& entry, Mask) { return entry.parsed(parse_mask); }
 Rope read_as(const Entry& entry, Rope) { return entry.parsed(parse_rope); }
 DType read_as(const Entry& entry, DType) { return entry.parsed(parse_dtype); }
 std::optional<DType> read_as(const Entry& entry, std::optional<DType>) { return entry.dtype(); }
-Variant read_as(const Entry& entry, Variant) {
-  return entry.value.is_string() ? Variant::from_json(entry.text()) : read_variant(entry);
-}
+Variant read_as(const Entry& entry, Variant) { return read_variant(entry); }
 
 void check_version(Section& section, std::string_view key, int known) {
   if (const auto version = section.count({key}); version && version != known) {
@@ -86,11 +42,11 @@ void read_shape(const Entry& object, PrewarmPlan& plan) {
   };
   for_each_field(KernelRequest{}, choices, read);
   read("tp", std::int64_t{}, choices.tp);
-  reject_unread(shape, known);
+  shape.reject_unread(known);
 
   const KernelRequest base{.merge = merge_alone(choices)};
   for (const char* key : {"q_heads", "head_dim"}) {
-    if (!base.merge) require(shape, key);
+    if (!base.merge) shape.require(key);
   }
   add_combinations({base}, choices, plan.kernels);
 }
@@ -119,7 +75,7 @@ void read_manifest(const Entry& root, PrewarmPlan& plan) {
     Section manifest(root);
     check_version(manifest, "version", manifest_version);
     if (const auto listed = manifest.find("shapes")) shapes.emplace(*listed);
-    reject_unread(manifest, {"version", "shapes"});
+    manifest.reject_unread({"version", "shapes"});
     if (!shapes) return;
   }
   for (const Entry& item : shapes.value_or(root).items()) read_shape(item, plan);
@@ -132,7 +88,7 @@ void read_record(std::string_view text, PrewarmPlan& plan) {
     std::string_view line = text.substr(0, text.find_first_of("\r\n"));
     text.remove_prefix(line.size());
     text.remove_prefix(text.starts_with("\r\n") ? 2 : text.empty() ? 0 : 1);
-    line = line.substr(0, line.find_last_not_of(" \t") + 1);
+    line = trimmed(line);
     const bool comment = line.starts_with('#') || line.starts_with("//");
     if (line.empty() || comment || !seen.insert(line).second) continue;
     if (is_cut_short(line)) {
@@ -151,10 +107,4 @@ void read_record(std::string_view text, PrewarmPlan& plan) {
                   cut.size() == 1 ? "" : fmt::format(", as are {} more", cut.size() - 1)));
 }
 
-}  // namespace warm
-
-Variant Variant::from_json(std::string_view json) {
-  return warm::read_variant({warm::parse_json(json), "variant"});
-}
-
-}  // namespace kiln
+}  // namespace kiln::warm

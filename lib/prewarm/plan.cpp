@@ -1,3 +1,4 @@
+#include "lib/base/text.h"
 #include "lib/prewarm/choices.h"
 #include "lib/prewarm/input.h"
 #include "lib/prewarm/read.h"
@@ -8,10 +9,15 @@ namespace kiln {
 namespace warm {
 namespace {
 
-/// One that a tool has turned into an array is a manifest.
+/// Lines that a tool has turned into an array, or that were pasted into `shapes`, are a manifest.
 bool is_record(std::string_view text) {
   return text.find(fmt::format("\"{}\"", record_key)) != std::string_view::npos &&
-         text[text.find_first_not_of(" \t\r\n")] != '[';
+         !trimmed(text).starts_with('[') && !is_one_value(text);
+}
+
+bool is_manifest(const Json& root) {
+  const auto has = [&](std::string_view key) { return root.contains(std::string(key)); };
+  return root.is_array() || has("shapes") || has("q_heads") || has("merge") || has(record_key);
 }
 
 }  // namespace
@@ -21,8 +27,7 @@ PrewarmPlan read_file(std::string_view bytes, const ShapeChoices& choices) {
   PrewarmPlan plan;
   if (is_record(text)) {
     read_record(text, plan);
-  } else if (const Json root = parse_json(text);
-             root.is_array() || root.contains("shapes") || root.contains("q_heads")) {
+  } else if (const Json root = parse_json(text); is_manifest(root)) {
     read_manifest({root, ""}, plan);
   } else {
     read_config({root, ""}, choices, plan);

@@ -17,4 +17,7 @@ void read_config(const Entry& root, const ShapeChoices& choices, PrewarmPlan& pl
 void read_manifest(const Entry& root, PrewarmPlan& plan);
 void read_record(std::string_view text, PrewarmPlan& plan);
 
+/// An object, or the text of one, as `--dry-run --json` gives it.
+Variant read_variant(const Entry& entry);
+
 }  // namespace kiln::warm

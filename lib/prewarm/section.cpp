@@ -1,5 +1,7 @@
 #include "lib/prewarm/section.h"
 
+#include <fmt/ranges.h>
+
 #include <charconv>
 #include <cmath>
 
@@ -44,9 +46,7 @@ bool Entry::positive() const {
 
 std::string Entry::text() const {
   if (!value.is_string()) must_be("a string");
-  std::string text = value.get<std::string>();
-  text.erase(text.find_last_not_of(" \t") + 1);
-  text.erase(0, text.find_first_not_of(" \t"));
+  std::string text(trimmed(value.get_ref<const std::string&>()));
   // Names reach messages and command lines.
   const auto control = [](unsigned char c) { return c < ' '; };
   if (text.size() > 200 || std::ranges::any_of(text, control)) must_be("a name");
@@ -84,6 +84,12 @@ std::optional<Entry> Section::find(std::string_view key) {
   return Entry{*found, path(key)};
 }
 
+Entry Section::require(std::string_view key) {
+  const std::optional<Entry> entry = find(key);
+  if (!entry) reject("{} is missing", path(key));
+  return *entry;
+}
+
 std::string Section::path(std::string_view key) const {
   const std::string quoted = shown(key);
   const std::string_view bare = quoted.size() == key.size() + 2 ? key : quoted;
@@ -103,6 +109,13 @@ std::vector<std::string> Section::unread() const {
     if (!read_.contains(item.key()) && !item.value().is_null()) keys.push_back(item.key());
   }
   return keys;
+}
+
+void Section::reject_unread(const std::vector<std::string_view>& known) const {
+  for (const std::string& key : unread()) {
+    if (key.starts_with('_') || key.starts_with('$')) continue;
+    reject("{} is not a known key; use {}", path(key), fmt::join(known, ", "));
+  }
 }
 
 }  // namespace kiln::warm

@@ -32,14 +32,19 @@ struct Entry {
   /// Of an array; any other value is its own one item.
   std::vector<Entry> items() const;
 
-  template <class Parse>
-  auto parsed(Parse parse) const {
-    const std::string text = word();
+  /// What `make` returns. If it throws, the message gains the path.
+  template <class Make>
+  auto naming(const Make& make) const {
     try {
-      return parse(text);
+      return make();
     } catch (const Error& error) {
       reject("{}: {}", path, error.what());
     }
+  }
+
+  template <class Parse>
+  auto parsed(Parse parse) const {
+    return naming([&, text = word()] { return parse(text); });
   }
 
   [[noreturn]] void must_be(std::string_view expected) const;
@@ -53,6 +58,7 @@ class Section {
   explicit Section(const Entry& object);
 
   std::optional<Entry> find(std::string_view key);
+  Entry require(std::string_view key);
 
   /// What `read` makes of whichever synonyms are there. Throws if they disagree.
   template <class T>
@@ -79,6 +85,9 @@ class Section {
   std::string path_of(Keys synonyms);
   /// The keys that nothing asked for, but for those that are null.
   std::vector<std::string> unread() const;
+  /// Throws for such a key, unless it starts with `_` or `$`: a misspelt one would otherwise
+  /// prewarm the wrong kernel.
+  void reject_unread(const std::vector<std::string_view>& known) const;
 
  private:
   Entry object_;

@@ -42,6 +42,9 @@ def test_a_mark_and_crlf_change_nothing(kiln, saved, expected, kind, encoding):
 def test_several_files_give_each_shape_once(kiln, saved, expected):
     files = [saved(text, kind) for kind, text in TEXTS.items()]
     files += [saved(json.dumps(expected), "dry-run"), saved(f"[{LINE}]", "joined")]
+    files.append(saved(f'{{"shapes": [\n  {LINE}\n]}}', "pasted"))
+    files.append(saved(json.dumps(json.loads(LINE), indent=2), "indented"))
+    files.append(saved('{"merge": true}', "merge"))
     files.append(saved('// Ours\n{"n_head": 4, "n_head": 4, "a": 1, "a": 2, "d_model": 128}'))
     assert kiln.json("prewarm --dry-run --dtype fp16", *files) == expected
 
@@ -81,6 +84,7 @@ def test_flags_replace_what_a_record_says(kiln, saved):
 
 
 MANY = list(range(1, 200))
+BAD_VARIANT = {"mask": "true", "parameters": [{"name": "a b", "dtype": "int32"}]}
 REFUSED = {
     "is empty": " \n",
     "line 2": '{"n_head": 4,\n}',
@@ -98,6 +102,8 @@ REFUSED = {
     "shapes[1].head_dim is missing": json.dumps({"shapes": [SHAPE, {"q_heads": 1}]}),
     "[0].causal is not a known key": json.dumps([SHAPE | {"causal": True}]),
     "mask[1]": json.dumps(SHAPE | {"mask": ["full", "band"]}),
+    "[1].variant: the variant's": json.dumps([SHAPE, SHAPE | {"variant": BAD_VARIANT}]),
+    "[0].variant: it is not JSON": json.dumps([SHAPE | {"variant": "kv_idx < 9"}]),
     "paged topology": json.dumps(SHAPE | {"topology": "dense", "page_size": 16}),
     "line 2: kiln_record is 2": LINE + '\n{"kiln_record": 2}',
 }
