@@ -1,5 +1,7 @@
 #include "lib/compile/process.h"
 
+#include <omp.h>
+#include <sched.h>
 #include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -25,6 +27,18 @@ std::vector<char*> worker_environment() {
   }
   variables.push_back(nullptr);
   return variables;
+}
+
+/// Under OMP_PROC_BIND or OMP_PLACES, OpenMP pins the program's thread to one place as it loads.
+/// Every worker would inherit that, and they would take turns there.
+void unpin(pid_t child) {
+  cpu_set_t all{};
+  for (int place = 0; place < omp_get_num_places(); ++place) {
+    std::vector<int> cpus(omp_get_place_num_procs(place));
+    omp_get_place_proc_ids(place, cpus.data());
+    for (const int cpu : cpus) CPU_SET(cpu, &all);
+  }
+  if (CPU_COUNT(&all) != 0) sched_setaffinity(child, sizeof(all), &all);
 }
 
 pid_t spawn(const std::filesystem::path& program, const File& request, const File& reply,
@@ -53,6 +67,7 @@ pid_t spawn(const std::filesystem::path& program, const File& request, const Fil
     fail(ErrorCode::worker, "cannot start {}: {}. Install Kiln whole, or set KILN_WORKER", name,
          system_message(error));
   }
+  unpin(child);
   return child;
 }
 

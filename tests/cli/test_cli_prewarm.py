@@ -49,6 +49,15 @@ def test_an_unusable_cache_fails(kiln):
     assert str(kiln.cache_dir) in kiln.error("prewarm", status=1)
 
 
+@pytest.mark.parametrize("binding", [{"OMP_PROC_BIND": "true"}, {"OMP_PLACES": "cores"}])
+def test_workers_get_every_cpu_though_openmp_pins_the_program(kiln, tmp_path, binding):
+    worker = tmp_path / "worker"
+    worker.write_text("#!/bin/sh\nsleep 0.3\ngrep Cpus_allowed_list /proc/$$/status\n")
+    worker.chmod(0o755)
+    allowed = subprocess.check_output(worker, text=True)
+    assert allowed in kiln("prewarm", status=1, KILN_WORKER=worker, **binding).stderr
+
+
 def test_a_dry_run_shows_every_field_and_writes_nothing(kiln):
     shapes = kiln.json(
         f"prewarm --dry-run {SHAPE} --v-head-dim 32 --topology paged --page-size 3 --dtype float16"
@@ -76,7 +85,8 @@ def test_a_dry_run_shows_every_field_and_writes_nothing(kiln):
 
 
 def test_a_dry_run_with_a_variant_is_a_manifest(kiln, tmp_path):
-    variant = {"mask": "kv_idx < min(n, 9)", "parameters": [{"name": "n", "dtype": "int32"}]}
+    mask = " && ".join(f"kv_idx != max(n, {i})" for i in range(20))
+    variant = {"mask": mask, "parameters": [{"name": "n", "dtype": "int32"}]}
     shapes = kiln.json("prewarm --dry-run --variant", json.dumps(variant))
     assert json.loads(shapes[0]["variant"]) == variant
     manifest = tmp_path / "manifest"
