@@ -12,7 +12,6 @@
 namespace kiln::cache {
 
 void create_private_directory(const std::filesystem::path& directory) {
-  if (directory.empty()) fail(ErrorCode::cache, "no home directory; set KILN_CACHE_DIR");
   // The parent of "a/b/" is "a/b".
   const auto named = directory.has_filename() ? directory : directory.parent_path();
   std::error_code ignored;

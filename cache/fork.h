@@ -1,5 +1,6 @@
 #pragma once
 
+#include <mutex>
 #include <shared_mutex>
 
 namespace kiln::cache {
@@ -8,5 +9,18 @@ namespace kiln::cache {
 /// or an open database: SQLite would believe that it has its parent's file locks. Never take two on
 /// one thread, and call none of the program's code meanwhile.
 [[nodiscard]] std::shared_lock<std::shared_mutex> delay_forks();
+
+/// While this lives, a `fork` waits for the mutex, and both sides find it free. For a busy mutex
+/// whose holders wait for nothing: `delay_forks` would stall them behind a fork that is waiting.
+class ForkGuard {
+ public:
+  explicit ForkGuard(std::mutex& mutex);
+  ~ForkGuard();
+  ForkGuard(const ForkGuard&) = delete;
+  ForkGuard& operator=(const ForkGuard&) = delete;
+
+ private:
+  std::mutex& mutex_;
+};
 
 }  // namespace kiln::cache

@@ -25,6 +25,10 @@ bool is_corruption(const Error& error) {
 }  // namespace
 
 bool Local::visit(Intent intent, const StoreVisitor& visit) const {
+  if (options_.cache_dir.empty()) {
+    if (intent == Intent::use) return false;
+    fail(ErrorCode::cache, "the cache has no place, since HOME is not set; set KILN_CACHE_DIR");
+  }
   for (bool first = true;; first = false) {
     try {
       return visit_once(intent, Journal::usual, visit);
@@ -57,7 +61,6 @@ bool Local::visit_once(Intent intent, Journal journal, const StoreVisitor& visit
 std::optional<Database> Local::open(Intent intent, Journal journal) const {
   const bool create = intent == Intent::write;
   if (create) create_private_directory(options_.cache_dir);
-  if (options_.cache_dir.empty()) return std::nullopt;
   std::error_code error;
   if (!create && !std::filesystem::exists(file_, error)) {
     if (error) fail(ErrorCode::cache, "{}", error.message());

@@ -72,6 +72,14 @@ bool post(const void* owner, std::function<void()> task) try {
   return false;
 }
 
+void flush(const void* owner) {
+  Queue& tasks = queue();
+  std::unique_lock lock(tasks.mutex);
+  tasks.progress.wait(lock, [&] {
+    return tasks.running != owner && std::ranges::count(tasks.waiting, owner, &Task::owner) == 0;
+  });
+}
+
 std::size_t settle(const void* owner) {
   Queue& tasks = queue();
   // No owner stands for all of them.

@@ -11,6 +11,9 @@ namespace kiln::cache::outbox {
 /// end in bounded time.
 bool post(const void* owner, std::function<void()> task);
 
+/// Waits for all of the owner's tasks.
+void flush(const void* owner);
+
 /// Waits up to 5 s for the owner's tasks, and drops those that have not begun. Returns how many it
 /// dropped, once none is running.
 std::size_t settle(const void* owner);

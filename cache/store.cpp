@@ -103,6 +103,14 @@ std::vector<Packed> Store::neighbours(const CacheEntry& wanted) {
   return found;
 }
 
+std::set<Model> Store::models() {
+  Statement rows =
+      database_.query("SELECT DISTINCT target, device FROM entries WHERE revision > 0");
+  std::set<Model> found;
+  while (rows.next_row()) found.insert({rows.text(), rows.text()});
+  return found;
+}
+
 void Store::list(const CacheFilter& filter, const CacheOrder& order, const EntryVisitor& visit) {
   const Condition chosen(filter);
   Statement rows = database_.query(
@@ -217,10 +225,11 @@ std::int64_t Store::evict(std::int64_t bytes) {
   return evicted;
 }
 
-void Store::count_hit(const CacheEntry& entry, Tier tier) {
+void Store::count_hits(std::span<const Hit> hits) {
   begin_briefly();
-  touch(entry.key, 1);
-  if (!entry.is_record()) {
+  for (const auto& [entry, tier] : hits) {
+    touch(entry.key, 1);
+    if (entry.is_record()) continue;
     add_to_total("hits", 1);
     add_to_total("saved_seconds", entry.compile_seconds);
     if (tier != Tier::local) add_to_total(tier == Tier::bundle ? "bundle_hits" : "remote_hits", 1);

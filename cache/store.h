@@ -2,6 +2,8 @@
 
 #include <functional>
 #include <optional>
+#include <set>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,6 +14,18 @@
 namespace kiln::cache {
 
 enum class Tier : std::uint8_t { bundle, local, remote };
+
+struct Hit {
+  CacheEntry entry;
+  Tier tier;
+};
+
+/// A model of device, on which a tuning record was measured.
+struct Model {
+  std::string target, device;
+
+  auto operator<=>(const Model&) const = default;
+};
 
 using EntryVisitor = std::function<void(const CacheEntry&)>;
 
@@ -28,6 +42,8 @@ class Store {
   std::vector<CacheEntry> with_key_prefix(std::string_view prefix, int limit);
   /// A few hundred at most of those likely to resemble `wanted`, with their recipes but no content.
   std::vector<Packed> neighbours(const CacheEntry& wanted);
+  /// Of all records. The number of binaries does not slow it.
+  std::set<Model> models();
   void list(const CacheFilter& filter, const CacheOrder& order, const EntryVisitor& visit);
   /// Copies what `list` would visit, without content, to a store that no other process knows.
   void snapshot(const CacheFilter& filter, const CacheOrder& order, Database& to);
@@ -52,7 +68,7 @@ class Store {
   std::int64_t evict(std::int64_t bytes);
 
   // Statistics. Each is a transaction of its own, which waits little for a writer or for the disk.
-  void count_hit(const CacheEntry& entry, Tier tier);
+  void count_hits(std::span<const Hit> hits);
   void count_miss();
 
   std::optional<std::string> toolchain(std::string_view fingerprint);

@@ -1,6 +1,7 @@
 #include "cache/tiers.h"
 
 #include <algorithm>
+#include <set>
 
 #include "cache/bundle.h"
 #include "cache/outbox.h"
@@ -43,28 +44,35 @@ Tiers::~Tiers() {
   }
 }
 
-bool Tiers::find(const Wanted& wanted, Reach reach, const Load& load) {
-  const CacheEntry& entry = wanted.entry;
+void Tiers::find(std::span<const Wanted> wanted, Reach reach, const Load& load) {
+  std::vector<Hit> hits;
+  std::vector<bool> served(wanted.size());
   for (Shelf& shelf : shelves_) {
+    if (hits.size() == wanted.size()) break;
     if (shelf.tier == Tier::remote && reach == Reach::this_machine) break;
-    std::vector<Packed> found;
-    attempt(shelf, [&] { found = candidates(shelf, entry.kernel_key, wanted.toolchain()); });
-    std::ranges::stable_partition(found, [&](const Packed& p) { return p.entry.key == entry.key; });
-    for (const Packed& packed : found) {
-      if (take(shelf, packed, wanted, load)) return true;
+    std::vector<std::vector<Packed>> found;
+    attempt(shelf, [&] { found = candidates(shelf, wanted); });
+    for (std::size_t i = 0; i < found.size(); ++i) {
+      const auto exact = [&](const Packed& p) { return p.entry.key == wanted[i].entry.key; };
+      std::ranges::stable_partition(found[i], exact);
+      for (const Packed& packed : found[i]) {
+        if (served[i]) break;
+        served[i] = take(shelf, packed, wanted[i], std::bind_front(load, i, packed.entry));
+        if (served[i]) hits.push_back({packed.entry, shelf.tier});
+      }
     }
   }
-  return false;
+  if (!hits.empty()) count(hits);
 }
 
-bool Tiers::holds(const Wanted& wanted) {
-  bool held = false;
-  for (Shelf& shelf : shelves_) {
-    if (held || shelf.tier == Tier::remote) break;
-    quietly(
-        [&] { held = !candidates(shelf, wanted.entry.kernel_key, wanted.toolchain()).empty(); });
-  }
-  return held;
+bool Tiers::holds(std::span<const Wanted> wanted) const {
+  std::set<const Wanted*> held;
+  read_this_machine([&](Store& store) {
+    for (const Wanted& one : wanted) {
+      if (!store.with_kernel_key(one.entry.kernel_key, one.toolchain()).empty()) held.insert(&one);
+    }
+  });
+  return held.size() == wanted.size();
 }
 
 std::unique_ptr<Lock> Tiers::claim(const Wanted& wanted) {
@@ -77,12 +85,9 @@ void Tiers::missed(const Wanted& wanted) {
   const CacheEntry& entry = wanted.entry;
   quietly([&] { local_.visit(Intent::inspect, &Store::count_miss); });
   std::vector<Packed> others;
-  const auto gather = [&](Store& store) {
+  read_this_machine([&](Store& store) {
     std::ranges::move(store.neighbours(entry), std::back_inserter(others));
-  };
-  for (const Shelf& shelf : shelves_) {
-    if (shelf.tier != Tier::remote) quietly([&] { read(shelf, gather); });
-  }
+  });
   options_.log(LogLevel::info,
                fmt::format("miss {} {} for {}: {}", entry.key, entry.kernel, entry.shape,
                            explain_miss(entry, wanted.recipe, others)));
@@ -96,13 +101,14 @@ void Tiers::put(const CacheEntry& entry, const CacheContent& content, const Reci
   });
 }
 
+void Tiers::flush() const {
+  if (writer_) outbox::flush(this);
+}
+
 std::optional<std::string> Tiers::find_record(std::string_view key, Reach reach) {
   const std::optional<Packed> record = newest_record(key, reach);
   if (!record) return std::nullopt;
-  quietly([&] {
-    local_.visit(Intent::inspect,
-                 [&](Store& store) { store.count_hit(record->entry, Tier::local); });
-  });
+  count(std::array{Hit{record->entry, Tier::local}});
   return unpack(*record)->binary;
 }
 
@@ -125,6 +131,12 @@ void Tiers::put_record(const RecordName& name, std::string_view text) {
       {{}, std::string(text)}, {});
 }
 
+std::set<Model> Tiers::models() const {
+  std::set<Model> all;
+  read_this_machine([&](Store& store) { all.merge(store.models()); });
+  return all;
+}
+
 std::optional<std::string> Tiers::toolchain(std::string_view fingerprint) {
   std::optional<std::string> version;
   attempt(*directory_, [&] {
@@ -140,15 +152,25 @@ void Tiers::put_toolchain(std::string_view fingerprint, std::string_view version
   });
 }
 
-std::vector<Packed> Tiers::candidates(Shelf& shelf, std::string_view kernel_key,
-                                      std::string_view toolchain) {
-  std::vector<Packed> found;
-  if (shelf.tier != Tier::remote) {
-    read(shelf, [&](Store& store) { found = store.with_kernel_key(kernel_key, toolchain); });
+std::vector<std::vector<Packed>> Tiers::candidates(Shelf& shelf, std::span<const Wanted> wanted) {
+  std::vector<std::vector<Packed>> found(wanted.size());
+  if (shelf.tier == Tier::remote) {
+    std::ranges::transform(wanted, found.begin(),
+                           [&](const Wanted& one) { return ask_server(shelf, one); });
     return found;
   }
+  read(shelf, [&](Store& store) {
+    std::ranges::transform(wanted, found.begin(), [&](const Wanted& one) {
+      return store.with_kernel_key(one.entry.kernel_key, one.toolchain());
+    });
+  });
+  return found;
+}
+
+std::vector<Packed> Tiers::ask_server(Shelf& shelf, const Wanted& wanted) {
   if (!reader_) throw Error(ErrorCode::cache, url_fault_);
-  Remote::Haul haul = reader_->with_kernel_key(kernel_key, toolchain);
+  const std::string& kernel_key = wanted.entry.kernel_key;
+  Remote::Haul haul = reader_->with_kernel_key(kernel_key, wanted.toolchain());
   if (haul.rejected != 0) {
     warn(shelf, fmt::format("an entry for {} in {} {}, and is not used", kernel_key, shelf.name,
                             options_.remote_secret.empty() ? "is damaged" : "fails its HMAC"));
@@ -166,12 +188,13 @@ std::optional<CacheContent> Tiers::checked(Shelf& shelf, const Packed& packed,
   return std::nullopt;
 }
 
-bool Tiers::take(Shelf& shelf, const Packed& packed, const Wanted& wanted, const Load& load) {
+bool Tiers::take(Shelf& shelf, const Packed& packed, const Wanted& wanted,
+                 const std::function<void(std::string)>& load) {
   const CacheEntry& entry = packed.entry;
   std::optional<CacheContent> content = checked(shelf, packed, wanted.entry.kernel_key);
   if (!content || (!wanted.any_toolchain && entry.key != wanted.entry.key)) return false;
   try {
-    load(entry, std::move(content->binary));
+    load(std::move(content->binary));
   } catch (const Error& error) {
     if (error.code() != ErrorCode::driver) throw;
     warn(shelf, fmt::format("entry {} in {} does not load, and is not used: {}", entry.key,
@@ -179,21 +202,24 @@ bool Tiers::take(Shelf& shelf, const Packed& packed, const Wanted& wanted, const
     return false;
   }
   if (shelf.tier == Tier::remote) attempt(*directory_, [&] { keep(packed); });
-  quietly([&] {
-    local_.visit(Intent::inspect, [&](Store& store) { store.count_hit(entry, shelf.tier); });
-  });
   ++hits_[std::size_t(shelf.tier)];
   options_.log(LogLevel::info, fmt::format("hit {} {} for {} in {}", entry.key, entry.kernel,
                                            wanted.entry.shape, shelf.name));
   return true;
 }
 
+void Tiers::count(std::span<const Hit> hits) {
+  quietly([&] { local_.visit(Intent::inspect, [&](Store& store) { store.count_hits(hits); }); });
+}
+
 std::optional<Packed> Tiers::newest_record(std::string_view key, Reach reach) {
+  const Wanted record{{.kernel_key = std::string(key), .toolchain = std::string(record_toolchain)}};
   std::optional<Packed> newest;
   for (Shelf& shelf : shelves_) {
     if (shelf.tier == Tier::remote && reach == Reach::this_machine) break;
     quietly([&] {
-      for (Packed& packed : candidates(shelf, key, record_toolchain)) {
+      std::vector<std::vector<Packed>> found = candidates(shelf, {&record, 1});
+      for (Packed& packed : found[0]) {
         if (!checked(shelf, packed, key) || !supersedes(packed, newest)) continue;
         newest = std::move(packed);
         if (shelf.tier == Tier::remote) keep(*newest);
@@ -231,6 +257,12 @@ void Tiers::send(const Packed& packed) {
 void Tiers::read(const Shelf& shelf, const StoreVisitor& visit) const {
   shelf.tier == Tier::bundle ? visit_bundle(shelf.name, visit)
                              : void(local_.visit(Intent::use, visit));
+}
+
+void Tiers::read_this_machine(const StoreVisitor& visit) const {
+  for (const Shelf& shelf : shelves_) {
+    if (shelf.tier != Tier::remote) quietly([&] { read(shelf, visit); });
+  }
 }
 
 bool Tiers::attempt(Shelf& shelf, const std::function<void()>& action) try {

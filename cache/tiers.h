@@ -15,8 +15,8 @@ namespace kiln::cache {
 /// A binary that is looked for.
 struct Wanted {
   CacheEntry entry;  ///< Its keys and labels.
-  Recipe recipe;
-  bool any_toolchain;  ///< Nothing can be compiled here, so another version's binary will do.
+  Recipe recipe{};
+  bool any_toolchain = false;  ///< Nothing can be compiled here, so another version's will do.
 
   /// Empty for any.
   std::string_view toolchain() const {
@@ -36,28 +36,34 @@ class Tiers {
  public:
   enum class Reach : std::uint8_t { this_machine, everywhere };
 
-  /// Takes an entry and its binary. Throws `ErrorCode::driver` to ask for the next.
-  using Load = std::function<void(const CacheEntry&, std::string binary)>;
+  /// Takes an entry and its binary, for the `index`th that is wanted. Throws `ErrorCode::driver` to
+  /// ask for another.
+  using Load = std::function<void(std::size_t index, const CacheEntry&, std::string binary)>;
 
   /// `options` must outlive this. Touches neither the disk nor the network.
   explicit Tiers(const RuntimeOptions& options);
   /// Gives what is on its way to the server a few seconds to get there.
   ~Tiers();
 
-  /// Whether `load` took one. What it takes from the server is kept in the directory.
-  bool find(const Wanted& wanted, Reach reach, const Load& load);
-  /// Whether a bundle or the directory has an entry for it, sound or not.
-  bool holds(const Wanted& wanted);
+  /// Offers entries until `load` has taken one for each. To open a database costs more than to read
+  /// it, so they are sought together. What is taken from the server is kept in the directory.
+  void find(std::span<const Wanted> wanted, Reach reach, const Load& load);
+  /// Whether the bundles and the directory have an entry for each, sound or not.
+  bool holds(std::span<const Wanted> wanted) const;
   /// Waits for whoever else on this machine is fetching or compiling it. May be null.
   std::unique_ptr<Lock> claim(const Wanted& wanted);
   /// Counts the miss, and logs why it was one.
   void missed(const Wanted& wanted);
   /// Stores it in the directory, and sends it to the server without waiting.
   void put(const CacheEntry& entry, const CacheContent& content, const Recipe& recipe);
+  /// Waits until all that was put has reached the server, or failed to.
+  void flush() const;
 
   /// The newest within reach. A tier that lacks it, or cannot be asked, is passed over in silence.
   std::optional<std::string> find_record(std::string_view key, Reach reach = Reach::everywhere);
   void put_record(const RecordName& name, std::string_view text);
+  /// Those for which a bundle or the directory has any record.
+  std::set<Model> models() const;
 
   /// A compiler's version, by its fingerprint.
   std::optional<std::string> toolchain(std::string_view fingerprint);
@@ -73,17 +79,21 @@ class Tiers {
     std::atomic<bool> warned = false;
   };
 
-  /// Unchecked, if they are from this machine. An empty `toolchain` is any.
-  std::vector<Packed> candidates(Shelf& shelf, std::string_view kernel_key,
-                                 std::string_view toolchain);
+  /// A list for each that is wanted. They are unchecked, if they are from this machine.
+  std::vector<std::vector<Packed>> candidates(Shelf& shelf, std::span<const Wanted> wanted);
+  std::vector<Packed> ask_server(Shelf& shelf, const Wanted& wanted);
   /// Nothing, and a warning, unless it is sound and of this kernel.
   std::optional<CacheContent> checked(Shelf& shelf, const Packed& packed,
                                       std::string_view kernel_key);
-  bool take(Shelf& shelf, const Packed& packed, const Wanted& wanted, const Load& load);
+  bool take(Shelf& shelf, const Packed& packed, const Wanted& wanted,
+            const std::function<void(std::string binary)>& load);
+  void count(std::span<const Hit> hits);
   std::optional<Packed> newest_record(std::string_view key, Reach reach);
   void keep(const Packed& packed);
   void send(const Packed& packed);
   void read(const Shelf& shelf, const StoreVisitor& visit) const;
+  /// Passes over in silence one that cannot be read.
+  void read_this_machine(const StoreVisitor& visit) const;
 
   /// False, and a warning, if `action` meets cache trouble.
   bool attempt(Shelf& shelf, const std::function<void()>& action);

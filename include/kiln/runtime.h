@@ -59,7 +59,7 @@ class KILN_API Runtime {
   std::vector<BinaryInfo> prewarm(const Shape& shape, DType dtype,
                                   const KernelOptions& options = {});
   /// Likewise for many, as from `plan_prewarm`. A kernel that fails is in the report, and stops no
-  /// other. Throws `cache` if the cache cannot be written.
+  /// other. Waits for its writes to the remote tier. Throws `cache` if the cache cannot be written.
   PrewarmReport prewarm(const std::vector<KernelRequest>& kernels,
                         const PrewarmOptions& options = {});
 

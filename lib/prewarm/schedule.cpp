@@ -97,7 +97,7 @@ class Schedule {
     PrewarmReport report;
     for (const Task& task : tasks_) {
       if (!task.info) continue;
-      if (task.info->compiled) attempt(task, [&] { steps_.require_stored(*task.info); });
+      attempt(task, [&] { steps_.require_stored(task.target, task.spec); });
       ++(task.info->compiled ? report.compiled : report.cached);
       report.binaries.push_back({task.target->info().name, *task.info});
     }

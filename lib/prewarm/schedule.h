@@ -19,8 +19,8 @@ struct Steps {
   /// Called from many threads.
   std::function<BinaryInfo(const KernelRequest&, const std::shared_ptr<Target>&, const KernelSpec&)>
       fetch;
-  /// Called last, for each binary that was compiled.
-  std::function<void(const BinaryInfo&)> require_stored;
+  /// Called last, for each binary that was fetched: a later one may have evicted it.
+  std::function<void(const std::shared_ptr<Target>&, const KernelSpec&)> require_stored;
 };
 
 PrewarmReport prewarm_all(const std::vector<KernelRequest>& kernels, const PrewarmOptions& options,

@@ -7,6 +7,8 @@
 #include <functional>
 #include <mutex>
 
+#include "cache/fork.h"
+
 namespace kiln {
 
 /// Those that this process may run on.
@@ -30,6 +32,7 @@ class Background {
 
   const std::size_t most_threads_;
   std::mutex mutex_;
+  cache::ForkGuard fork_guard_{mutex_};
   std::condition_variable idle_;
   std::deque<std::function<void()>> tasks_;
   std::size_t threads_ = 0;

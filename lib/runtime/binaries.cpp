@@ -1,6 +1,5 @@
 #include "lib/runtime/binaries.h"
 
-#include <algorithm>
 #include <future>
 
 #include "cache/digest.h"
@@ -45,17 +44,20 @@ std::vector<Binaries::Job> Binaries::jobs_for(std::span<const KernelSpec* const>
   return jobs;
 }
 
-bool Binaries::needs_server(std::span<const KernelSpec* const> specs, const Site& site) {
-  const auto held = [&](const Job& job) { return tiers_.holds(job.wanted); };
-  return !options_.remote.empty() && !std::ranges::all_of(jobs_for(specs, site, {}), held);
+std::vector<cache::Wanted> Binaries::wanted_by(std::span<const Job> jobs) {
+  std::vector<cache::Wanted> wanted;
+  for (const Job& job : jobs) wanted.push_back(job.wanted);
+  return wanted;
+}
+
+bool Binaries::holds(std::span<const KernelSpec* const> specs, const Site& site) {
+  return tiers_.holds(wanted_by(jobs_for(specs, site, {})));
 }
 
 std::vector<Fetched> Binaries::fetch(std::span<const KernelSpec* const> specs, const Site& site,
                                      const std::string& shape) {
   const std::vector<Job> jobs = jobs_for(specs, site, shape);
-  std::vector<std::optional<Fetched>> cached(jobs.size());
-  for (std::size_t i = 0; i < jobs.size(); ++i)
-    cached[i] = load_cached(jobs[i], Reach::this_machine);
+  const std::vector<std::optional<Fetched>> cached = load_cached(jobs, Reach::this_machine);
 
   // With both policies, a process that is out of threads compiles one after another.
   std::vector<std::future<Fetched>> fetching(jobs.size());
@@ -76,29 +78,34 @@ std::string Binaries::toolchain(Compiler& compiler) try {
   const std::string fingerprint = compiler.fingerprint();
   if (fingerprint.empty()) return compiler.version();
   // Asking a compiler takes a process, and many times longer than the rest of a hit.
-  if (auto known = tiers_.toolchain(fingerprint)) return *known;
-  if (*options_.no_compile) return {};
-  std::string version = compiler.version();
-  tiers_.put_toolchain(fingerprint, version);
-  return version;
+  if (auto known = versions_.find(fingerprint)) return *known;
+  std::optional<std::string> version = tiers_.toolchain(fingerprint);
+  if (!version && !*options_.no_compile) {
+    version = compiler.version();
+    tiers_.put_toolchain(fingerprint, *version);
+  }
+  // Not asked inside the memo, where threads would wait out a hung worker one after another.
+  return versions_.get(fingerprint, [&] { return version.value_or(""); });
 } catch (const Error& error) {
   if (error.code() != ErrorCode::unavailable) throw;
   return {};
 }
 
-std::optional<Fetched> Binaries::load_cached(const Job& job, Reach reach) {
-  std::optional<Fetched> fetched;
-  tiers_.find(job.wanted, reach, [&](const CacheEntry& entry, std::string code) {
-    Binary binary{std::move(code), entry.resources};
-    fetched = load(job.site, job.source.entry, job.wanted.entry, entry.key, binary, false);
-  });
+std::vector<std::optional<Fetched>> Binaries::load_cached(std::span<const Job> jobs, Reach reach) {
+  std::vector<std::optional<Fetched>> fetched(jobs.size());
+  tiers_.find(
+      wanted_by(jobs), reach, [&](std::size_t i, const CacheEntry& entry, std::string code) {
+        const Job& job = jobs[i];
+        Binary binary{std::move(code), entry.resources};
+        fetched[i] = load(job.site, job.source.entry, job.wanted.entry, entry.key, binary, false);
+      });
   return fetched;
 }
 
 Fetched Binaries::fetch_once(const Job& job) {
   // Whoever held the lock has most likely stored what this was about to compile.
   const auto lock = job.wanted.any_toolchain ? nullptr : tiers_.claim(job.wanted);
-  if (std::optional<Fetched> cached = load_cached(job, Reach::everywhere)) return *cached;
+  if (auto cached = load_cached({&job, 1}, Reach::everywhere)[0]) return *cached;
   tiers_.missed(job.wanted);
   if (*options_.no_compile) {
     fail(ErrorCode::not_cached, "the {} kernel is not in the cache", job.wanted.entry.kernel);

@@ -7,6 +7,7 @@
 #include "cache/tiers.h"
 #include "kiln/runtime.h"
 #include "lib/launch/site.h"
+#include "lib/runtime/memo.h"
 #include "lib/select/spec.h"
 
 namespace kiln {
@@ -28,16 +29,10 @@ class Binaries {
   std::vector<Fetched> fetch(std::span<const KernelSpec* const> specs, const Site& site,
                              const std::string& shape);
 
-  /// Whether `fetch` would have to ask the remote tier for one of them.
-  bool needs_server(std::span<const KernelSpec* const> specs, const Site& site);
+  /// Whether the bundles and the cache directory have them all.
+  bool holds(std::span<const KernelSpec* const> specs, const Site& site);
 
-  /// The newest text that was put under `key`. A miss is neither counted nor logged.
-  std::optional<std::string> find_record(std::string_view key, Reach reach) {
-    return tiers_.find_record(key, reach);
-  }
-  void put_record(const cache::RecordName& name, std::string_view text) {
-    tiers_.put_record(name, text);
-  }
+  cache::Tiers& tiers() { return tiers_; }
 
   /// All but `memory_hits`.
   Stats stats() const;
@@ -51,15 +46,17 @@ class Binaries {
 
   std::vector<Job> jobs_for(std::span<const KernelSpec* const> specs, const Site& site,
                             const std::string& shape);
+  static std::vector<cache::Wanted> wanted_by(std::span<const Job> jobs);
   /// Empty if the compiler is not installed, or may not be started to ask.
   std::string toolchain(Compiler& compiler);
 
-  std::optional<Fetched> load_cached(const Job& job, Reach reach);
+  std::vector<std::optional<Fetched>> load_cached(std::span<const Job> jobs, Reach reach);
   Fetched fetch_once(const Job& job);
   Fetched compile(const Job& job);
 
   const RuntimeOptions& options_;
   cache::Tiers tiers_;
+  Memo<std::string, std::string, std::hash<std::string>> versions_{16};  ///< By fingerprint.
   std::atomic<std::uint64_t> compiles_ = 0;
   std::atomic<double> compile_seconds_ = 0;
 };

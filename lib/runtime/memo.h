@@ -3,12 +3,14 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <condition_variable>
 #include <cstdint>
+#include <future>
 #include <mutex>
 #include <optional>
 #include <unordered_map>
 #include <utility>
+
+#include "cache/fork.h"
 
 namespace kiln {
 
@@ -26,16 +28,22 @@ class Memo {
     for (auto found = slots_.find(key); found != slots_.end(); found = slots_.find(key)) {
       if (found->second.value) return hit(found->second);
       if (found->second.maker != getpid()) break;  // That thread did not survive a fork.
-      settled_.wait(lock);
+      const std::shared_future<void> settled = found->second.settled;
+      lock.unlock();
+      settled.wait();
+      lock.lock();
     }
-    slots_[key].maker = getpid();
+    std::promise<void> promise;
+    slots_[key] = {.maker = getpid(), .settled = promise.get_future()};
     lock.unlock();
     try {
       Value value = make();
       settle(key, value);
+      promise.set_value();
       return value;
     } catch (...) {
       settle(key, std::nullopt);
+      promise.set_value();
       throw;
     }
   }
@@ -55,9 +63,11 @@ class Memo {
 
  private:
   struct Slot {
-    std::optional<Value> value;  ///< Empty while a thread makes it.
+    std::optional<Value> value{};  ///< Empty while a thread makes it.
     std::uint64_t used = UINT64_MAX;
     pid_t maker = 0;
+    /// Not a condition variable, which in a forked child would wait for its parent's waiters.
+    std::shared_future<void> settled{};
   };
 
   const Value& hit(Slot& slot) {
@@ -69,7 +79,6 @@ class Memo {
   void settle(const Key& key, std::optional<Value> value) {
     typename decltype(slots_)::node_type evicted;
     const std::lock_guard lock(mutex_);
-    settled_.notify_all();
     if (!value) {
       slots_.erase(key);
       return;
@@ -83,7 +92,7 @@ class Memo {
 
   std::size_t capacity_, made_ = 0;
   mutable std::mutex mutex_;
-  std::condition_variable settled_;
+  cache::ForkGuard fork_guard_{mutex_};
   std::unordered_map<Key, Slot, Hash> slots_;
   std::uint64_t clock_ = 0, hits_ = 0;
 };

@@ -58,7 +58,7 @@ class Runtime::Impl {
     const std::string model = site.context->model();
     std::optional<Selection> tuned = tunings.select(request, target, model, Reach::this_machine);
     // A machine that has its binaries never waits for the network.
-    if (!tuned && binaries.needs_server(distinct(usual), site)) {
+    if (!tuned && !options.remote.empty() && !binaries.holds(distinct(usual), site)) {
       tuned = tunings.select(request, target, model, Reach::everywhere);
     }
     if (!tuned) return load(usual);
@@ -212,8 +212,8 @@ MergeKernel Runtime::get_merge_kernel(DType dtype, const KernelOptions& options)
 CustomKernel Runtime::get_custom_kernel(const KernelTemplate& kernel,
                                         const KernelOptions& options) {
   const Placement place = impl_->registry.place(options);
-  place.target
-      ->compiler();  // If it has none, that is the fault to name, and not one of its limits.
+  // If it has no compiler, that is the fault to name, and not one of its limits.
+  place.target->compiler();
   const TargetInfo& target = place.target->info();
   const KernelSpec spec = custom_spec(kernel, target);
   return impl_->customs.get(
@@ -230,7 +230,7 @@ std::vector<BinaryInfo> Runtime::prewarm(const Shape& shape, DType dtype,
   }
   const TargetInfo& info = site.target->info();
   const KernelRequest request{problem.shape, dtype, info.name, options.prefill, options.decode};
-  const auto kernels = impl_->tunings.select_all(request, info, impl_->tunings.models());
+  const auto kernels = impl_->tunings.select_all(request, info, impl_->binaries.tiers().models());
   impl_->recorder.add(request);
   std::vector<BinaryInfo> binaries;
   for (const Fetched& binary : impl_->fetch(request, distinct(kernels), site)) {
@@ -242,24 +242,23 @@ std::vector<BinaryInfo> Runtime::prewarm(const Shape& shape, DType dtype,
 PrewarmReport Runtime::prewarm(const std::vector<KernelRequest>& kernels,
                                const PrewarmOptions& options) {
   // To `get_kernel` a cache that it cannot write is only a warning. Here it defeats the purpose.
-  const Cache cache(impl_->options);
-  if (!impl_->options.no_compile.value_or(false)) cache.check_writable();
-  const auto require_stored = [&](const BinaryInfo& binary) {
-    try {
-      cache.find(binary.key);
-    } catch (const Error&) {
-      fail(ErrorCode::cache,
-           "the {} kernel was compiled, but the cache did not keep it; free some disk space, or "
-           "raise KILN_CACHE_SIZE",
-           binary.kernel);
-    }
+  const bool fills = !*impl_->options.no_compile;
+  if (fills) Cache(impl_->options).check_writable();
+  const auto require_stored = [&](const std::shared_ptr<Target>& target, const KernelSpec& spec) {
+    if (!fills || impl_->binaries.holds(std::array{&spec}, {target, nullptr, {}})) return;
+    fail(ErrorCode::cache,
+         "the cache did not keep the {} kernel; free some disk space, or raise KILN_CACHE_SIZE",
+         spec.name);
   };
   const auto fetch = [&](const KernelRequest& request, const std::shared_ptr<Target>& target,
                          const KernelSpec& spec) {
     return impl_->fetch(request, std::array{&spec}, {target, nullptr, {}})[0].info;
   };
-  const auto select = std::bind_front(&Impl::parts_of, impl_.get(), impl_->tunings.models());
-  return warm::prewarm_all(kernels, options, {select, fetch, require_stored});
+  cache::Tiers& tiers = impl_->binaries.tiers();
+  const auto select = std::bind_front(&Impl::parts_of, impl_.get(), tiers.models());
+  PrewarmReport report = warm::prewarm_all(kernels, options, {select, fetch, require_stored});
+  tiers.flush();  // Compilers can outrun a distant server by more than the grace of an exit.
+  return report;
 }
 
 std::optional<Tuning> Runtime::tuning(const Shape& shape, DType dtype,

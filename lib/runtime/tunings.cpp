@@ -43,7 +43,7 @@ Tuning read_tuning(const std::string& text) try {
 
 std::optional<Tuning> Tunings::find(const Problem& problem, const TargetInfo& target,
                                     const std::string& device, Reach reach) {
-  const auto text = binaries_.find_record(tuning_key(problem, target, device), reach);
+  const auto text = binaries_.tiers().find_record(tuning_key(problem, target, device), reach);
   if (!text) return std::nullopt;
   try {
     Tuning tuning = read_tuning(*text);
@@ -67,9 +67,9 @@ void Tunings::put(const Problem& problem, const Site& site, const Tuning& tuning
   binaries_.fetch(distinct(kernels), site, label);
 
   const std::string key = tuning_key(problem, target, device), text = write_tuning(tuning);
-  binaries_.put_record({key, target.name, label, device}, text);
+  binaries_.tiers().put_record({key, target.name, label, device}, text);
   ++stored_;
-  if (binaries_.find_record(key, Reach::this_machine) != text) {
+  if (binaries_.tiers().find_record(key, Reach::this_machine) != text) {
     fail(ErrorCode::cache,
          "the cache did not keep the tuning; free some disk space, or raise KILN_CACHE_SIZE");
   }
@@ -91,29 +91,13 @@ std::vector<Selection> Tunings::select_all(const KernelRequest& request, const T
                                            const Models& models) {
   std::vector all{
       select_kernels({request.shape, request.dtype}, target, request.prefill, request.decode)};
-  for (const Model& model : models) {
+  for (const cache::Model& model : models) {
     if (model.target != target.name) continue;
     if (auto tuned = select(request, target, model.device, Reach::everywhere)) {
       all.push_back(std::move(*tuned));
     }
   }
   return all;
-}
-
-Tunings::Models Tunings::models() const {
-  std::vector<Cache> caches{Cache(options_)};
-  for (const auto& file : options_.bundles) caches.push_back(Cache::of_bundle(file));
-  Models models;
-  const auto add = [&](const CacheEntry& entry) {
-    if (entry.is_record()) models.insert({entry.target, entry.device});
-  };
-  for (const Cache& cache : caches) {
-    try {
-      cache.list(add, {.kernel = "tuning"});
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the lookup of a binary warns of it.
-    }
-  }
-  return models;
 }
 
 void Tunings::pass_over(const Problem& problem, std::string_view reason) {

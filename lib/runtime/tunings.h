@@ -20,12 +20,7 @@ struct TunedKey : MemoKey {
 /// Safe to use from many threads. A record that cannot be applied counts as none, with a warning.
 class Tunings {
  public:
-  struct Model {
-    std::string target, device;
-
-    auto operator<=>(const Model&) const = default;
-  };
-  using Models = std::set<Model>;
+  using Models = std::set<cache::Model>;
 
   /// Both must outlive this.
   Tunings(const RuntimeOptions& options, Binaries& binaries)
@@ -43,8 +38,6 @@ class Tunings {
   /// The default kernels, and then those of each of the models that is of this target.
   std::vector<Selection> select_all(const KernelRequest& request, const TargetInfo& target,
                                     const Models& models);
-  /// Those for which the cache directory or a bundle has any record.
-  Models models() const;
 
   /// Only the first is a warning: an old cache may hold a record like it for every shape.
   void pass_over(const Problem& problem, std::string_view reason);

@@ -166,7 +166,8 @@ TEST_F(CacheDamage, NoHome) {
     set_variable(variable, "");
   }
   cache_dir.clear();
-  expect_a_miss({"set KILN_CACHE_DIR"});
+  expect_a_miss({"HOME", "set KILN_CACHE_DIR"});
+  EXPECT_TRUE(fails(ErrorCode::cache, {"HOME"}, [&] { Cache(cache_dir).stats(); }));
 }
 
 TEST_F(CacheDamage, WritesThatFailLoseNoEntry) {

@@ -231,6 +231,13 @@ TEST_F(RemoteTier, AWriteIsNotWaitedForAndAForkedChildSendsItsOwn) {
   EXPECT_EQ(redis({"KEYS", "*"}).size(), 2);
 }
 
+TEST_F(RemoteTier, APrewarmWaitsForItsWrites) {
+  Rig rig(cache_dir, {.remote_timeout = 30s});
+  redis({"CLIENT", "PAUSE", "500", "WRITE"});
+  rig.runtime.prewarm({{paged, DType::fp16, "fake"}});
+  EXPECT_EQ(redis({"KEYS", "*"}).size(), 4);
+}
+
 TEST_F(RemoteTier, ABadUrlIsOneWarning) {
   Rig rig(cache_dir, {.remote = address.shown() + "x"});
   rig.get(paged);

@@ -1,5 +1,6 @@
 // The cache when all is well: hits, keys, single flight and inspection.
 #include <algorithm>
+#include <ctime>
 #include <numeric>
 #include <set>
 #include <thread>
@@ -107,6 +108,15 @@ TEST_F(Caches, ACompilerIsAskedItsVersionOncePerFingerprint) {
   EXPECT_EQ(queries("new"), 1);
 }
 
+TEST_F(Caches, ACompilerIsAskedItsVersionOnceThoughTheCacheCannotKeepIt) {
+  write_file(cache_dir, "not a directory");
+  Rig rig(cache_dir);
+  rig.compiler.stamp = "old";
+  rig.get(dense);
+  rig.get(paged);
+  EXPECT_EQ(rig.compiler.version_queries, 1);
+}
+
 TEST_F(Caches, AHostWithNoCompilerTakesTheNewestEntryThatLoads) {
   for (const char* release : {"fake 1", "fake 2", "fake 3"}) {
     key([&](FakeTarget& target) { target.tool.release = release; });
@@ -163,6 +173,31 @@ TEST_F(Caches, AMissNamesWhatDiffersFromTheNearestEntry) {
   Rig first(root / "new");
   first.get();
   EXPECT_TRUE(mentions(first.log, {"no entry of this kernel"}));
+}
+
+TEST_F(Caches, AHitAmongAHundredThousandEntriesCostsAtMostTwiceOneAmongAThousand) {
+  Rig rig(cache_dir, {.memo_capacity = 0});
+  rig.get();
+  const auto cost_with_more = [&](int count) {
+    sql("CREATE TEMP TABLE one AS SELECT * FROM entries LIMIT 1")
+        .run(R"sql(
+          WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers LIMIT ?)
+          INSERT INTO entries SELECT hex(randomblob(16)), n, toolchain, target, kernel, shape,
+            0, 0, 0, 0, 0, 0, created, last_used, 0, '', 0 FROM numbers, one)sql",
+             count);
+    // The least CPU time, which a busy machine does not raise.
+    std::clock_t least = INT32_MAX;
+    for (int round = 0; round < 30; ++round) {
+      const std::clock_t start = std::clock();
+      rig.get();
+      rig.runtime.prewarm(dense, DType::fp16, rig.on_fake);
+      least = std::min(least, std::clock() - start);
+    }
+    return least;
+  };
+  const std::clock_t few = cost_with_more(999);
+  EXPECT_LE(cost_with_more(99'000), 2 * few);
+  EXPECT_EQ(rig.runtime.stats().disk_hits, 120);
 }
 
 TEST_F(Caches, InspectionShowsWhatWasStored) {

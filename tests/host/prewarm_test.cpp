@@ -3,7 +3,7 @@
 #include <barrier>
 #include <thread>
 
-#include "tests/host/support.h"
+#include "tests/host/cache_support.h"
 
 namespace kiln::test {
 namespace {
@@ -90,6 +90,25 @@ TEST_F(Prewarm, ABinaryThatTheCacheLosesIsAFailure) {
   const PrewarmReport report = rig.runtime.prewarm(on_fake({}), {.progress = lose});
   ASSERT_EQ(report.failures.size(), 1);
   EXPECT_TRUE(mentions(report.failures[0].error->what(), {"did not keep"}));
+}
+
+TEST_F(Prewarm, AHitThatALaterBinaryEvictsIsAFailure) {
+  Rig rig(cache_dir, {.cache_size = 200'000});
+  rig.compiler.padding = noise(100'000);  // There is room for one.
+  rig.runtime.prewarm(on_fake({.head_dim = {128}}));
+  const PrewarmReport report = rig.runtime.prewarm(on_fake({.head_dim = {128, 64}}), {.jobs = 1});
+  EXPECT_EQ(std::tuple(report.cached, report.compiled), std::tuple(1, 1));
+  ASSERT_EQ(report.failures.size(), 1);
+  EXPECT_EQ(report.failures[0].kernel.shape.head_dim, 128);
+  EXPECT_TRUE(mentions(report.failures[0].error->what(), {"KILN_CACHE_SIZE"}));
+}
+
+TEST_F(Prewarm, WhatABundleHoldsNeedsNoPlaceInTheDirectory) {
+  Rig(root / "first").runtime.prewarm(on_fake({}));
+  Cache(root / "first").export_bundle(root / "bundle");
+  const PrewarmReport report =
+      Rig(cache_dir, {.bundles = {root / "bundle"}}).runtime.prewarm(on_fake({}));
+  EXPECT_EQ(std::tuple(report.cached, report.failures.size()), std::tuple(1, 0));
 }
 
 TEST_F(Prewarm, AThrowingObserverStopsItAndLosesNothing) {

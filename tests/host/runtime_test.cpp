@@ -1,4 +1,6 @@
 // The memo, futures, targets and options.
+#include <unistd.h>
+
 #include <latch>
 #include <thread>
 
@@ -55,6 +57,19 @@ TEST_F(Memo, ACompileHoldsUpNeitherHitsNorOtherKeys) {
   rig.get(with_head_dim(32));
   EXPECT_EQ(rig.runtime.stats().compiles, 2);
   gate.opened.count_down();
+}
+
+TEST_F(Memo, ServesAChildThatWasForkedAmidHits) {
+  Rig rig(cache_dir);
+  rig.get();
+  const std::jthread busy([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) rig.get();
+  });
+  const auto child = [&] {
+    alarm(10);  // Ends it, if it has inherited a held lock.
+    return int(rig.get().shape().head_dim);
+  };
+  EXPECT_EQ(in_processes(40, child), std::vector(40, 64));
 }
 
 TEST_F(Memo, DropsTheLeastRecentlyUsed) {
