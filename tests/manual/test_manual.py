@@ -113,3 +113,18 @@ def test_cpp(run, build_dir, tmp_path):
         text += "".join(f"{{\n{without_includes(block)}}}\n" for block in blocks(page, "cpp"))
     (tmp_path / "samples.cpp").write_text(text + "}\n")
     build_and_run(run, build_dir, ["c++", "-std=c++20"], tmp_path / "samples.cpp")
+
+
+C_PROGRAM = """#include <assert.h>
+#include <kiln/c_api.h>
+#define check(call) assert((call) == KILN_OK)
+short q_data[1 << 22], k_data[1 << 20], v_data[1 << 20], out_data[1 << 22];
+kiln_stream stream;
+int main(void) {{
+{}}}
+"""
+
+
+def test_c(run, build_dir, tmp_path):
+    (tmp_path / "samples.c").write_text(C_PROGRAM.format("".join(blocks(ROOT / "docs/c.md", "c"))))
+    build_and_run(run, build_dir, ["cc", "-std=c99"], tmp_path / "samples.c")
