@@ -108,6 +108,7 @@ void check_variant_values(const Shape& shape, const Arguments& a, std::int64_t b
 
 device::VariantValues bind_variant_values(Variant variant, const Arguments& a) {
   device::VariantValues to{};
+  if (!variant) return to;
   int scalars = 0, tensors = 0;
   for (const VariantParameter& parameter : variant.source().parameters) {
     if (parameter.axes.empty()) {

@@ -53,8 +53,8 @@ void Choice::check(const KernelSpec& spec) const {
   for (const Knob& setting : settings_) {
     const auto knob = std::ranges::find(spec.knobs, setting.name, &Knob::name);
     if (knob == spec.knobs.end()) {
-      std::vector<std::string_view> names;
-      for (const Knob& other : spec.knobs) names.push_back(other.name);
+      std::vector<std::string_view> names(spec.knobs.size());
+      std::ranges::transform(spec.knobs, names.begin(), &Knob::name);
       reject("the {} kernel has no knob '{}' for this shape; it has: {}", kernel_, setting.name,
              names.empty() ? "none" : fmt::to_string(fmt::join(names, ", ")));
     }
