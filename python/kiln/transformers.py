@@ -1,12 +1,11 @@
 """Kiln as an attention implementation of Hugging Face transformers, version 5."""
 
-import contextlib
 from typing import Any
 
 import torch
 import transformers
 from torch import Tensor
-from transformers.masking_utils import AttentionMaskInterface, sdpa_mask
+from transformers.masking_utils import AttentionMaskInterface, eager_mask, sdpa_mask
 from transformers.utils.import_utils import is_tracing
 
 from kiln import _masks
@@ -17,6 +16,9 @@ __all__ = ["register"]
 
 # An attribute of the masks that are made here: their plan at each version, for all layers to share.
 _PLANS = "_kiln_plans"
+
+# Not a functools.cache, which torch.compile would look through.
+_EAGER_ONLY: dict[type, bool] = {}
 
 # Keywords that would change the result, and what each asks for.
 _REFUSED = {
@@ -33,27 +35,38 @@ def register() -> None:
     AttentionMaskInterface.register("kiln", _make_mask)
 
 
-def _make_mask(*, config: Any = None, **arguments: Any) -> Tensor | None:
-    """Called once in a forward pass. Models read and alter their masks, so this is SDPA's."""
-    tracing = is_tracing()
-    if not tracing:
-        _require_interface(config)
-    # A tensor that is made in inference mode has no version.
-    with contextlib.nullcontext() if tracing else torch.inference_mode(False):
-        mask: Tensor | None = sdpa_mask(config=config, **arguments)
-    if not tracing and mask is not None and mask.numel() and not mask.is_inference():
+def _make_mask(*, config: Any = None, **arguments: Any) -> Any:
+    """Called once in a forward pass. Models alter masks, so each gets a kind that it knows."""
+    if _knows_only_eager(type(config)):
+        return eager_mask(**arguments | {"allow_is_bidirectional_skip": False})
+    if is_tracing():
+        return sdpa_mask(**arguments)
+    with torch.inference_mode(False):  # In which a tensor would have no version.
+        mask = sdpa_mask(**arguments)
+    if mask is not None and mask.numel() and not mask.is_inference():
         setattr(mask, _PLANS, {})
     return mask
 
 
-def _require_interface(config: Any) -> None:
-    """A model with attention of its own accepts any name, and would then misread the mask."""
-    model = transformers.MODEL_MAPPING.get(type(config), None)
-    if hasattr(model, "_can_set_attn_implementation") and not model._can_set_attn_implementation():
-        raise Error(
-            f"{model.__name__} computes attention itself, and cannot use Kiln; "
-            'load it with attn_implementation="eager"'
-        )
+@torch.compiler.assume_constant_result
+def _knows_only_eager(config: type) -> bool:
+    """Whether this config's models need additive masks. Raises if they would not call Kiln."""
+    if config not in _EAGER_ONLY:
+        models = [m for m in _descendants(transformers.PreTrainedModel) if m.config_class is config]
+        # This reads a model's source, which one of the user's own may not have.
+        stock = [model for model in models if model.__module__.startswith("transformers.")]
+        if stock and not any(model._can_set_attn_implementation() for model in stock):
+            raise Error(
+                f"the model of {config.__name__} computes attention itself, and cannot use Kiln; "
+                'load it with attn_implementation="eager"'
+            )
+        flexible = any(model._supports_sdpa or model._supports_flash_attn for model in models)
+        _EAGER_ONLY[config] = bool(models) and not flexible
+    return _EAGER_ONLY[config]
+
+
+def _descendants(base: type) -> list[Any]:
+    return [each for child in base.__subclasses__() for each in (child, *_descendants(child))]
 
 
 def _attend(
@@ -88,6 +101,8 @@ def _attend(
         keys, options = _plan(attention_mask, position_bias, q, k)
     else:
         causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
+        # To eager attention, no mask hides nothing.
+        causal = causal and not _knows_only_eager(type(getattr(module, "config", None)))
         keys, options = _masks.plan_without_mask(causal, position_bias, q.shape[1], k.shape[1])
     if keys is not None:
         k, v = k[:, :keys], v[:, :keys]

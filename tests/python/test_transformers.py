@@ -130,6 +130,12 @@ def test_an_encoder_decoder_with_a_position_bias(pytorch):
     assert_as_eager(model, lambda: generate(model, **inputs))
 
 
+def test_a_model_that_knows_only_additive_masks(pytorch):
+    sizes = {"vocab_size": 99, "d_model": 32, "decoder_layers": 1, "decoder_attention_heads": 2}
+    model, inputs = tiny("bigbird_pegasus", pytorch.device, **sizes), batch(pytorch.device)
+    assert_as_eager(model, lambda: model(**inputs).logits)
+
+
 def test_autocast(pytorch):
     model, inputs = tiny("llama", pytorch.device), batch(pytorch.device)
     with torch.autocast(pytorch.device, torch.float16):
@@ -172,7 +178,7 @@ def test_what_kiln_lacks_is_refused():
         model(**inputs, output_attentions=True)
     with pytest.raises(kiln.Error, match=r"^dropout is 0.1"):
         model.train()(**inputs)
-    with pytest.raises(kiln.Error, match=r"^BloomModel computes attention itself"):
+    with pytest.raises(kiln.Error, match=r"^the model of BloomConfig computes attention itself"):
         tiny("bloom", "cpu", vocab_size=99)(**inputs)
 
 
