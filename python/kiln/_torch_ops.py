@@ -29,6 +29,9 @@ def written_names(keywords: Mapping[str, object]) -> list[str]:
 def attend(topology: str, q: Tensor, k: Tensor, v: Tensor, keywords: Mapping[str, object]) -> Any:
     """`_core.attend`, through the dispatcher."""
     flat, written = flatten(q, k, v, keywords), written_names(keywords)
+    for name, tensor in (("k", k), ("v", v)):
+        if not isinstance(tensor, Tensor):
+            raise Error(f"{name} cannot be traced; it must be a PyTorch tensor, as q is")
     groups: list[dict[str, Any]] = [{} for _ in range(1 + len(_KINDS))]
     for name, value in flat.items():
         groups[0 if name in written else 1 + _kind_of(name, value)][name] = value

@@ -11,6 +11,11 @@ namespace {
 /// Never released: the interpreter may be gone when static objects are destroyed.
 nb::handle framework_of;
 
+/// The methods that each launch calls. Python finds an interned name much sooner than a new string.
+struct {
+  nb::handle share, empty, current_stream;
+} methods;
+
 struct Encoding {
   DType dtype;
   nb::dlpack::dtype_code code;
@@ -61,6 +66,8 @@ std::string dtype_text(nb::handle object) {
 
 void load_frameworks() {
   framework_of = nb::getattr(nb::module_::import_("kiln._frameworks"), "framework_of").release();
+  methods = {PyUnicode_InternFromString("export"), PyUnicode_InternFromString("empty"),
+             PyUnicode_InternFromString("current_stream")};
 }
 
 Array::Array(const char* name, nb::handle object, bool written)
@@ -75,7 +82,7 @@ Array::Array(const char* name, nb::handle object, bool written)
 void Array::import(bool written) {
   const auto [exported, true_dtype] =
       nb::cast<std::pair<nb::object, std::optional<std::string_view>>>(
-          framework_.attr("export")(object_));
+          framework_.attr(methods.share)(object_));
   if (nb::ndarray<> writable; written && nb::try_cast(exported, writable, false)) {
     memory_ = nb::ndarray<nb::ro>(writable);
   } else if (!nb::try_cast(exported, memory_, false)) {
@@ -122,7 +129,7 @@ Array Array::empty(const char* name, std::span<const std::int64_t> shape, DType 
   nb::list sizes;
   for (const std::int64_t size : shape) sizes.append(size);
   const char* type = encodings[std::size_t(dtype)].usual_name;
-  const nb::object result = framework_.attr("empty")(object_, nb::tuple(sizes), type);
+  const nb::object result = framework_.attr(methods.empty)(object_, nb::tuple(sizes), type);
   if (result.is_none()) {
     refuse(name,
            "needs a new {} array, which the array namespace of {} cannot give; pass `out`, "
@@ -133,7 +140,7 @@ Array Array::empty(const char* name, std::span<const std::int64_t> shape, DType 
 }
 
 std::optional<Stream> Array::current_stream() const {
-  const nb::object stream = framework_.attr("current_stream")(tensor_.device.index);
+  const nb::object stream = framework_.attr(methods.current_stream)(tensor_.device.index);
   if (stream.is_none()) return std::nullopt;
   return PyLong_AsVoidPtr(stream.ptr());
 }
