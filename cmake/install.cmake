@@ -1,6 +1,6 @@
 include(CMakePackageConfigHelpers)
 
-# A wheel holds the `runtime` component alone.
+# A wheel leaves this component out.
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME development)
 
 install(TARGETS kiln EXPORT kiln-targets

@@ -22,8 +22,6 @@ endforeach()
 add_custom_target(kiln-python-sources DEPENDS ${copies})
 add_dependencies(kiln-python kiln-python-sources)
 
-# In a wheel, the package's directory is the installation prefix.
-if(SKBUILD)
-  set_target_properties(kiln-python PROPERTIES INSTALL_RPATH $ORIGIN/${CMAKE_INSTALL_LIBDIR})
-  install(TARGETS kiln-python DESTINATION . COMPONENT runtime)
-endif()
+# For a wheel, in which the package's directory is the installation prefix.
+set_target_properties(kiln-python PROPERTIES INSTALL_RPATH $ORIGIN/${CMAKE_INSTALL_LIBDIR})
+install(TARGETS kiln-python DESTINATION . COMPONENT python EXCLUDE_FROM_ALL)

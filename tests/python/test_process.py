@@ -29,19 +29,26 @@ def in_new_process(code):
 
 
 def lets_another_thread_run(work):
-    """With so long a switch interval, the other thread runs only if `work` gives up the GIL."""
-    start, ran = threading.Event(), []
-    thread = threading.Thread(target=lambda: ran.append(start.wait()))
+    """Before any compile ends. The switch interval is so long that `work` must give up the GIL."""
+    start, seen, compiles = threading.Event(), [], kiln.stats()["compiles"]
+    thread = threading.Thread(target=lambda: start.wait() and seen.append(kiln.stats()["compiles"]))
     interval = sys.getswitchinterval()
     sys.setswitchinterval(100)
     try:
         thread.start()
         start.set()
         work()
-        return bool(ran)
+        return seen == [compiles]
     finally:
         sys.setswitchinterval(interval)
         thread.join()
+
+
+def test_a_first_call_compiles_without_the_gil():
+    x = np.ones((1, 3, 1, 24), np.float32)  # No other test has this shape.
+    compiles = kiln.stats()["compiles"]
+    assert lets_another_thread_run(lambda: kiln.attention(x, x, x))
+    assert kiln.stats()["compiles"] == compiles + 1
 
 
 def test_a_kernel_is_compiled_once():
