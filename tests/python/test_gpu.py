@@ -63,6 +63,22 @@ def test_a_graph_replays_at_other_lengths(gpu, rng):
         reference.assert_close(gpu.get(out), reference.attention_paged(**problem)[0])
 
 
+def test_a_graph_replays_varlen_and_merge(gpu, rng):
+    def with_itself():
+        result = kiln.attention_varlen(**tensors, return_lse=True)
+        return kiln.merge(*result, *result)[0]
+
+    problem = problems.varlen(rng)
+    tensors = gpu.put_all(problem)
+    with_itself()
+    gpu.synchronize()
+    out, replay = gpu.capture(with_itself)
+    problem["cu_seqlens_k"][...] = problems.offsets((100, 0, 3, 50))
+    tensors["cu_seqlens_k"][...] = gpu.put(problem["cu_seqlens_k"])
+    replay()
+    reference.assert_close(gpu.get(out), reference.attention_varlen(**problem)[0])
+
+
 def test_a_graph_holds_copies_and_workspace(gpu, rng):
     problem = problems.dense(rng) | problems.rope_tables()
     tensors = gpu.put_all(problem)

@@ -3,6 +3,7 @@
 import ast
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -15,6 +16,7 @@ import kiln
 from kiln import _core
 
 ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(_core.__file__).parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 
 builds = pytest.mark.skipif(not os.environ.get("KILN_TEST_PIP"), reason="needs KILN_TEST_PIP=1")
@@ -30,7 +32,7 @@ def run(tmp_path):
 
 
 def assert_works(run, home, python, command):
-    """Python compiles with the installed worker, and the command finds that kernel cached."""
+    """Python compiles with the installed worker, and the command lists that kernel."""
     script = """if True:
         import kiln, numpy as np
         x = np.ones((1, 3, 1, 8), np.float32)
@@ -43,18 +45,17 @@ def assert_works(run, home, python, command):
     assert library.is_relative_to(module.parent)
     assert (module.parent / "py.typed").exists()
     assert (module.parent / "_core.pyi").exists()
-    assert [
-        entry["target"][:3] for entry in json.loads(run(*command, "cache", "list", "--json"))
-    ] == ["cpu"]
+    (entry,) = json.loads(run(*command, "cache", "list", "--json"))
+    assert entry["target"].startswith("cpu")
 
 
 def test_what_a_wheel_holds_works_elsewhere(run, tmp_path):
     """Lays out this build as a wheel would be."""
-    settings, build = PROJECT["tool"]["scikit-build"], Path(_core.__file__).parents[2]
+    settings = PROJECT["tool"]["scikit-build"]
     package = tmp_path / settings["wheel"]["install-dir"]
     shutil.copytree(ROOT / settings["wheel"]["packages"][0], package)
     for component in settings["install"]["components"]:
-        run("cmake", "--install", build, "--component", component, "--prefix", package)
+        run("cmake", "--install", BUILD, "--component", component, "--prefix", package)
     module, function = PROJECT["project"]["scripts"]["kiln"].split(":")
     command = (sys.executable, "-c", f"import {module}; {module}.{function}()")
     assert_works(run, tmp_path, sys.executable, command)
@@ -73,6 +74,16 @@ def test_pip_installs_it(run, tmp_path, route):
     assert_works(run, tmp_path / "venv", programs / "python", [programs / "kiln"])
     # NVRTC is found beside the package, though the environment is not active.
     run(programs / "kiln", "prewarm", "--q-heads", "1", "--head-dim", "64", "--target", "sm_80")
+
+
+def test_the_manual_names_each_library_that_a_wheel_needs(run):
+    everywhere = {"libc", "libm", "libgcc_s", "libstdc++", "libz", "libkiln"}
+    manual = (ROOT / "docs" / "python.md").read_text()
+    files = [_core.__file__, *BUILD.glob("lib/libkiln.so"), *BUILD.glob("libexec/kiln/*")]
+    headers = run("readelf", "--dynamic", BUILD / "bin" / "kiln", *files)
+    needed = set(re.findall(r"NEEDED.*\[(lib.+?)(?:-\d+)?\.so", headers))
+    assert "libsqlite3" in needed
+    assert [name for name in needed - everywhere if f"`{name}`" not in manual] == []
 
 
 def test_the_stubs_declare_all_of_the_extension():

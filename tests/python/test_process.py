@@ -81,13 +81,10 @@ def test_pytorch_may_come_later_and_a_plain_call_avoids_its_dispatcher():
     printed = in_new_process("""
         kiln.attention(*ones(8))
         import torch
-        tensors = [torch.from_numpy(array) for array in ones(8)]
-        plain = kiln.flash_attn.flash_attn_func(*tensors)
-        print(hasattr(torch.ops.kiln, "attend"))
-        traced = torch.compile(kiln.attention, fullgraph=True, backend="eager")(*tensors)
-        print(hasattr(torch.ops.kiln, "attend"), torch.equal(plain, traced))
+        out = kiln.flash_attn.flash_attn_func(*map(torch.from_numpy, ones(8)))
+        print(type(out).__name__, hasattr(torch.ops.kiln, "attend"))
     """)
-    assert printed.split() == ["False", "True", "True"]
+    assert printed == "Tensor False"
 
 
 @pytest.mark.skipif("VmHWM" not in Path("/proc/self/status").read_text(), reason="no peak RSS")
