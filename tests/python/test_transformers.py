@@ -143,11 +143,15 @@ def test_autocast(pytorch):
 
 
 def test_a_model_compiles_whole(pytorch):
-    model, inputs = tiny("llama", pytorch.device), batch(pytorch.device, "left")
-    options = {**inputs, "cache_implementation": "static"}
-    expected = generate(model, **options)
+    model = tiny("mistral", pytorch.device, **TINY | MODELS["mistral"] | {"num_hidden_layers": 1})
+    inputs = batch(pytorch.device, "left")
+
+    def run():  # The first makes its mask inside the graph, and the second is given one.
+        return model(**inputs).logits, generate(model, **inputs, cache_implementation="static")
+
+    expected = run()
     model.forward = torch.compile(model.forward, fullgraph=True, backend="eager")
-    torch.testing.assert_close(generate(model, **options), expected, rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(run(), expected, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize(
