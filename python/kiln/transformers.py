@@ -48,7 +48,7 @@ def _make_mask(*, config: Any = None, **arguments: Any) -> Any:
     return mask
 
 
-@torch.compiler.assume_constant_result
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator, unused-ignore]
 def _knows_only_eager(config: type) -> bool:
     """Whether this config's models need additive masks. Raises if they would not call Kiln."""
     if config not in _EAGER_ONLY:
