@@ -12,7 +12,10 @@ Tensor: TypeAlias = Any
 """Anything with a `__dlpack__` method."""
 
 Exported: TypeAlias = tuple[object, str | None]
-"""A DLPack producer or capsule and, if it holds integers in their place, the elements' type."""
+"""A DLPack producer or capsule and, if it holds integers in their place, the elements' type.
+
+None in place of the first says that the tensor is writable, and has DLPack's C exchange API.
+"""
 
 
 class NeedsAutograd(BaseException):
@@ -88,13 +91,14 @@ class Torch(Framework):
         # Several times quicker than `__dlpack__`, and it takes tensors on any GPU.
         self._to_dlpack = module.utils.dlpack.to_dlpack
         self._fp8 = module.float8_e4m3fn
+        self._exchanges = hasattr(module.Tensor, "__dlpack_c_exchange_api__")  # Quicker still.
 
     def export(self, tensor: Tensor) -> Exported:
         if tensor.requires_grad and self._torch.is_grad_enabled():
             raise NeedsAutograd
         if tensor.dtype is self._fp8:  # Only recent versions export it.
             return self._to_dlpack(tensor.view(self._torch.uint8)), "fp8"
-        return self._to_dlpack(tensor), None
+        return None if self._exchanges else self._to_dlpack(tensor), None
 
     def detach(self, tensor: Tensor) -> Tensor:
         return tensor.detach()

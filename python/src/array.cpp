@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <array>
 
+#include "python/src/exchange.h"
+
 namespace kiln::python {
 namespace {
 
@@ -44,17 +46,17 @@ std::optional<DType> decode(nb::dlpack::dtype type) {
   return std::nullopt;
 }
 
-Device device_of(const char* name, const nb::ndarray<nb::ro>& memory) {
-  switch (memory.device_type()) {
+Device device_of(const char* name, nb::dlpack::device device) {
+  switch (device.device_type) {
     case nb::device::cpu::value:
     case nb::device::cuda_host::value:
     case nb::device::rocm_host::value: return {};
-    case nb::device::rocm::value: return {DeviceKind::hip, memory.device_id()};
+    case nb::device::rocm::value: return {DeviceKind::hip, device.device_id};
     case nb::device::cuda::value:
-    case nb::device::cuda_managed::value: return {DeviceKind::cuda, memory.device_id()};
+    case nb::device::cuda_managed::value: return {DeviceKind::cuda, device.device_id};
     default:
       refuse(name, "is on a device of DLPack type {}; move it to the CPU, or a CUDA or ROCm GPU",
-             memory.device_type());
+             device.device_type);
   }
 }
 
@@ -79,10 +81,11 @@ Array::Array(const char* name, nb::handle object, bool written)
   }
 }
 
-void Array::import(bool written) {
-  const auto [exported, true_dtype] =
-      nb::cast<std::pair<nb::object, std::optional<std::string_view>>>(
-          framework_.attr(methods.share)(object_));
+nb::dlpack::dltensor Array::share(nb::handle exported, bool written) {
+  if (exported.is_none()) {
+    if (nb::dlpack::dltensor view; describe_by_exchange(object_, view)) return view;
+    exported = object_;
+  }
   if (nb::ndarray<> writable; written && nb::try_cast(exported, writable, false)) {
     memory_ = nb::ndarray<nb::ro>(writable);
   } else if (!nb::try_cast(exported, memory_, false)) {
@@ -91,28 +94,39 @@ void Array::import(bool written) {
   } else if (written) {
     refuse(name_, "is written to, but it is read-only");
   }
+  return {const_cast<void*>(memory_.data()),
+          {memory_.device_type(), memory_.device_id()},
+          int(memory_.ndim()),
+          memory_.dtype(),
+          const_cast<std::int64_t*>(memory_.shape_ptr()),
+          const_cast<std::int64_t*>(memory_.stride_ptr())};
+}
 
-  const std::optional<DType> dtype =
-      true_dtype ? parse_dtype(*true_dtype) : decode(memory_.dtype());
+void Array::import(bool written) {
+  const auto [exported, true_dtype] =
+      nb::cast<std::pair<nb::object, std::optional<std::string_view>>>(
+          framework_.attr(methods.share)(object_));
+  const nb::dlpack::dltensor view = share(exported, written);
+  const std::optional<DType> dtype = true_dtype ? parse_dtype(*true_dtype) : decode(view.dtype);
   if (!dtype) {
     refuse(name_,
            "has dtype {}; use fp32, fp16, bf16 or fp8 (e4m3fn), int32 or int64 to index, and bool "
            "to mask",
            dtype_text(object_));
   }
-  const int rank = int(memory_.ndim());
+  const int rank = view.ndim;
   if (rank > Tensor::max_rank) refuse(name_, "has {} axes; the most is {}", rank, Tensor::max_rank);
-  tensor_ = {const_cast<void*>(memory_.data()),
+  tensor_ = {static_cast<char*>(view.data) + view.byte_offset,
              *dtype,
-             device_of(name_, memory_),
+             device_of(name_, view.device),
              std::max(rank, 1),
              {1},
              {1}};
-  std::copy_n(memory_.shape_ptr(), rank, tensor_.shape.begin());
+  std::copy_n(view.shape, rank, tensor_.shape.begin());
   // CuPy 14 divides byte strides as unsigned numbers. Going back to bytes restores their sign.
   const std::size_t element = size_of(*dtype);
   for (int axis = 0; axis < rank; ++axis) {
-    tensor_.strides[axis] = std::int64_t(memory_.stride(axis) * element) / std::int64_t(element);
+    tensor_.strides[axis] = std::int64_t(view.strides[axis] * element) / std::int64_t(element);
   }
 }
 

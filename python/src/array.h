@@ -44,6 +44,7 @@ class Array {
   const Tensor& tensor() const { return tensor_; }
 
  private:
+  nb::dlpack::dltensor share(nb::handle exported, bool written);
   void import(bool written);
   [[noreturn]] void refuse_for(const nb::python_error& error) const;
 
