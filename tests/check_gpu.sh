@@ -33,6 +33,7 @@ check_racecheck() {
   KILN_TEST_SLOW=1 in_shards '*gpu*-*Huge*' "${sanitizer[@]}" --tool racecheck \
     --force-blocking-launches
 }
+# Needs pytest, PyTorch and transformers.
 check_python() {
   PYTHONPATH=$build/python "${PYTHON:-python3}" -m pytest -q tests/python -k 'cuda or cupy or gpu'
 }
