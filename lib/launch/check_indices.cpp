@@ -1,11 +1,11 @@
 // KILN_CHECK: what the kernels would clamp or skip in silence is named here.
 #include <algorithm>
-
 #include <vector>
 
 #include "common/params.h"
 #include "lib/base/fail.h"
 #include "lib/launch/validate.h"
+#include "lib/launch/variant.h"
 
 namespace kiln {
 namespace {
@@ -49,10 +49,13 @@ std::vector<std::int64_t> read_lengths(const char* name, const Tensor& tensor, s
   return lengths;
 }
 
-void check_positions(const Arguments& a, std::size_t sequence, std::int64_t q_len,
-                     std::int64_t kv_len) {
+/// The tensors that are indexed by position must span the sequence.
+void check_positions(const Problem& problem, const Arguments& a, std::size_t sequence,
+                     std::int64_t q_len, std::int64_t kv_len) {
+  if (q_len == 0) return;
+  check_variant_spans(problem.shape.variant, a, sequence, q_len, kv_len);
   const std::int64_t needed = std::max(kv_len, q_len - kv_len + 1);
-  if (a.rope_cos && q_len > 0 && needed > a.rope_cos.shape[0]) {
+  if (a.rope_cos && needed > a.rope_cos.shape[0]) {
     refuse("rope_cos", "has {} positions, but sequence {} needs {}", a.rope_cos.shape[0], sequence,
            needed);
   }
@@ -72,7 +75,7 @@ void check_pages(const Problem& problem, const Arguments& a,
     }
     if (q_lens[s] == 0) continue;
     const std::int64_t kv_len = cached + added;
-    check_positions(a, s, q_lens[s], kv_len);
+    check_positions(problem, a, s, q_lens[s], kv_len);
     // Entries that no query sees may hold anything.
     const std::int64_t first_key =
         a.window.left < 0
@@ -99,7 +102,9 @@ void check_indices(const Problem& problem, const Arguments& a, Context& context,
   } else {
     const auto kv_lens =
         read_lengths("cu_seqlens_k", a.cu_seqlens_k, a.k.shape[0], context, stream);
-    for (std::size_t s = 0; s < q_lens.size(); ++s) check_positions(a, s, q_lens[s], kv_lens[s]);
+    for (std::size_t s = 0; s < q_lens.size(); ++s) {
+      check_positions(problem, a, s, q_lens[s], kv_lens[s]);
+    }
   }
 }
 

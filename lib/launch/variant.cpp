@@ -106,6 +106,20 @@ void check_variant_values(const Shape& shape, const Arguments& a, std::int64_t b
   }
 }
 
+void check_variant_spans(Variant variant, const Arguments& a, std::size_t sequence,
+                         std::int64_t q_len, std::int64_t kv_len) {
+  for (const VariantParameter& parameter : variant.source().parameters) {
+    for (std::size_t i = 0; i < parameter.axes.size(); ++i) {
+      const char axis = parameter.axes[i];
+      const std::int64_t extent = std::get<Tensor>(value_of(parameter, a)).shape[i];
+      const std::int64_t needed = axis == 'q' ? q_len : axis == 'k' ? kv_len : 0;
+      if (extent == 1 || extent >= needed) continue;
+      refuse("variant", "has {} {} in its {}, but sequence {} has {}", extent,
+             axis == 'q' ? "queries" : "keys", parameter.name, sequence, needed);
+    }
+  }
+}
+
 device::VariantValues bind_variant_values(Variant variant, const Arguments& a) {
   device::VariantValues to{};
   if (!variant) return to;

@@ -163,6 +163,22 @@ TEST_F(Launches, KilnCheckNamesTheFirstBadLengthOrPage) {
   EXPECT_GT(checking.device.launches, 0);
 }
 
+TEST_F(Launches, KilnCheckNamesAMaskThatIsTooShort) {
+  Shape shape = varlen;
+  shape.variant = Variant::tensor_mask(boolean, 2);
+  Rig checking(cache_dir, {.check = true});
+  std::array offsets{0, 5, 20};
+  a = arguments_for(shape, 2, 20, 20);
+  a.cu_seqlens_q.data = a.cu_seqlens_k.data = offsets.data();
+  const auto launching = [&](std::int64_t queries, std::int64_t keys) {
+    a.variant = {{"attn_mask", unread_tensor(boolean, {queries, keys})}};
+    return [&] { checking.get(shape).launch(a); };
+  };
+  EXPECT_TRUE(rejects({"14 queries", "attn_mask", "sequence 1 has 15"}, launching(14, 15)));
+  EXPECT_TRUE(rejects({"4 keys", "sequence 0 has 5"}, launching(1, 4)));
+  EXPECT_NO_THROW(launching(1, 15)());
+}
+
 TEST_F(Launches, TheWorkspaceSizeServesEveryLaunchWithinItsBounds) {
   std::mt19937_64 random(1);
   // Small numbers as often as large ones.
