@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <random>
 
-#include "cache/digest.h"
 #include "cache/local.h"
+#include "lib/base/digest.h"
 #include "tests/host/fake_target.h"
 
 namespace {
@@ -40,7 +40,7 @@ void fill(const fs::path& directory, int entries) {
       store.begin();
       for (int i = 1; i < entries / kernels; ++i) {
         const std::string shape = fmt::format("filler {} {}", head_dim, i);
-        store.put(kiln::cache::pack({.kernel_key = kiln::cache::digest({shape}),
+        store.put(kiln::cache::pack({.kernel_key = kiln::digest({shape}),
                                      .toolchain = "fake 1.0",
                                      .target = "fake",
                                      .kernel = "tile_prefill",

@@ -7,7 +7,6 @@
 #include <cstring>
 #include <ctime>
 
-#include "cache/digest.h"
 #include "lib/base/fail.h"
 
 namespace kiln::cache {

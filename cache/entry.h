@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "kiln/cache.h"
+#include "lib/base/digest.h"
 
 namespace kiln::cache {
 
@@ -18,6 +19,10 @@ struct Packed {
   /// Over all but `last_used` and `hits`, so that content under another key is found out too.
   std::string checksum{};
 };
+
+inline std::string entry_key(std::string_view kernel_key, std::string_view toolchain) {
+  return digest({kernel_key, toolchain});
+}
 
 /// Sets the key, the sizes, `created` and the checksum.
 Packed pack(CacheEntry entry, const CacheContent& content, std::string recipe = {});

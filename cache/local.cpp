@@ -1,10 +1,10 @@
 #include "cache/local.h"
 
 #include "cache/directory.h"
-#include "cache/fork.h"
 #include "cache/lock.h"
 #include "cache/schema.h"
 #include "lib/base/fail.h"
+#include "lib/base/fork.h"
 
 namespace kiln::cache {
 namespace {
@@ -37,7 +37,7 @@ bool Local::visit(Intent intent, const StoreVisitor& visit) const {
       const std::string trouble =
           fmt::format("cannot use the cache in {}: {}", options_.cache_dir.string(), error.what());
       if (!is_corruption(error)) throw Error(ErrorCode::cache, trouble);
-      if (intent == Intent::inspect || !first) throw CorruptCache(trouble);
+      if (intent == Intent::as_found || !first) throw CorruptCache(trouble);
       warn_(trouble + "; starting a new one");
       discard_if_corrupt();
     }
@@ -83,7 +83,7 @@ std::optional<Database> Local::open(Intent intent, Journal journal) const {
     stuck_ = trouble.locked();
     // Even a reader makes the log's files. Where it cannot, and there is no log to miss, the
     // database is read as a bundle is: the checksums guard against a writer.
-    const bool reads = intent == Intent::inspect || intent == Intent::use;
+    const bool reads = intent == Intent::as_found || intent == Intent::use;
     if (!reads || !trouble.unwritable() || size_or_zero(file_.native() + "-wal") != 0) throw;
     Database database(file_, Database::Mode::immutable);
     if (format_of(database) != Cache::format_version) throw;

@@ -19,10 +19,10 @@ using StoreVisitor = std::function<void(Store&)>;
 class Local {
  public:
   enum class Intent : std::uint8_t {
-    inspect,  ///< Leaves a missing or corrupt database as it is.
-    use,      ///< Removes a corrupt one.
-    write,    ///< Also creates one.
-    shrink,   ///< As `use`. If the disk has no room for a journal, goes without.
+    as_found,  ///< Leaves a missing or corrupt database as it is.
+    use,       ///< Removes a corrupt one.
+    write,     ///< Also creates one.
+    shrink,    ///< As `use`. If the disk has no room for a journal, goes without.
   };
 
   /// `options` must outlive this. `warn` hears when a corrupt database is removed.

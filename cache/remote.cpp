@@ -2,9 +2,8 @@
 
 #include <algorithm>
 
-#include "cache/digest.h"
-#include "cache/fork.h"
 #include "lib/base/fail.h"
+#include "lib/base/fork.h"
 
 namespace kiln::cache {
 namespace {

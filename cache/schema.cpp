@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "cache/digest.h"
 #include "cache/store.h"
+#include "lib/base/digest.h"
 
 namespace kiln::cache {
 namespace {

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include "cache/digest.h"
 #include "cache/filter.h"
 #include "cache/schema.h"
 
@@ -103,10 +102,10 @@ std::vector<Packed> Store::neighbours(const CacheEntry& wanted) {
   return found;
 }
 
-std::set<Model> Store::models() {
+std::set<DeviceModel> Store::models() {
   Statement rows =
       database_.query("SELECT DISTINCT target, device FROM entries WHERE revision > 0");
-  std::set<Model> found;
+  std::set<DeviceModel> found;
   while (rows.next_row()) found.insert({rows.text(), rows.text()});
   return found;
 }

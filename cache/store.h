@@ -21,10 +21,10 @@ struct Hit {
 };
 
 /// A model of device, on which a tuning record was measured.
-struct Model {
+struct DeviceModel {
   std::string target, device;
 
-  auto operator<=>(const Model&) const = default;
+  auto operator<=>(const DeviceModel&) const = default;
 };
 
 using EntryVisitor = std::function<void(const CacheEntry&)>;
@@ -43,7 +43,7 @@ class Store {
   /// A few hundred at most of those likely to resemble `wanted`, with their recipes but no content.
   std::vector<Packed> neighbours(const CacheEntry& wanted);
   /// Of all records. The number of binaries does not slow it.
-  std::set<Model> models();
+  std::set<DeviceModel> models();
   void list(const CacheFilter& filter, const CacheOrder& order, const EntryVisitor& visit);
   /// Copies what `list` would visit, without content, to a store that no other process knows.
   void snapshot(const CacheFilter& filter, const CacheOrder& order, Database& to);

@@ -83,7 +83,7 @@ std::unique_ptr<Lock> Tiers::claim(const Wanted& wanted) {
 
 void Tiers::missed(const Wanted& wanted) {
   const CacheEntry& entry = wanted.entry;
-  quietly([&] { local_.visit(Intent::inspect, &Store::count_miss); });
+  quietly([&] { local_.visit(Intent::as_found, &Store::count_miss); });
   std::vector<Packed> others;
   read_this_machine([&](Store& store) {
     std::ranges::move(store.neighbours(entry), std::back_inserter(others));
@@ -131,8 +131,8 @@ void Tiers::put_record(const RecordName& name, std::string_view text) {
       {{}, std::string(text)}, {});
 }
 
-std::set<Model> Tiers::models() const {
-  std::set<Model> all;
+std::set<DeviceModel> Tiers::models() const {
+  std::set<DeviceModel> all;
   read_this_machine([&](Store& store) { all.merge(store.models()); });
   return all;
 }
@@ -209,7 +209,7 @@ bool Tiers::take(Shelf& shelf, const Packed& packed, const Wanted& wanted,
 }
 
 void Tiers::count(std::span<const Hit> hits) {
-  quietly([&] { local_.visit(Intent::inspect, [&](Store& store) { store.count_hits(hits); }); });
+  quietly([&] { local_.visit(Intent::as_found, [&](Store& store) { store.count_hits(hits); }); });
 }
 
 std::optional<Packed> Tiers::newest_record(std::string_view key, Reach reach) {

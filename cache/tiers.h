@@ -63,7 +63,7 @@ class Tiers {
   std::optional<std::string> find_record(std::string_view key, Reach reach = Reach::everywhere);
   void put_record(const RecordName& name, std::string_view text);
   /// Those for which a bundle or the directory has any record.
-  std::set<Model> models() const;
+  std::set<DeviceModel> models() const;
 
   /// A compiler's version, by its fingerprint.
   std::optional<std::string> toolchain(std::string_view fingerprint);

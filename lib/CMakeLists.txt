@@ -21,6 +21,7 @@ file(GLOB steps CONFIGURE_DEPENDS ${root}/cache/*.cpp launch/*.cpp plan/*.cpp pr
   runtime/*.cpp select/*.cpp shape/*.cpp specialize/*.cpp targets/*.cpp targets/*/*.cpp)
 file(GLOB c_api CONFIGURE_DEPENDS c/*.cpp)
 add_library(kiln SHARED ${steps} embedded_templates.cpp
+  base/background.cpp base/digest.cpp base/fork.cpp
   compile/locate.cpp compile/process.cpp compile/search.cpp compile/worker_compiler.cpp ${c_api})
 add_library(kiln::kiln ALIAS kiln)
 target_sources(kiln PUBLIC FILE_SET HEADERS BASE_DIRS ${root}/include FILES ${public_headers})

@@ -75,9 +75,9 @@ device::Params bind(const Problem& problem, const Arguments& a, const LaunchBoun
           .variant = bind_variant_values(problem.shape.variant, a)};
 }
 
-device::PrepareParams bind_append(const Problem& problem, const Arguments& a,
-                                  device::Params& params, const Staging& staging) {
-  device::PrepareParams append{};
+device::AppendParams bind_append(const Problem& problem, const Arguments& a, device::Params& params,
+                                 const Staging& staging) {
+  device::AppendParams append{};
   append.k_source = view_of(a.k_new, 2);
   append.v_source = view_of(a.v_new, 2);
   if (problem.turns()) {

@@ -20,7 +20,7 @@ struct Staging {
 };
 
 /// For the pass before attention. With RoPE, this also points `params` at the staged rows.
-device::PrepareParams bind_append(const Problem& problem, const Arguments& arguments,
-                                  device::Params& params, const Staging& staging);
+device::AppendParams bind_append(const Problem& problem, const Arguments& arguments,
+                                 device::Params& params, const Staging& staging);
 
 }  // namespace kiln

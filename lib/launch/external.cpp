@@ -2,19 +2,7 @@
 
 #include "lib/launch/validate.h"
 
-namespace kiln {
-
-std::shared_ptr<Module> ExternalContext::load(const std::string& entry, const Binary& /*binary*/) {
-  fail(ErrorCode::unavailable, "{} runs kernels of its own, and cannot load {}",
-       to_string(device()), entry);
-}
-
-Compiler& ExternalTarget::compiler() {
-  fail(ErrorCode::unavailable,
-       "the target {} runs attention kernels of its own, and has no compiler", info().name);
-}
-
-namespace external {
+namespace kiln::external {
 
 void launch(const Kernel::Impl& kernel, const Arguments& arguments, Stream stream) {
   Context& context = *kernel.site.require_context();
@@ -36,5 +24,4 @@ std::size_t workspace_size_for(const Kernel::Impl& kernel, const Arguments& argu
       validate(kernel.problem, kernel.kernels, arguments, device));
 }
 
-}  // namespace external
-}  // namespace kiln
+}  // namespace kiln::external

@@ -80,7 +80,7 @@ class Launch {
   void run(Stream stream) {
     if (kernel_.check_indices) check_indices(problem_, arguments_, context_, stream);
     if (!has_queries(bounds_)) return;
-    device::PrepareParams append = place_in_workspace();
+    device::AppendParams append = place_in_workspace();
 
     // All that can still throw for an argument comes before the first launch.
     std::optional<HopperLaunch> hopper;
@@ -115,7 +115,7 @@ class Launch {
     return share;
   }
 
-  device::PrepareParams place_in_workspace() {
+  device::AppendParams place_in_workspace() {
     const WorkspaceLayout layout = workspace();
     const Workspace& given = arguments_.workspace;
     require_workspace(given, layout.size());
@@ -135,7 +135,7 @@ class Launch {
     return problem_.dense() ? bounds_.batch * ceil_div(rows, tile) : rows / tile + bounds_.batch;
   }
 
-  void run_append(device::PrepareParams& append, Stream stream) const {
+  void run_append(device::AppendParams& append, Stream stream) const {
     const int heads = problem_.turns() ? problem_.q_heads : problem_.kv_heads;
     kernel_.append.launch(append, ceil_div(heads, kernel_.kernels.append.heads),
                           std::max(bounds_.q_tokens, bounds_.kv_tokens), stream);

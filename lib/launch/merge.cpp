@@ -30,15 +30,15 @@ void MergeKernel::launch(const MergeArguments& a, Stream stream) const {
   if (a.lse) lse("lse", a.lse).writable();
 
   const auto extent = [&](int axis) { return axis >= 0 ? extents[axis] : 1; };
-  device::JoinParams params{{},
-                            view_of(a.out_a, axes),
-                            view_of(a.lse_a, axes),
-                            view_of(a.out_b, axes),
-                            view_of(a.lse_b, axes),
-                            view_of(a.out, axes),
-                            view_of(a.lse, axes),
-                            int(extent(axes - 2)),
-                            int(extent(axes))};
+  device::MergePairParams params{{},
+                                 view_of(a.out_a, axes),
+                                 view_of(a.lse_a, axes),
+                                 view_of(a.out_b, axes),
+                                 view_of(a.lse_b, axes),
+                                 view_of(a.out, axes),
+                                 view_of(a.lse, axes),
+                                 int(extent(axes - 2)),
+                                 int(extent(axes))};
   impl_->stage.launch(params, extent(axes - 1), extent(axes - 3) * extent(axes - 2), stream);
 }
 

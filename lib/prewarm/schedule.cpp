@@ -6,9 +6,9 @@
 #include <map>
 #include <set>
 
+#include "lib/base/background.h"
 #include "lib/base/fail.h"
 #include "lib/prewarm/command.h"
-#include "lib/runtime/background.h"
 #include "lib/specialize/specialize.h"
 
 namespace kiln::warm {

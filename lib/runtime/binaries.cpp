@@ -2,7 +2,6 @@
 
 #include <future>
 
-#include "cache/digest.h"
 #include "lib/base/fail.h"
 #include "lib/specialize/specialize.h"
 

@@ -28,7 +28,7 @@ class Cache::Access {
   /// Calls `visit` unless there is no cache yet.
   void read(const cache::StoreVisitor& visit) const try {
     if (cache_.bundle_) return cache::visit_bundle(*cache_.bundle_, visit);
-    local_.visit(Intent::inspect, visit);
+    local_.visit(Intent::as_found, visit);
   } catch (const cache::CorruptCache& error) {
     throw cache::CorruptCache(
         fmt::format("{}; `kiln cache verify --repair` starts a new one", error.what()));

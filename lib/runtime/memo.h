@@ -10,7 +10,7 @@
 #include <unordered_map>
 #include <utility>
 
-#include "cache/fork.h"
+#include "lib/base/fork.h"
 
 namespace kiln {
 
@@ -92,7 +92,7 @@ class Memo {
 
   std::size_t capacity_, made_ = 0;
   mutable std::mutex mutex_;
-  cache::ForkGuard fork_guard_{mutex_};
+  ForkGuard fork_guard_{mutex_};
   std::unordered_map<Key, Slot, Hash> slots_;
   std::uint64_t clock_ = 0, hits_ = 0;
 };

@@ -3,8 +3,8 @@
 #include <array>
 #include <mutex>
 
-#include "cache/fork.h"
 #include "kiln/runtime.h"
+#include "lib/base/fork.h"
 #include "lib/launch/site.h"
 #include "lib/targets/vendor.h"
 
@@ -34,7 +34,7 @@ class Registry {
   std::shared_ptr<Target> cpu_;
   std::array<Vendor, 3> vendors_;  ///< In the order in which they are asked for a GPU.
   mutable std::mutex mutex_;
-  cache::ForkGuard fork_guard_{mutex_};
+  ForkGuard fork_guard_{mutex_};
   std::vector<std::shared_ptr<Target>> all_;
 };
 

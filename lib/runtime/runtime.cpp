@@ -2,11 +2,11 @@
 #include "kiln/runtime.h"
 
 #include "kiln/cache.h"
+#include "lib/base/background.h"
 #include "lib/launch/kernel.h"
 #include "lib/prewarm/command.h"
 #include "lib/prewarm/record.h"
 #include "lib/prewarm/schedule.h"
-#include "lib/runtime/background.h"
 #include "lib/runtime/binaries.h"
 #include "lib/runtime/memo.h"
 #include "lib/runtime/options.h"

@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "cache/digest.h"
+#include "lib/base/digest.h"
 #include "lib/base/fail.h"
 #include "lib/runtime/selection.h"
 #include "lib/select/select.h"
@@ -20,7 +20,7 @@ std::string tuning_key(const Problem& problem, const TargetInfo& target, std::st
                   s.head_dim, s.v_head_dim, s.page_size, name(problem.dtype),
                   name(problem.kv_dtype), name(s.mask), s.softcap, s.alibi, s.sinks, name(s.rope));
   if (s.variant) shape += " " + s.variant.id();
-  return cache::digest({"tuning", target.name, device, shape});
+  return digest({"tuning", target.name, device, shape});
 }
 
 std::string write_tuning(const Tuning& tuning) {
@@ -91,7 +91,7 @@ std::vector<Selection> Tunings::select_all(const KernelRequest& request, const T
                                            const Models& models) {
   std::vector all{
       select_kernels({request.shape, request.dtype}, target, request.prefill, request.decode)};
-  for (const cache::Model& model : models) {
+  for (const cache::DeviceModel& model : models) {
     if (model.target != target.name) continue;
     if (auto tuned = select(request, target, model.device, Reach::everywhere)) {
       all.push_back(std::move(*tuned));

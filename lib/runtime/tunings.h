@@ -20,7 +20,7 @@ struct TunedKey : MemoKey {
 /// Safe to use from many threads. A record that cannot be applied counts as none, with a warning.
 class Tunings {
  public:
-  using Models = std::set<cache::Model>;
+  using Models = std::set<cache::DeviceModel>;
 
   /// Both must outlive this.
   Tunings(const RuntimeOptions& options, Binaries& binaries)

@@ -5,8 +5,6 @@
 #include <algorithm>
 #include <bit>
 
-#include "lib/specialize/variant.h"
-
 namespace kiln {
 
 KernelSpec from_template(std::string_view family, std::string_view header, std::string_view type) {
@@ -48,9 +46,7 @@ KernelSpec attention(const Request& request, std::string_view family, std::strin
   spec.constants.emplace_back("softcap", fmt::to_string(shape.softcap));
   spec.constants.emplace_back("alibi", fmt::to_string(shape.alibi));
   spec.types.emplace_back("Variant", shape.variant ? "variant::Given" : "NoVariant");
-  if (shape.variant) {
-    spec.includes.push_back(spec.headers.emplace_back(variant_header(shape.variant)).path);
-  }
+  spec.variant = shape.variant;
   return spec;
 }
 

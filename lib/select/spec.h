@@ -32,11 +32,13 @@ struct KernelSpec {
   /// The members of its `Config`, besides `threads`, `shared_bytes` and `blocks_per_processor`.
   std::vector<std::pair<std::string_view, std::string>> types{}, constants{};
   std::vector<std::string> includes{};
+  Variant variant{};
 
   std::vector<Knob> knobs{};
 
-  std::vector<Header> headers{};   ///< Of a variant, or of a program's own template.
-  std::size_t argument_bytes = 0;  ///< For the latter: the size that its `Arguments` must have.
+  // For a program's own template.
+  std::vector<Header> headers{};
+  std::size_t argument_bytes = 0;  ///< The size that its `Arguments` must have.
 
   void set(std::string_view constant, int value) {
     constants.emplace_back(constant, std::to_string(value));

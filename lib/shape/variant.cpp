@@ -4,9 +4,9 @@
 #include <mutex>
 #include <nlohmann/json.hpp>
 
-#include "cache/digest.h"
-#include "cache/fork.h"
+#include "lib/base/digest.h"
 #include "lib/base/fail.h"
+#include "lib/base/fork.h"
 #include "lib/shape/variant_checks.h"
 
 namespace kiln {
@@ -37,9 +37,9 @@ struct Variant::Interned {
 Variant::Variant(VariantSource source) {
   std::ranges::sort(source.parameters, {}, &VariantParameter::name);
   check_variant(source);
-  const std::string json = variant_json(source), id = cache::digest({json});
+  const std::string json = variant_json(source), id = digest({json});
 
-  const auto forks_wait = cache::delay_forks();
+  const auto forks_wait = delay_forks();
   static std::mutex mutex;
   static auto& by_id = *new std::map<std::string, Interned>;  // Static objects may hold variants.
   const std::lock_guard lock(mutex);

@@ -5,8 +5,9 @@
 #include <algorithm>
 #include <iterator>
 
-#include "cache/digest.h"
+#include "lib/base/digest.h"
 #include "lib/specialize/templates.h"
+#include "lib/specialize/variant.h"
 
 namespace kiln {
 namespace {
@@ -53,7 +54,9 @@ std::string device_type(DType dtype) {
 }
 
 Source specialize(const KernelSpec& spec, const TargetInfo& target) {
-  Source source{spec.entry, {}, spec.headers};
+  std::vector<Header> own = spec.headers;
+  if (spec.variant) own.push_back(variant_header(spec.variant));
+  Source source{spec.entry, {}, own};
   const auto out = std::back_inserter(source.text);
   const auto include = [&](std::string_view path) {
     fmt::format_to(out, "#include \"{}\"\n", path);
@@ -61,6 +64,7 @@ Source specialize(const KernelSpec& spec, const TargetInfo& target) {
 
   std::ranges::for_each(target.prelude, include);
   std::ranges::for_each(spec.includes, include);
+  if (spec.variant) include(own.back().path);
   include(spec.header);
   source.text += "\nnamespace kiln::device {\n\nstruct Config {\n";
   for (const auto& [name, type] : spec.types) fmt::format_to(out, "  using {} = {};\n", name, type);
@@ -76,7 +80,7 @@ Source specialize(const KernelSpec& spec, const TargetInfo& target) {
                  spec.entry, spec.type);
 
   add_includes(source.text, target, source.headers);
-  for (const Header& own : spec.headers) add_includes(own.text, target, source.headers);
+  for (const Header& header : own) add_includes(header.text, target, source.headers);
   return source;
 }
 
@@ -85,7 +89,7 @@ std::string kernel_key(const Source& source, const TargetInfo& target,
   std::vector<std::string_view> parts{target.name, source.text};
   parts.insert(parts.end(), options.begin(), options.end());
   for (const Header& header : source.headers) parts.insert(parts.end(), {header.path, header.text});
-  return cache::digest(parts);
+  return digest(parts);
 }
 
 cache::Recipe recipe_of(const KernelSpec& spec, const Source& source,
@@ -96,7 +100,7 @@ cache::Recipe recipe_of(const KernelSpec& spec, const Source& source,
     for (const auto& [name, value] : members) recipe.add(fmt::format("Config::{}", name), value);
   }
   for (const Header& header : source.headers) {
-    recipe.add("header " + header.path, cache::digest({header.text}).substr(0, 8));
+    recipe.add("header " + header.path, digest({header.text}).substr(0, 8));
   }
   return recipe;
 }

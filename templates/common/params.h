@@ -108,7 +108,7 @@ struct Params {
 };
 
 /// Of the pass that runs before attention. `q`, and `k` and `v`, are its destinations.
-struct PrepareParams : Params {
+struct AppendParams : Params {
   View q_source, k_source, v_source;  ///< One with no data is left alone.
   View cos, sin;
   int rope_positions, rope_dim;
@@ -116,7 +116,7 @@ struct PrepareParams : Params {
 };
 
 /// Of the public merge. Tensors are [outer, row, head, dim].
-struct JoinParams {
+struct MergePairParams {
   GridMap grid;
   View out_a, lse_a, out_b, lse_b, out, lse;
   int rows, dim;

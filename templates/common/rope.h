@@ -11,7 +11,7 @@ enum class Rope : u8 { none, neox, interleaved };
 /// Reads columns [column, column + N) of `row`, turned to `position`. The N columns lie in one half
 /// of the turned part, or wholly after it. `Table` is the type of tables that are not fp32.
 template <Rope Style, class Table, int N, class T>
-KILN_FN void load_turned(float (&x)[N], const PrepareParams& p, const T* row, int column,
+KILN_FN void load_turned(float (&x)[N], const AppendParams& p, const T* row, int column,
                          int position) {
   load_floats(x, row + column);
   if (Style == Rope::none || column >= p.rope_dim) return;

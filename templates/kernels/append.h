@@ -19,9 +19,9 @@ class Append {
   using Topology = typename Config::Topology;
 
  public:
-  using Arguments = PrepareParams;
+  using Arguments = AppendParams;
 
-  KILN_FN static void run(const PrepareParams& p, GridIndex block, void* /*shared*/) {
+  KILN_FN static void run(const AppendParams& p, GridIndex block, void* /*shared*/) {
     if (Config::head_dim % 8 == 0 && Config::v_head_dim % 8 == 0 && p.aligned) {
       move_token<8>(p, block);
     } else {
@@ -36,7 +36,7 @@ class Append {
   };
 
   template <int Width>
-  KILN_FN static void move_token(const PrepareParams& p, GridIndex block) {
+  KILN_FN static void move_token(const AppendParams& p, GridIndex block) {
     const Token query = find_token(p, block.y, /*keys=*/false);
     if (p.q_source.data != nullptr && query.index >= 0) turn_queries<Width>(p, block, query);
     if constexpr (Topology::page_size != 0) {
@@ -63,7 +63,7 @@ class Append {
   }
 
   template <int Width>
-  KILN_FN static void turn_queries(const PrepareParams& p, GridIndex block, const Token& token) {
+  KILN_FN static void turn_queries(const AppendParams& p, GridIndex block, const Token& token) {
     const Sequence& sequence = token.sequence;
     for_each_pack<Config, Width, Config::head_dim>(block, p.q_heads, [&](int head, int column) {
       const Query query{token.index, head};
@@ -88,7 +88,7 @@ class Append {
 
   /// Values must have the type of the keys.
   template <int Width>
-  KILN_FN static void turn_keys(const PrepareParams& p, GridIndex block, const Token& token) {
+  KILN_FN static void turn_keys(const AppendParams& p, GridIndex block, const Token& token) {
     restage_rows<Width, Config::head_dim, Config::rope>(p, block, token, p.k_source, p.k,
                                                         p.k_scale);
     if constexpr (same<KV, fp8>) {
@@ -98,7 +98,7 @@ class Append {
   }
 
   template <int Width, int Dim, Rope Style>
-  KILN_FN static void restage_rows(const PrepareParams& p, GridIndex block, const Token& token,
+  KILN_FN static void restage_rows(const AppendParams& p, GridIndex block, const Token& token,
                                    const View& source, const View& staged, const PerHead& scale) {
     const Sequence& sequence = token.sequence;
     const int key = token.index;
@@ -112,7 +112,7 @@ class Append {
   }
 
   template <int Width>
-  KILN_FN static void append(const PrepareParams& p, GridIndex block, const Token& token) {
+  KILN_FN static void append(const AppendParams& p, GridIndex block, const Token& token) {
     const i64 slot = Topology::cached(p, token.sequence.index) + token.index;
     if (slot < 0 || slot >= p.kv_tokens) return;
     append_rows<Width, Config::head_dim, Config::rope>(p, block, token, int(slot), p.k_source, p.k,
@@ -122,7 +122,7 @@ class Append {
   }
 
   template <int Width, int Dim, Rope Style>
-  KILN_FN static void append_rows(const PrepareParams& p, GridIndex block, const Token& token,
+  KILN_FN static void append_rows(const AppendParams& p, GridIndex block, const Token& token,
                                   int slot, const View& source, const View& pages,
                                   const PerHead& scale) {
     const Sequence& sequence = token.sequence;

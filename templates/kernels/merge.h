@@ -78,10 +78,10 @@ class MergeSplits {
 /// x: head. y: row, over the outer axis too. The result may overwrite either input.
 template <class Config>
 struct MergePair {
-  using Arguments = JoinParams;
+  using Arguments = MergePairParams;
   using T = typename Config::T;
 
-  KILN_FN static void run(const JoinParams& p, GridIndex block, void* /*shared*/) {
+  KILN_FN static void run(const MergePairParams& p, GridIndex block, void* /*shared*/) {
     const i64 outer = block.y / p.rows, row = block.y % p.rows, head = block.x;
     const Softmax<> a = from_lse(*p.lse_a.at<const float>(outer, row, head));
     const Softmax<> b = from_lse(*p.lse_b.at<const float>(outer, row, head));

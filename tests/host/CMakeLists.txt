@@ -1,6 +1,7 @@
 # The library hides its cache's parts. This copy lets tests and benchmarks make entries of their own.
 file(GLOB cache_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/cache/*.cpp)
-add_library(kiln-cache-parts STATIC ${cache_sources})
+add_library(kiln-cache-parts STATIC ${cache_sources} ../../lib/base/digest.cpp
+            ../../lib/base/fork.cpp)
 target_include_directories(kiln-cache-parts SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR} ${ZSTD_INCLUDE_DIR}
                            ${HIREDIS_INCLUDE_DIR} ${SODIUM_INCLUDE_DIR})
 target_link_libraries(kiln-cache-parts PUBLIC kiln kiln-protocol SQLite::SQLite3

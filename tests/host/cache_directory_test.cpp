@@ -5,8 +5,8 @@
 
 #include <numeric>
 
-#include "cache/digest.h"
 #include "cache/entry.h"
+#include "lib/base/digest.h"
 #include "tests/host/cache_support.h"
 
 namespace {
@@ -66,7 +66,7 @@ class CacheDirectory : public CacheTest {
     old.run("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, 40, 8, 0, 0.5, 1000, 2000, 3)",
             e.key, e.kernel_key, e.toolchain, e.target, e.kernel, e.shape, e.size, e.stored_size);
     old.run("INSERT INTO payloads VALUES (?, ?, ?, ?)", e.key,
-            cache::digest({e.key, content.source, frame}), content.source, cache::Blob{frame});
+            digest({e.key, content.source, frame}), content.source, cache::Blob{frame});
   }
 
   CacheEntry write_format_1() const {

@@ -3,7 +3,7 @@
 #include <mutex>
 #include <shared_mutex>
 
-namespace kiln::cache {
+namespace kiln {
 
 /// A `fork` on another thread waits while the result lives. A child must not inherit a held mutex,
 /// or an open database: SQLite would believe that it has its parent's file locks. Never take two on
@@ -23,4 +23,4 @@ class ForkGuard {
   std::mutex& mutex_;
 };
 
-}  // namespace kiln::cache
+}  // namespace kiln

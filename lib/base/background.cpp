@@ -1,4 +1,4 @@
-#include "lib/runtime/background.h"
+#include "lib/base/background.h"
 
 #include <omp.h>
 #include <unistd.h>

@@ -1,4 +1,4 @@
-#include "cache/digest.h"
+#include "lib/base/digest.h"
 
 #define XXH_INLINE_ALL
 #include <fmt/format.h>
@@ -7,7 +7,7 @@
 #include <bit>
 #include <cstdint>
 
-namespace kiln::cache {
+namespace kiln {
 
 std::string digest(std::span<const std::string_view> parts) {
   static_assert(std::endian::native == std::endian::little);
@@ -22,4 +22,4 @@ std::string digest(std::span<const std::string_view> parts) {
   return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
 }
 
-}  // namespace kiln::cache
+}  // namespace kiln

@@ -1,10 +1,10 @@
-#include "cache/fork.h"
+#include "lib/base/fork.h"
 
 #include <pthread.h>
 
 #include <vector>
 
-namespace kiln::cache {
+namespace kiln {
 namespace {
 
 struct ForkGate {
@@ -72,4 +72,4 @@ ForkGuard::~ForkGuard() {
   std::erase(fork_locks().guarded, &mutex_);
 }
 
-}  // namespace kiln::cache
+}  // namespace kiln

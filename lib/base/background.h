@@ -7,7 +7,7 @@
 #include <functional>
 #include <mutex>
 
-#include "cache/fork.h"
+#include "lib/base/fork.h"
 
 namespace kiln {
 
@@ -32,7 +32,7 @@ class Background {
 
   const std::size_t most_threads_;
   std::mutex mutex_;
-  cache::ForkGuard fork_guard_{mutex_};
+  ForkGuard fork_guard_{mutex_};
   std::condition_variable idle_;
   std::deque<std::function<void()>> tasks_;
   std::size_t threads_ = 0;
