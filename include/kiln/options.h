@@ -16,6 +16,8 @@ enum class LogLevel : std::uint8_t { warning, info };
 
 /// A field that is left empty takes the environment variable named beside it.
 struct RuntimeOptions {
+  static constexpr std::int64_t default_cache_size = 4'000'000'000;
+
   /// KILN_CACHE_DIR; else `$XDG_CACHE_HOME/kiln`, else `~/.cache/kiln`.
   std::filesystem::path cache_dir{};
   /// KILN_CACHE_SIZE: the bytes past which the least recently used entries go; else 4 GB. 0 is no
@@ -58,6 +60,8 @@ struct RuntimeOptions {
   std::size_t memo_capacity = 256;  ///< Kernels kept loaded; the least recently used goes first.
   /// How long a compile may take, and how long to wait for another process's.
   std::chrono::milliseconds compile_timeout = std::chrono::seconds(120);
+  /// If false, no KILN_ variable is read: an empty `remote`, say, then means none.
+  bool read_environment = true;
 };
 
 struct Stats {

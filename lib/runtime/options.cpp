@@ -12,9 +12,21 @@
 namespace kiln {
 namespace {
 
-bool is_on(const char* variable) {
-  const std::string value = lowered(environment(variable));
-  return !(value.empty() || value == "0" || value == "false" || value == "off" || value == "no");
+std::string setting(const RuntimeOptions& options, const char* variable) {
+  return options.read_environment ? environment(variable) : "";
+}
+
+bool says_no(std::string_view text) {
+  const std::string word = lowered(trimmed(text));
+  return word.empty() || word == "0" || word == "false" || word == "off" || word == "no";
+}
+
+/// A word that is neither yes nor no is not guessed at: one switch lets other users' code run.
+bool parse_switch(std::string_view variable, std::string_view text) {
+  const std::string word = lowered(trimmed(text));
+  if (word == "1" || word == "true" || word == "on" || word == "yes") return true;
+  if (!says_no(word)) reject("{} is '{}'; give 1 or 0", variable, text);
+  return false;
 }
 
 std::filesystem::path default_cache_dir() {
@@ -33,25 +45,28 @@ void anchor(std::filesystem::path& path) {
 }
 
 template <class T>
-void fill_parsed(std::optional<T>& field, const char* variable,
-                 T (*parse)(std::string_view, std::string_view), const char* usual) {
-  if (field) return;
-  const std::string text = environment(variable);
-  field = parse(variable, text.empty() ? usual : text);
+void fill_parsed(RuntimeOptions& options, std::optional<T> RuntimeOptions::* field,
+                 const char* variable, T (*parse)(std::string_view, std::string_view),
+                 T usual = {}) {
+  if (options.*field) return;
+  const std::string text = setting(options, variable);
+  options.*field = text.empty() ? usual : parse(variable, text);
 }
 
 void fill_tiers(RuntimeOptions& options) {
-  fill_parsed(options.cache_size, "KILN_CACHE_SIZE", parse_size, "4G");
+  fill_parsed(options, &RuntimeOptions::cache_size, "KILN_CACHE_SIZE", parse_size,
+              RuntimeOptions::default_cache_size);
   if (*options.cache_size < 0) {
     reject("cache_size is {}; give a number of bytes, or 0 for no limit", *options.cache_size);
   }
-  if (!options.cache_shared) options.cache_shared = is_on("KILN_CACHE_SHARED");
+  fill_parsed(options, &RuntimeOptions::cache_shared, "KILN_CACHE_SHARED", parse_switch);
   if (options.bundles.empty()) {
-    const std::string list = environment("KILN_BUNDLES");
+    const std::string list = setting(options, "KILN_BUNDLES");
     for (const std::string_view file : split(list, ':')) options.bundles.emplace_back(file);
   }
   std::ranges::for_each(options.bundles, anchor);
-  fill_parsed(options.remote_timeout, "KILN_REMOTE_TIMEOUT", parse_duration, "500ms");
+  fill_parsed(options, &RuntimeOptions::remote_timeout, "KILN_REMOTE_TIMEOUT", parse_duration,
+              std::chrono::milliseconds(500));
   if (const auto wait = *options.remote_timeout; wait.count() < 1 || wait > std::chrono::hours(1)) {
     reject("remote_timeout (KILN_REMOTE_TIMEOUT) is {} ms; it must be from 1 ms to an hour",
            wait.count());
@@ -61,8 +76,8 @@ void fill_tiers(RuntimeOptions& options) {
 }  // namespace
 
 RuntimeOptions with_environment(RuntimeOptions options) {
-  const auto fill = [](auto& field, const char* variable) {
-    if (field.empty()) field = environment(variable);
+  const auto fill = [&](auto& field, const char* variable) {
+    if (field.empty()) field = setting(options, variable);
   };
   fill(options.cache_dir, "KILN_CACHE_DIR");
   fill(options.remote, "KILN_REMOTE");
@@ -82,10 +97,11 @@ RuntimeOptions with_environment(RuntimeOptions options) {
   }
   fill_tiers(options);
 
-  if (!options.check) options.check = is_on("KILN_CHECK");
-  if (!options.no_compile) options.no_compile = is_on("KILN_NO_COMPILE");
+  fill_parsed(options, &RuntimeOptions::check, "KILN_CHECK", parse_switch);
+  fill_parsed(options, &RuntimeOptions::no_compile, "KILN_NO_COMPILE", parse_switch);
   if (!options.log) {
-    options.log = [verbose = is_on("KILN_LOG")](LogLevel level, std::string_view text) {
+    const bool verbose = !says_no(setting(options, "KILN_LOG"));
+    options.log = [verbose](LogLevel level, std::string_view text) {
       const bool warning = level == LogLevel::warning;
       if (!warning && !verbose) return;
       std::fputs(fmt::format("kiln: {}{}\n", warning ? "warning: " : "", text).c_str(), stderr);

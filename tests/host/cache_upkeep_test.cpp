@@ -125,6 +125,28 @@ TEST_F(CacheUpkeep, SizesAreReadAsPeopleWriteThem) {
   }
 }
 
+TEST_F(CacheUpkeep, ASwitchIsNeverGuessedAt) {
+  const auto shared = [&](const char* text) {
+    set_variable("KILN_CACHE_SHARED", text);
+    return Runtime().options().cache_shared;
+  };
+  for (const char* text : {"1", "TRUE", "yes\r"}) EXPECT_EQ(shared(text), true) << text;
+  for (const char* text : {"", "0 ", "Off"}) EXPECT_EQ(shared(text), false) << text;
+  for (const char* text : {"n", "disabled"}) {
+    EXPECT_TRUE(rejects({"KILN_CACHE_SHARED", text}, [&] { shared(text); }));
+  }
+}
+
+TEST_F(CacheUpkeep, AProgramCanIgnoreTheEnvironment) {
+  set_variable("KILN_REMOTE", "redis://127.0.0.1:1");
+  set_variable("KILN_BUNDLES", "some.kiln");
+  set_variable("KILN_CACHE_SIZE", "nonsense");
+  const Runtime runtime({.read_environment = false});
+  EXPECT_EQ(runtime.options().remote, "");
+  EXPECT_TRUE(runtime.options().bundles.empty());
+  EXPECT_EQ(runtime.options().cache_size, RuntimeOptions::default_cache_size);
+}
+
 TEST_F(CacheUpkeep, DurationsNeedAUnit) {
   EXPECT_EQ(parse_duration("age", "1.5h"), std::chrono::minutes(90));
   EXPECT_EQ(parse_duration("age", "250 ms"), std::chrono::milliseconds(250));

@@ -11,7 +11,6 @@ namespace kiln::cli {
 /// A runtime for candidates, which leaves none of them anywhere once it has gone.
 class Workshop {
  public:
-  /// Changes the environment, so no other thread may be running.
   explicit Workshop(const RuntimeOptions& users) : runtime_(apart(users, directory_.path)) {}
 
   Runtime& runtime() { return runtime_; }
@@ -34,8 +33,7 @@ class Workshop {
   };
 
   static RuntimeOptions apart(RuntimeOptions options, const std::string& directory) {
-    // An option that is empty would be read from these again.
-    for (const char* variable : {"KILN_BUNDLES", "KILN_REMOTE", "KILN_RECORD"}) unsetenv(variable);
+    options.read_environment = false;
     options.bundles.clear();
     options.remote.clear();
     options.record.clear();
