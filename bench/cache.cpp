@@ -19,12 +19,13 @@ constexpr int kernels = 500;
 /// Has a target that compiles and loads in no time, so that the cache is all that is measured.
 struct FakeRuntime : kiln::Runtime {
   explicit FakeRuntime(const fs::path& directory)
-      : Runtime({.cache_dir = directory, .cache_size = 0}) {
+      : Runtime({.cache_dir = directory, .cache_size = 0, .memo_capacity = 0}) {
     add_target(std::make_shared<kiln::test::FakeTarget>());
   }
 
   void fetch(int head_dim) {
-    prewarm({.q_heads = 1, .head_dim = head_dim}, kiln::DType::fp16, {"fake"});
+    get_kernel({.topology = kiln::Topology::varlen, .q_heads = 1, .head_dim = head_dim},
+               kiln::DType::fp16, {"fake"});
   }
 };
 

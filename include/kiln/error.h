@@ -16,7 +16,7 @@ enum class ErrorCode : std::uint8_t {
   compile,           ///< The compiler refused the source. The message holds its log.
   worker,            ///< The compiler's process crashed, hung, or could not start.
   driver,            ///< The device refused a binary, an allocation or a launch.
-  cache,             ///< From `Cache` alone: for `get_kernel`, cache trouble is a miss.
+  cache,             ///< From `Cache`, `prewarm` and `set_tuning`. To `get_kernel` it is a miss.
   not_cached,        ///< A miss, where compiling is turned off.
 };
 

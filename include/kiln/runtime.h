@@ -55,11 +55,12 @@ class KILN_API Runtime {
   /// hit digests the source, so keep the result. A `compile` error holds the compiler's log.
   CustomKernel get_custom_kernel(const KernelTemplate& kernel, const KernelOptions& options = {});
 
-  /// Fills the cache for `get_kernel`, tuned or not, and loads nothing.
+  /// Fills the cache for `get_kernel`, tuned or not, and loads nothing. Waits for its writes to the
+  /// remote tier. Throws `cache` if the cache cannot be written, or did not keep a binary.
   std::vector<BinaryInfo> prewarm(const Shape& shape, DType dtype,
                                   const KernelOptions& options = {});
   /// Likewise for many, as from `plan_prewarm`. A kernel that fails is in the report, and stops no
-  /// other. Waits for its writes to the remote tier. Throws `cache` if the cache cannot be written.
+  /// other.
   PrewarmReport prewarm(const std::vector<KernelRequest>& kernels,
                         const PrewarmOptions& options = {});
 

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "lib/base/environment.h"
 #include "lib/base/text.h"
 #include "lib/prewarm/fields.h"
 
@@ -43,7 +42,9 @@ std::string command(const KernelRequest& request, Compiler& compiler,
     if (!value.empty()) line += fmt::format("{}={} ", variable, shell_word(value));
   };
   set("KILN_CACHE_DIR", options.cache_dir);
-  set("KILN_CACHE_SIZE", environment("KILN_CACHE_SIZE"));  // A lower cap would evict.
+  if (const auto cap = options.cache_size; cap && cap != RuntimeOptions::default_cache_size) {
+    set("KILN_CACHE_SIZE", std::to_string(*cap));  // A lower one would evict.
+  }
   if (options.cache_shared == true) set("KILN_CACHE_SHARED", "1");
   // A key holds the compiler's version, and another shell's search may find another compiler.
   if (request.target.starts_with("sm_")) set("KILN_NVRTC", compiler.location());

@@ -2,6 +2,8 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
+
 #include "lib/targets/cpu.h"
 
 namespace kiln {
@@ -39,6 +41,13 @@ void Registry::add(std::shared_ptr<Target> target) {
 std::vector<std::shared_ptr<Target>> Registry::all() const {
   const std::lock_guard lock(mutex_);
   return all_;
+}
+
+bool Registry::is_built_in(const Target& target) const {
+  const auto is_it = [&](const auto& one) { return one.get() == &target; };
+  return is_it(cpu_) || std::ranges::any_of(vendors_, [&](const Vendor& vendor) {
+           return std::ranges::any_of(vendor.targets(), is_it);
+         });
 }
 
 std::shared_ptr<Target> Registry::named(std::string_view name) const {

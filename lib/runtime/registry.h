@@ -18,6 +18,9 @@ class Registry {
   void add(std::shared_ptr<Target> target);
   std::vector<std::shared_ptr<Target>> all() const;
 
+  /// Whether every program has it, and not only the one that added it.
+  bool is_built_in(const Target& target) const;
+
   /// Allocates nothing if the device is there.
   Placement place(const KernelOptions& options) const;
 

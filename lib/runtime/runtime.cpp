@@ -121,6 +121,12 @@ class Runtime::Impl {
     return binaries.fetch(specs, site, entry_label(request));
   } catch (const Error& error) {
     if (error.code() != ErrorCode::not_cached) throw;
+    if (!registry.is_built_in(*site.target)) {
+      fail(error.code(),
+           "{}. Only this program has its target, so let it call prewarm once without "
+           "KILN_NO_COMPILE, for {}",
+           error.what(), describe(request));
+    }
     fail(error.code(), "{}. To add it, run this without KILN_NO_COMPILE:\n  {}", error.what(),
          warm::command(request, site.target->compiler(), options));
   }
@@ -223,19 +229,15 @@ CustomKernel Runtime::get_custom_kernel(const KernelTemplate& kernel,
 
 std::vector<BinaryInfo> Runtime::prewarm(const Shape& shape, DType dtype,
                                          const KernelOptions& options) {
-  const Problem problem(shape, dtype);
-  const Site site{target(options), nullptr, {}};
-  if (dynamic_cast<ExternalTarget*>(site.target.get()) != nullptr) {
-    return impl_->build(problem, site, options)->binaries;
+  const PrewarmReport report =
+      prewarm({{normalize(shape, dtype), dtype, target(options)->info().name, options.prefill,
+                options.decode}});
+  for (const KernelOutcome& failure : report.failures) {
+    if (failure.error) throw Error(*failure.error);
   }
-  const TargetInfo& info = site.target->info();
-  const KernelRequest request{problem.shape, dtype, info.name, options.prefill, options.decode};
-  const auto kernels = impl_->tunings.select_all(request, info, impl_->binaries.tiers().models());
-  impl_->recorder.add(request);
   std::vector<BinaryInfo> binaries;
-  for (const Fetched& binary : impl_->fetch(request, distinct(kernels), site)) {
-    binaries.push_back(binary.info);
-  }
+  binaries.reserve(report.binaries.size());
+  for (const PrewarmedBinary& binary : report.binaries) binaries.push_back(binary.info);
   return binaries;
 }
 

@@ -190,7 +190,7 @@ TEST_F(Caches, AHitAmongAHundredThousandEntriesCostsAtMostTwiceOneAmongAThousand
     for (int round = 0; round < 30; ++round) {
       const std::clock_t start = std::clock();
       rig.get();
-      rig.runtime.prewarm(dense, DType::fp16, rig.on_fake);
+      rig.get();
       least = std::min(least, std::clock() - start);
     }
     return least;

@@ -198,6 +198,19 @@ TEST_F(Recording, TroubleIsOneWarning) {
   EXPECT_EQ(read_file(root / "config.json"), "{}");
 }
 
+TEST_F(Recording, AMissNamesTheProgramsOwnCapAndTarget) {
+  Rig rig(cache_dir, {.cache_size = 50'000'000'000, .no_compile = true});
+  EXPECT_TRUE(fails(ErrorCode::not_cached, {"KILN_CACHE_SIZE=50000000000 ", "kiln prewarm"},
+                    [&] { rig.runtime.get_kernel(paged, DType::fp16, {.target = "cpu"}); }));
+  EXPECT_TRUE(fails(ErrorCode::not_cached, {"call prewarm", "for fake"}, [&] { rig.get(); }));
+}
+
+TEST_F(HostTest, PrewarmingOneShapeFailsIfNothingIsKept) {
+  Rig rig(cache_dir, {.cache_size = 1});
+  EXPECT_TRUE(fails(ErrorCode::cache, {"KILN_CACHE_SIZE"},
+                    [&] { rig.runtime.prewarm(paged, DType::fp16, rig.on_fake); }));
+}
+
 TEST_F(Recording, ACustomKernelSaysWhatToDoInstead) {
   Rig rig(cache_dir, {.no_compile = true, .record = root / "record"});
   EXPECT_TRUE(fails(ErrorCode::not_cached, {"get_custom_kernel", "KILN_NO_COMPILE"}, [&] {
