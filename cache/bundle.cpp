@@ -117,6 +117,9 @@ CacheTransfer write_bundle(Store* from, const CacheFilter& filter, const fs::pat
     ++(sound ? result.copied : result.rejected);
   };
   if (from != nullptr) from->list(filter, {}, copy);
+  if (std::error_code ignored; result.copied == 0 && fs::file_size(file, ignored) > 0 && !ignored) {
+    reject("there is no sound entry to export, so {} is left as it was", file.string());
+  }
   writing([&] { bundle.commit(); });
   draft.publish();
   return result;

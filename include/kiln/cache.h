@@ -123,7 +123,8 @@ class KILN_API Cache {
   /// Evicts until the file has at most `bytes`, by default the cap. Returns how many went.
   std::int64_t prune(std::optional<std::int64_t> bytes = {}) const;
 
-  /// `file` appears, or is replaced, only once it is whole.
+  /// `file` appears, or is replaced, only once it is whole. An empty bundle replaces none: that
+  /// throws.
   CacheTransfer export_bundle(const std::filesystem::path& file,
                               const CacheFilter& filter = {}) const;
   /// All or nothing. Throws `invalid_argument` if any of the bundle is damaged.

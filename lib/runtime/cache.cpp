@@ -146,7 +146,10 @@ std::int64_t Cache::remove(const CacheFilter& filter) const {
 }
 
 std::int64_t Cache::prune(std::optional<std::int64_t> bytes) const {
-  if (bytes && *bytes < 0) reject("cannot prune to {} bytes; give 0 or more", *bytes);
+  // As a cap, 0 means no limit, so it must not be taken to mean that everything goes.
+  if (bytes && *bytes < 1) {
+    reject("cannot prune to {} bytes; to empty the cache, remove all of its entries", *bytes);
+  }
   const Access access(*this);
   return access.shrink([&](Store& store) {
     cache::Lock::sweep(options_.cache_dir);

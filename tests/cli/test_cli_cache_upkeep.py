@@ -118,6 +118,7 @@ def test_prune(warm):
     pruned = warm.json("cache prune", KILN_CACHE_SIZE=before - 1)
     assert pruned["freed"] == before - file.stat().st_size > 0
     assert targets(warm) == ["sm_90"]
+    assert "remove all" in warm.error("cache prune --max-size 0", status=2)
     assert warm.json("cache prune --max-size 1KiB")["entries"] == 0
     assert "10G" in warm.error("cache prune --max-size big", status=2)
 
@@ -130,6 +131,14 @@ def test_a_bundle_serves_a_host_with_no_compiler_and_no_home(warm, kiln, tmp_pat
     homeless = {"KILN_CACHE_DIR": "", "XDG_CACHE_HOME": "", "HOME": "", "KILN_BUNDLES": bundle}
     assert kiln.json(RUN, **homeless, **NO_COMPILER)["cached"] == 1
     assert kiln(RUN, **homeless, KILN_NO_COMPILE=1, KILN_WORKER="/nonexistent").stderr == ""
+
+
+def test_an_export_of_nothing_spares_the_bundle(warm, tmp_path):
+    bundle = tmp_path / "all.kiln"
+    warm("cache export", bundle)
+    assert "left as it was" in warm.error("cache export", bundle, "--target", "sm90", status=2)
+    assert targets(warm, f"--bundle {bundle}") == ["cpu", "sm_90"]
+    assert list(tmp_path.glob("*.partial")) == []
 
 
 def test_import(warm, kiln, tmp_path):

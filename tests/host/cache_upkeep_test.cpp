@@ -104,7 +104,7 @@ TEST_F(CacheUpkeep, SpaceComesBackWhereNoLogCanBeMade) {
 
 TEST_F(CacheUpkeep, UpkeepOfAMissingCacheCreatesNothing) {
   const Cache cache(cache_dir);
-  EXPECT_EQ(cache.remove({}) + cache.prune(0) + cache.repair().checked, 0);
+  EXPECT_EQ(cache.remove({}) + cache.prune(1) + cache.repair().checked, 0);
   EXPECT_FALSE(fs::exists(cache_dir));
 }
 
