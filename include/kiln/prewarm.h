@@ -34,6 +34,7 @@ KILN_API std::string describe(const KernelRequest& request);
 /// combination of the values is a kernel.
 struct ShapeChoices {
   static constexpr std::int64_t default_page_size = 16;
+  static constexpr Shape default_shape{.q_heads = 32, .head_dim = 128};  ///< With no file.
 
   std::vector<Topology> topology{};
   std::vector<std::int64_t> q_heads{}, kv_heads{}, head_dim{}, v_head_dim{};

@@ -12,16 +12,14 @@
 namespace kiln::cli {
 
 struct ShapeFlags {
-  static constexpr std::int64_t default_page_size = 16;
-
-  Shape given{.q_heads = 32, .head_dim = 128};
+  Shape given = ShapeChoices::default_shape;
   DType dtype = DType::bf16;
 
   /// With every default filled in. Throws if Kiln has no kernel for it.
   Shape shape() const {
     Shape result = given;
     if (result.topology == Topology::paged && result.page_size == 0) {
-      result.page_size = default_page_size;
+      result.page_size = ShapeChoices::default_page_size;
     }
     return normalize(result, dtype);
   }

@@ -28,7 +28,7 @@ void check_version(Section& section, std::string_view key, int known) {
   }
 }
 
-void read_shape(const Entry& object, PrewarmPlan& plan) {
+void read_shape(const Entry& object, const ShapeChoices& overriding, PrewarmPlan& plan) {
   Section shape(object);
   check_version(shape, record_key, record_version);
   ShapeChoices choices{.merge = shape.flag({"merge"}).value_or(false)};
@@ -43,6 +43,7 @@ void read_shape(const Entry& object, PrewarmPlan& plan) {
   for_each_field(KernelRequest{}, choices, read);
   read("tp", std::int64_t{}, choices.tp);
   shape.reject_unread(known);
+  if (!overriding.tp.empty()) choices.tp.clear();  // Or the heads would be shared out twice.
 
   const KernelRequest base{.merge = merge_alone(choices)};
   for (const char* key : {"q_heads", "head_dim"}) {
@@ -69,7 +70,7 @@ bool is_cut_short(std::string_view line) {
 
 }  // namespace
 
-void read_manifest(const Entry& root, PrewarmPlan& plan) {
+void read_manifest(const Entry& root, const ShapeChoices& choices, PrewarmPlan& plan) {
   std::optional<Entry> shapes;
   if (root.value.contains("shapes")) {
     Section manifest(root);
@@ -78,10 +79,10 @@ void read_manifest(const Entry& root, PrewarmPlan& plan) {
     manifest.reject_unread({"version", "shapes"});
     if (!shapes) return;
   }
-  for (const Entry& item : shapes.value_or(root).items()) read_shape(item, plan);
+  for (const Entry& item : shapes.value_or(root).items()) read_shape(item, choices, plan);
 }
 
-void read_record(std::string_view text, PrewarmPlan& plan) {
+void read_record(std::string_view text, const ShapeChoices& choices, PrewarmPlan& plan) {
   std::set<std::string_view> seen;  // The records of many hosts may have been joined.
   std::vector<int> cut;
   for (int number = 1; !text.empty(); ++number) {
@@ -96,7 +97,7 @@ void read_record(std::string_view text, PrewarmPlan& plan) {
       continue;
     }
     try {
-      read_shape({parse_json(line), ""}, plan);
+      read_shape({parse_json(line), ""}, choices, plan);
     } catch (const Error& error) {
       reject("line {}: {}", number, error.what());
     }

@@ -26,9 +26,9 @@ PrewarmPlan read_file(std::string_view bytes, const ShapeChoices& choices) {
   const std::string text = to_utf8(bytes);
   PrewarmPlan plan;
   if (is_record(text)) {
-    read_record(text, plan);
+    read_record(text, choices, plan);
   } else if (const Json root = parse_json(text); is_manifest(root)) {
-    read_manifest({root, ""}, plan);
+    read_manifest({root, ""}, choices, plan);
   } else {
     read_config({root, ""}, choices, plan);
   }
@@ -43,7 +43,7 @@ PrewarmPlan plan_prewarm(const std::vector<std::filesystem::path>& files,
   PrewarmPlan plan;
   std::vector<KernelRequest> bases;
   if (files.empty()) {
-    bases.push_back({{.q_heads = 32, .head_dim = 128}});
+    bases.push_back({ShapeChoices::default_shape});
     bases[0].merge = warm::merge_alone(choices);
   }
   for (std::filesystem::path file : files) {
