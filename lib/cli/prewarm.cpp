@@ -29,9 +29,10 @@ Record shape_record(const Shape& shape, DType dtype) {
                         : Field{"variant", {}}};
 }
 
-/// Each shape once, for however many targets.
-Table list_shapes(const std::vector<KernelRequest>& kernels) {
+/// Each shape once, for however many targets. One that Kiln has no kernel for fails by itself.
+Report list_shapes(const std::vector<KernelRequest>& kernels) {
   Table table;
+  std::optional<Error> failure;
   std::set<std::string> seen;
   for (const KernelRequest& kernel : kernels) {
     const std::string line = describe(
@@ -39,11 +40,16 @@ Table list_shapes(const std::vector<KernelRequest>& kernels) {
     if (!seen.insert(line).second) continue;
     if (kernel.merge) {
       note(fmt::format("the merge kernel for {} is needed, and has no shape", name(kernel.dtype)));
-    } else {
+      continue;
+    }
+    try {
       table.push_back(shape_record(normalize(kernel.shape, kernel.dtype), kernel.dtype));
+    } catch (const Error& error) {
+      note(fmt::format("failed: {}: {}", line, error.what()));
+      if (!failure) failure = error;
     }
   }
-  return table;
+  return {table, failure};
 }
 
 PrewarmReport compile_all(const std::vector<KernelRequest>& kernels, int jobs) {
@@ -92,11 +98,11 @@ PrewarmPlan read_plan(const std::vector<std::string>& files, const ShapeChoices&
 
 Report prewarm(const PrewarmFlags& flags) {
   const PrewarmPlan plan = read_plan(flags.files, flags.choices);
-  if (flags.dry_run) return {list_shapes(plan.kernels)};
   // A bad shape of flags alone is bad usage. One in a file fails by itself.
   for (const KernelRequest& kernel : plan.kernels) {
     if (flags.files.empty() && !kernel.merge) normalize(kernel.shape, kernel.dtype);
   }
+  if (flags.dry_run) return list_shapes(plan.kernels);
 
   const Stopwatch watch;
   const PrewarmReport report = compile_all(plan.kernels, flags.jobs);

@@ -140,6 +140,22 @@ def test_a_record_replays_and_a_bad_shape_fails_alone(kiln, tmp_path):
     assert kiln.json(f"run {SHAPE} --seq 8", KILN_NO_COMPILE=1)["cached"] == 1
 
 
+def test_a_dry_run_names_a_bad_shape_and_lists_the_rest(kiln, tmp_path):
+    manifest = tmp_path / "manifest"
+    manifest.write_text('{"q_heads": 7, "head_dim": [1000, 64]}')
+    result = kiln("prewarm --dry-run --json", manifest, status=2)
+    assert [shape["head_dim"] for shape in json.loads(result.stdout)] == [64]
+    assert "--q-heads 7" in result.stderr
+
+
+def test_tp_replaces_that_of_a_manifest(kiln, tmp_path):
+    manifest = tmp_path / "manifest"
+    manifest.write_text('{"q_heads": 32, "head_dim": 64, "tp": 2}')
+    for flags, heads in ("", 16), ("--tp 4", 8):
+        [shape] = kiln.json(f"prewarm --dry-run {flags}", manifest)
+        assert shape["q_heads"] == heads
+
+
 def test_a_terminal_gets_a_bar(kiln):
     line = "prewarm --merge --dtype fp16,bf16"
     screen, terminal = pty.openpty()

@@ -48,6 +48,9 @@ void add_flags(CLI::App& app, PlanFlags& flags) {
 
   const std::size_t grid_flags = app.get_options().size();
   add_shape(app, flags);
+  add_parsed(app, "--variant", flags.given.variant, Variant::from_json, "JSON",
+             "A variant, as a manifest holds it")
+      ->group("Shape");
   add_forced_kernels(app, flags.kernel);
   const std::vector<CLI::Option*> all = app.get_options();
   for (CLI::Option* option : std::span(all).subspan(grid_flags)) {

@@ -8,6 +8,7 @@ namespace {
 void add_flags(CLI::App& app, TuneFlags& flags) {
   add_choices(app, flags.files, flags.choices);
   app.get_option("--prefill")->description("Also try this kernel, as tile or hopper:keys=96");
+  app.get_option("--variant")->group("");  // Hidden, and refused with the reason.
   app.get_option("--decode")->description("Likewise, if paged");
   CLI::Option* reset = app.add_flag("--reset", flags.reset, "Store the defaults, and time nothing");
   for (CLI::Option* option : {
