@@ -6,14 +6,24 @@
 #include "lib/compile/process.h"
 
 namespace kiln {
+namespace {
+
+/// The change time and the inode tell a replaced file even if its size and mtime were kept.
+std::string stamp_of(const std::filesystem::path& path) {
+  struct stat file{};
+  if (stat(path.c_str(), &file) != 0) return {};
+  return fmt::format("{} {} {} {}.{}", path.string(), file.st_ino, file.st_size,
+                     file.st_ctim.tv_sec, file.st_ctim.tv_nsec);
+}
+
+}  // namespace
 
 std::string WorkerCompiler::fingerprint() {
-  const std::string library = location();
-  struct stat file{};
-  if (stat(library.c_str(), &file) != 0) return {};
-  // The change time and the inode tell a replaced file even if its size and mtime were kept.
-  return fmt::format("{} {} {} {}.{}", library, file.st_ino, file.st_size, file.st_ctim.tv_sec,
-                     file.st_ctim.tv_nsec);
+  const std::filesystem::path library = location();
+  std::string stamp = stamp_of(library);
+  // hiprtc is a thin layer over comgr, which is a package of its own, in the same folder.
+  if (!stamp.empty() && setup_.compiler == "hiprtc") stamp += " " + stamp_of(library.parent_path());
+  return stamp;
 }
 
 worker::Reply WorkerCompiler::ask(const Source& source) const {

@@ -15,7 +15,7 @@ struct MemoKey {
   DType dtype;
   const Target* target;
   const Context* context;
-  std::string prefill{}, decode{};  ///< Valid names are short enough to need no allocation.
+  std::string prefill{}, decode{};  ///< Only a name with knobs is long enough to allocate.
 
   bool operator==(const MemoKey&) const = default;
 };

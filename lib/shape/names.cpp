@@ -76,7 +76,7 @@ Mask parse_mask(std::string_view text) { return parse<Mask>(masks, "mask", text)
 Rope parse_rope(std::string_view text) { return parse<Rope>(ropes, "rope", text); }
 
 std::string to_string(Device device) {
-  if (device.kind == DeviceKind::cpu) return "cpu";
+  if (device == Device{}) return "cpu";
   return fmt::format("{}:{}", name_in(device_kinds, device.kind), device.index);
 }
 

@@ -74,11 +74,19 @@ std::vector<std::string> DeviceBench::admit(std::span<const std::string> kernels
     try {
       faults[i] = examine(kernels[i], compiling[i].get());
     } catch (const Error& error) {
-      const char* step = error.code() == ErrorCode::driver ? "run" : "compile";
-      faults[i] = fmt::format("does not {}: {}", step, gist(error.what()));
+      const bool ran = error.code() == ErrorCode::driver;
+      faults[i] = fmt::format("does not {}: {}", ran ? "run" : "compile", gist(error.what()));
+      if (ran) require_working_device(kernels[i]);
     }
   }
   return faults;
+}
+
+void DeviceBench::require_working_device(const std::string& suspect) const try {
+  runtime_.target({.target = space_.target.name})->context(std::nullopt)->synchronize(nullptr);
+} catch (const Error& error) {
+  fail(error.code(), "the device failed under {}, so no tuning is changed: {}", suspect,
+       error.what());
 }
 
 std::string DeviceBench::examine(const std::string& name, const Kernel& kernel) {

@@ -31,6 +31,8 @@ class DeviceBench final : public Bench {
   };
 
   void add_case(std::vector<reference::Lengths> sequences, Window window, int copies);
+  /// A fault spoils every later launch, which would make the other candidates look broken.
+  void require_working_device(const std::string& suspect) const;
   /// Why it may not race; if nothing, it is ready to.
   std::string examine(const std::string& name, const Kernel& kernel);
   static double seconds_per_launch(Case& timed, const Kernel& kernel, int launches);
