@@ -81,9 +81,14 @@ def _measure(result: Result, row: Row, report: Report) -> None:
         else:
             heats[peer_of(name)] = min(heat, heats.get(peer_of(name), heat))
 
-    report(Attempt(result, "Kiln"))
+    names: dict[measure.Work, str] = {call: name for _, name, call in heats.values()}
+
+    def announced(call: measure.Work, count: int) -> float:
+        report(Attempt(result, names[call]))
+        return clock(call, count)
+
     count = measure.runs_in_a_round(max(time for time, _, _ in heats.values()))
-    seconds = measure.race({name: call for _, name, call in heats.values()}, clock, count)
+    seconds = measure.race({name: call for call, name in names.items()}, announced, count)
     add_times(result, seconds)
     if not row.bound_by_memory:
         result["TFLOP/s"] = batch.flops() / seconds["Kiln"] / 1e12

@@ -11,6 +11,9 @@ from torch.nn.functional import scaled_dot_product_attention
 
 Operator = Callable[..., tuple[Tensor, ...]]
 
+# Each row compiles `flex` anew, and by default the ninth would fail.
+torch._dynamo.config.recompile_limit = 64
+
 
 def heads_first(batch: Batch) -> list[Tensor]:
     views = [rows.transpose(1, 2) for rows in batch.dense()]
@@ -59,23 +62,12 @@ def cudnn_speculative(batch: Batch) -> Run:
     return run
 
 
-def cudnn_ragged_decode(batch: Batch) -> Run:
-    """The operator that SDPA calls for nested tensors."""
-    forward: Operator = torch.ops.aten._cudnn_attention_forward
-    packing = _packing(batch)
-    return lambda: forward(batch.q, *batch.kv, None, *packing, True)[0]
-
-
 def flash_varlen(batch: Batch) -> Run:
     """The operator that `torch.nn.attention.varlen` calls."""
     forward: Operator = torch.ops.aten._flash_attention_forward
-    packing = _packing(batch)
-    return lambda: forward(batch.q, *batch.kv, *packing, 0.0, batch.causal, False)[0]
-
-
-def _packing(batch: Batch) -> tuple[Tensor, Tensor, int, int]:
     offsets = batch.indices(batch.q_starts), batch.indices(batch.kv_starts)
-    return *offsets, max(batch.q_lens), max(batch.kv_lens)
+    packing = *offsets, max(batch.q_lens), max(batch.kv_lens)
+    return lambda: forward(batch.q, *batch.kv, *packing, 0.0, batch.causal, False)[0]
 
 
 def flex(batch: Batch) -> Run:

@@ -116,7 +116,8 @@ def decode() -> Iterator[Row]:
     yield row("64 x 8192, 32/2 heads", batch, {"cuDNN": pytorch.cudnn})
     dice = random.Random(0)
     batch = Batch([1] * 64, [dice.randint(128, 8192) for _ in range(64)])
-    yield row("64 x (128 to 8192)", batch, {"cuDNN": pytorch.cudnn_ragged_decode})
+    # On ragged lengths PyTorch builds cuDNN's graph at every call, so its kernel cannot be timed.
+    yield row("64 x (128 to 8192)", batch, {"FlashAttention-2": pytorch.flash_varlen})
     batch = Batch([4] * 64, [4096] * 64)
     yield row("64 x 4096, 4 queries", batch, {"cuDNN": pytorch.cudnn_speculative})
     for count, length in large:

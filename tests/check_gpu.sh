@@ -35,7 +35,8 @@ check_racecheck() {
 }
 # Needs pytest, PyTorch and transformers.
 check_python() {
-  PYTHONPATH=$build/python "${PYTHON:-python3}" -m pytest -q tests/python -k 'cuda or cupy or gpu'
+  PYTHONPATH=$build/python${PYTHONPATH:+:$PYTHONPATH} \
+    "${PYTHON:-python3}" -m pytest -q tests/python -k 'cuda or cupy or gpu'
 }
 
 trap 'rm -r "$logs"' EXIT

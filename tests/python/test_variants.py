@@ -44,7 +44,7 @@ def test_new_values_compile_nothing(backend, problem):
 def test_a_relative_bias_in_a_tensor_that_needs_a_copy(backend, problem, rng):
     table = rng.standard_normal((33, problem["q"].shape[2]), np.float32).T
     # The names of other arguments are free.
-    values = {"k": backend.put(table), "q": 16, "v": 0.5, "out": np.True_}
+    values = {"k": backend.put(table.T).T, "q": 16, "v": 0.5, "out": np.True_}
     variant = kiln.Variant(score="out ? score + v * k[h][kv_idx - q_pos + q] : 0", **values)
     check(backend, problem, variant, table[:, np.clip(KEY - QUERY + 16, 0, 32)] / 2)
 
