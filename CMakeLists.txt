@@ -4,6 +4,7 @@ project(kiln VERSION 0.1.0 DESCRIPTION "Attention kernels, written at run time" 
 option(BUILD_TESTING "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(KILN_WITH_CLANG "Compile kernels for the CPU, which needs Clang's libraries" ON)
 option(KILN_PYTHON "Build the Python module" OFF)
+set(KILN_UNITY_BATCH 16 CACHE STRING "The sources that are compiled as one; 0 for all of a target")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -18,7 +19,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 # Most of the time of a compile, and of clang-tidy, goes to other projects' headers.
 if(NOT DEFINED CMAKE_UNITY_BUILD)
   set(CMAKE_UNITY_BUILD ON)
-  set(CMAKE_UNITY_BUILD_BATCH_SIZE 16)
+  set(CMAKE_UNITY_BUILD_BATCH_SIZE ${KILN_UNITY_BATCH})
 endif()
 
 include(GNUInstallDirs)

@@ -30,7 +30,7 @@ def gpu_seconds(work: Work, count: int) -> float:
     stream = torch.accelerator.current_stream()
     for cycles in 500_000, 4_000_000, 32_000_000:
         marks = []
-        torch.cuda._sleep(count * cycles)  # type: ignore[no-untyped-call]
+        torch.cuda._sleep(count * cycles)
         for _ in range(count):
             start, end = (torch.Event("cuda", enable_timing=True) for _ in range(2))
             flush.zero_()
@@ -87,7 +87,7 @@ def machine(device: str) -> str:
         name = model[1] if model else platform.machine()
         return f"{name}, {torch.get_num_threads()} threads, {pytorch}"
     parts = [torch.cuda.get_device_name(), pytorch]
-    if cudnn := torch.backends.cudnn.version():  # type: ignore[no-untyped-call]
+    if cudnn := torch.backends.cudnn.version():
         parts.append(f"cuDNN {cudnn // 10000}.{cudnn // 100 % 100}")
     with suppress(PackageNotFoundError):
         parts.append(f"FlashInfer {version('flashinfer-python')}")

@@ -44,11 +44,9 @@ if(NOT KILN_FUZZ) # The fuzzers call what is hidden.
 endif()
 
 file(RELATIVE_PATH worker_from_library /${CMAKE_INSTALL_LIBDIR} /${KILN_WORKER_DIR}/kiln-compile)
-set_property(SOURCE compile/locate.cpp PROPERTY COMPILE_DEFINITIONS
+target_compile_definitions(kiln PRIVATE KILN_VERSION="${PROJECT_VERSION}"
   KILN_WORKER_FROM_LIBRARY="${worker_from_library}"
   KILN_CLANG_LIBRARY="${KILN_CLANG_LIBRARY}" KILN_CLANG_MAJOR=${KILN_CLANG_MAJOR})
-set_property(SOURCE runtime/runtime.cpp PROPERTY COMPILE_DEFINITIONS
-  KILN_VERSION="${PROJECT_VERSION}")
 
 # ---- kiln-compile
 
