@@ -63,8 +63,9 @@ void kiln_launch(benchmark::State& state) {
   kiln::Runtime runtime({.cache_dir = scratch()});
   const kiln::Kernel kernel = runtime.get_kernel(shape_of(128), bf16);
   const example::Handle stream = example::make_stream(kernel.context()->device());
-  const kiln::reference::Trial trial(kernel,
-                                     kiln::reference::make_call({kernel.shape(), bf16, {{1, 1}}}));
+  // Too many queries for a decode, whose launch has less to prepare.
+  const kiln::reference::Trial trial(
+      kernel, kiln::reference::make_call({kernel.shape(), bf16, {{32, 32}}}));
   time_launches(state, *kernel.context(), stream.get(), [&] { trial.launch(stream.get()); });
 }
 

@@ -120,6 +120,10 @@ def decode() -> Iterator[Row]:
     yield row("64 x (128 to 8192)", batch, {"FlashAttention-2": pytorch.flash_varlen})
     batch = Batch([4] * 64, [4096] * 64)
     yield row("64 x 4096, 4 queries", batch, {"cuDNN": pytorch.cudnn_speculative})
+    for count, length in (1, 32768), (16, 8192):
+        batch = Batch([1] * count, [length] * count)
+        name = f"{count} x {length}, not paged"
+        yield Row(name, batch, DENSE, {"cuDNN": pytorch.cudnn}, bound_by_memory=True)
     for count, length in large:
         batch = Batch([1] * count, [length] * count, kv_dtype=FP8)
         yield row(f"{count} x {length}, FP8 cache", batch, {"bf16": in_bf16(PAGED)})

@@ -238,7 +238,7 @@ typedef struct kiln_kernel_options {
   const char* target;   ///< Such as "sm_90". By default that of `device`.
   kiln_device device;   ///< By default the calling thread's current GPU, else the CPU.
   const char* prefill;  ///< Forces a kernel, such as "tile:keys=64".
-  const char* decode;   ///< Likewise for paged decode.
+  const char* decode;   ///< Likewise for decode.
 } kiln_kernel_options;
 
 typedef struct kiln_kernel_info {
@@ -292,10 +292,10 @@ typedef struct kiln_arguments {
   kiln_tensor q_scale_tensor, k_scale_tensor, v_scale_tensor;
   float q_scale, k_scale, v_scale;
 
-  int32_t num_splits;  ///< Paged decode: by default as many as fill the chip.
+  int32_t num_splits;  ///< Decode: by default as many as fill the chip.
   kiln_switch batch_invariant;
   int32_t reserved;  ///< Must be 0.
-  void* workspace;   ///< Scratch memory on the kernel's device, for paged kernels and RoPE.
+  void* workspace;   ///< On the kernel's device. Pages and RoPE need it; a dense decode gains.
   size_t workspace_size;
 
   const kiln_variant_values* variant_values;  ///< One for each parameter of the shape's variant.

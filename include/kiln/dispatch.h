@@ -10,6 +10,12 @@
 
 namespace kiln {
 
+/// Dense and paged sequences of up to this many queries are decoded; longer ones are prefilled.
+inline constexpr int max_decode_queries = 16;
+
+/// As the decode kernel of a dense shape: the prefill kernel takes every launch.
+inline constexpr std::string_view no_decode = "none";
+
 /// A tile parameter that can be set when a kernel is forced, as in "hopper:keys=96:stages=2".
 struct Knob {
   std::string name;

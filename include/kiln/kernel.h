@@ -62,11 +62,12 @@ struct Arguments {
   Scale v_scale{};
   std::vector<VariantValue> variant{};  ///< One for each parameter of `Shape::variant`.
 
-  /// Paged decode: the most parts into which a sequence's keys are cut. 0 fills the chip.
+  /// Decode: the most parts into which a sequence's keys are cut. 0 fills the chip.
   int num_splits = 0;
   /// A sequence's bits do not depend on what else is in the batch.
   bool batch_invariant = false;
-  /// Needed by paged kernels and by RoPE: see `Kernel::workspace_size`.
+  /// Needed by paged kernels and by RoPE: see `Kernel::workspace_size`. A dense decode works with
+  /// none, but then cannot spread one sequence over the chip.
   Workspace workspace{};
 };
 

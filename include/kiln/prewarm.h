@@ -47,7 +47,7 @@ struct ShapeChoices {
   std::vector<Variant> variant{};
   std::vector<std::string> target{};
   std::vector<std::string> prefill{};
-  std::vector<std::string> decode{};  ///< Of the paged shapes.
+  std::vector<std::string> decode{};  ///< Of the dense and paged shapes.
   /// Tensor parallelism: the ranks that share out the heads. Too few KV heads are replicated.
   std::vector<std::int64_t> tp{};
   bool merge = false;  ///< Adds the merge kernel for each dtype and target.

@@ -28,7 +28,8 @@ struct KernelOptions {
   /// Forces a kernel: "hopper", "tile", "warp" or "cpu". Knobs may follow, as in
   /// "tile:keys=64". Throws, with the reason, if it cannot serve. If empty: the tuned or default.
   std::string prefill{};
-  /// Likewise for paged decode: "tile", "block", "warp" or "cpu".
+  /// Likewise for decode: "tile", "block", "warp" or "cpu". For a dense shape that never has few
+  /// queries, "none" spares the decode and merge binaries.
   std::string decode{};
 };
 

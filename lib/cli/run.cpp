@@ -26,8 +26,10 @@ Window visible_keys(const RunFlags& flags) {
 
 Sizes sizes_of(const RunFlags& flags) {
   const reference::Lengths lengths{flags.q_len.value_or(flags.seq), flags.seq};
-  if ((flags.append || flags.num_splits != 0) && flags.given.topology != Topology::paged) {
-    reject("--append and --num-splits need --topology paged");
+  const Topology topology = flags.given.topology;
+  if (flags.append && topology != Topology::paged) reject("--append needs --topology paged");
+  if (flags.num_splits != 0 && topology == Topology::varlen) {
+    reject("--num-splits needs --topology dense or paged");
   }
   if (flags.append && lengths.q > lengths.kv) {
     reject("--q-len is {}, but --append puts a key for each query among the {} of --seq", lengths.q,

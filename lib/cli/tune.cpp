@@ -27,6 +27,7 @@ std::vector<Subject> subjects_of(const TuneFlags& flags) {
     auto subject = std::ranges::find(subjects, plain, &Subject::request);
     if (subject == subjects.end()) subject = subjects.insert(subject, {plain});
     if (!kernel.prefill.empty()) subject->prefill.push_back(kernel.prefill);
+    if (kernel.decode == no_decode) reject("the decode kernel '{}' has nothing to tune", no_decode);
     if (!kernel.decode.empty()) subject->decode.push_back(kernel.decode);
   }
   if (subjects.empty()) reject("there is no shape to tune");
@@ -71,7 +72,7 @@ class Tuner {
 
     Table results;
     for (const bool decodes : {false, true}) {
-      if (decodes && shape.topology != Topology::paged) break;
+      if (decodes && shape.topology == Topology::varlen) break;
       const Space space{shape, dtype, target->info(), decodes};
       const std::vector<Sizes> sizes = sizes_to_time(space, flags_);
       if (sizes.empty() && !flags_.reset) continue;

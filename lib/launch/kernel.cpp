@@ -68,9 +68,7 @@ class Launch {
         context_(*kernel.site.require_context()),
         bounds_(validate(problem_, kernel.kernels, arguments, context_.device())),
         params_(bind(problem_, arguments, bounds_)) {
-    if (problem_.paged() && has_queries(bounds_)) {
-      params_.decode = plan_decode(problem_, decode_share(), bounds_, params_.kv_tokens);
-    }
+    if (has_queries(bounds_) && may_decode()) plan();
   }
 
   WorkspaceLayout workspace() const {
@@ -80,6 +78,10 @@ class Launch {
   void run(Stream stream) {
     if (kernel_.check_indices) check_indices(problem_, arguments_, context_, stream);
     if (!has_queries(bounds_)) return;
+    if (may_decode() && forgoes_workspace()) {
+      bounds_.num_splits = 1;
+      plan();
+    }
     device::AppendParams append = place_in_workspace();
 
     // All that can still throw for an argument comes before the first launch.
@@ -90,7 +92,7 @@ class Launch {
     }
 
     if (params_.appends || problem_.turns()) run_append(append, stream);
-    if (problem_.paged()) run_decode(stream);
+    if (may_decode()) run_decode(stream);
     if (hopper) {
       kernel_.prefill.launch(hopper->arguments, hopper->blocks, 1, stream);
     } else if (may_prefill()) {
@@ -100,8 +102,22 @@ class Launch {
   }
 
  private:
+  // The host knows the lengths of dense sequences, so there just one of these holds.
+  bool may_decode() const {
+    return kernel_.has_decode() && (problem_.paged() || params_.q_tokens <= max_decode_queries);
+  }
   bool may_prefill() const {
-    return !problem_.paged() || (arguments_.cu_seqlens_q && bounds_.q_tokens > max_decode_queries);
+    if (!problem_.paged()) return !may_decode();
+    return arguments_.cu_seqlens_q && bounds_.q_tokens > max_decode_queries;
+  }
+
+  /// A plain dense launch works with none: it then leaves each sequence in one part.
+  bool forgoes_workspace() const {
+    return problem_.dense() && !problem_.turns() && arguments_.workspace.data == nullptr;
+  }
+
+  void plan() {
+    params_.decode = plan_decode(problem_, decode_share(), bounds_, params_.kv_tokens);
   }
 
   /// Hopper's prefill runs beside the decode, on the processors that it leaves. A decode with small
@@ -143,13 +159,14 @@ class Launch {
 
   void run_decode(Stream stream) {
     device::Decode& plan = params_.decode;
-    plan.active = true;
+    plan.step = device::Step::decode;
     kernel_.decode.launch(params_, std::int64_t{problem_.kv_heads} * plan.row_tiles * plan.splits,
                           plan.shares, stream);
-    plan.active = false;
+    plan.step = device::Step::prefill;
   }
 
   void run_merge(Stream stream) {
+    params_.decode.step = device::Step::merge;
     kernel_.merge.launch(params_, ceil_div(problem_.q_heads, kernel_.kernels.merge.heads),
                          params_.decode.shares, stream);
   }
@@ -174,7 +191,7 @@ std::size_t Kernel::workspace_size(const LaunchBounds& bounds) const {
   if (impl_->is_external()) return external::workspace_size(*impl_, bounds);
   const Problem& problem = impl_->problem;
   const SplitRoom room =
-      problem.paged() ? most_room(problem, decode_kernel(*impl_), bounds) : SplitRoom{};
+      impl_->has_decode() ? most_room(problem, decode_kernel(*impl_), bounds) : SplitRoom{};
   return WorkspaceLayout(problem, bounds, room).size();
 }
 

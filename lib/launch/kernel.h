@@ -22,6 +22,7 @@ class Kernel::Impl {
 
   /// True also where the device is missing, and `external` therefore null.
   bool is_external() const { return binaries.empty(); }
+  bool has_decode() const { return !kernels.decode.name.empty(); }
 };
 
 class MergeKernel::Impl {

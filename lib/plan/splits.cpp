@@ -62,11 +62,13 @@ int decode_processors(const Problem& problem, const LaunchBounds& bounds, int pr
 device::Decode plan_decode(const Problem& problem, const DecodeKernel& kernel,
                            const LaunchBounds& bounds, int capacity) {
   device::Decode plan{};
-  plan.max_queries = max_decode_queries;
-  plan.by_sequence = bounds.q_tokens > decoded_queries(bounds);
+  plan.max_queries = problem.dense() ? int(bounds.q_tokens / bounds.batch) : max_decode_queries;
+  // Beside prefills, slots for every token would take more room. Dense tokens have no one index.
+  const bool has_prefills = bounds.q_tokens > decoded_queries(bounds);
+  plan.by_sequence = has_prefills || problem.dense();
   // A block loops over the row tiles that get none of their own, so a guess will do.
   const std::int64_t queries =
-      plan.by_sequence || looks_mixed(bounds) ? 1 : ceil_div(bounds.q_tokens, bounds.batch);
+      has_prefills || looks_mixed(bounds) ? 1 : ceil_div(bounds.q_tokens, bounds.batch);
   plan.row_tiles = row_tiles(problem, kernel, queries);
   plan.shares = int(bounds.batch);
   plan.splits = plan.granule = 1;

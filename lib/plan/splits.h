@@ -1,16 +1,15 @@
-// How a paged decode is spread over the chip. Lengths stay on the device, so only extents count.
+// How a decode is spread over the chip. Lengths stay on the device, so only extents count.
 #pragma once
 
 #include <cstdint>
 
 #include "common/params.h"
+#include "kiln/dispatch.h"
 #include "kiln/kernel.h"
 #include "lib/shape/problem.h"
 
 namespace kiln {
 
-/// Sequences of up to this many queries are decoded; longer ones are prefilled.
-inline constexpr int max_decode_queries = 16;
 inline constexpr int max_splits = 128;
 
 struct DecodeKernel {

@@ -54,9 +54,9 @@ KernelRequest combination(const KernelRequest& base, const ShapeChoices& choices
   std::int64_t ranks = 1;
   choose("tp", ranks, choices.tp);
   shard(shape, ranks);
+  if (shape.topology == Topology::varlen) kernel.decode.clear();
   if (shape.topology != Topology::paged) {
     shape.page_size = 0;
-    kernel.decode.clear();
   } else if (shape.page_size == 0) {
     shape.page_size = ShapeChoices::default_page_size;
   }
@@ -68,12 +68,14 @@ KernelRequest combination(const KernelRequest& base, const ShapeChoices& choices
   return kernel;
 }
 
-void reject_choices_for_pages(const ShapeChoices& choices) {
+void reject_unused_choices(const ShapeChoices& choices, const std::set<Topology>& used) {
+  if (used.contains(Topology::paged)) return;
   if (std::ranges::any_of(choices.page_size, [](std::int64_t size) { return size != 0; })) {
     reject("a page_size is given, but no shape has the paged topology");
   }
+  if (used.contains(Topology::dense)) return;
   if (std::ranges::any_of(choices.decode, [](const auto& kernel) { return !kernel.empty(); })) {
-    reject("a decode kernel is forced, but no shape has the paged topology");
+    reject("a decode kernel is forced, but no shape has the dense or paged topology");
   }
 }
 
@@ -89,15 +91,15 @@ void add_combinations(const std::vector<KernelRequest>& bases, const ShapeChoice
   if (kernels.size() + bases.size() * count * (choices.merge ? 2 : 1) > PrewarmPlan::max_kernels) {
     reject("that is over the limit of {} kernels; prewarm them in parts", PrewarmPlan::max_kernels);
   }
-  bool paged = false;
+  std::set<Topology> used;
   for (const KernelRequest& base : bases) {
     for (std::size_t index = 0; index < count; ++index) {
       kernels.push_back(combination(base, choices, index));
-      paged |= kernels.back().shape.topology == Topology::paged;
+      used.insert(kernels.back().shape.topology);
       if (choices.merge) kernels.push_back(merge_for(kernels.back()));
     }
   }
-  if (!paged) reject_choices_for_pages(choices);
+  reject_unused_choices(choices, used);
 }
 
 std::vector<KernelRequest> without_repeats(const std::vector<KernelRequest>& kernels) {

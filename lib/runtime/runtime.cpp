@@ -123,8 +123,8 @@ class Runtime::Impl {
     if (error.code() != ErrorCode::not_cached) throw;
     if (!registry.is_built_in(*site.target)) {
       fail(error.code(),
-           "{}. Only this program has its target, so let it call prewarm once without "
-           "KILN_NO_COMPILE, for {}",
+           "{}. `kiln prewarm` lacks this program's target, so let the program call prewarm once "
+           "without KILN_NO_COMPILE, for {}",
            error.what(), describe(request));
     }
     fail(error.code(), "{}. To add it, run this without KILN_NO_COMPILE:\n  {}", error.what(),

@@ -1,5 +1,5 @@
-// Between the kernels that were selected and their binaries. On the CPU, prefill and decode share
-// one, unless their knobs differ.
+// Between the kernels that were selected and their binaries. On the CPU, prefill, decode and merge
+// share one, unless their knobs differ.
 #pragma once
 
 #include <algorithm>

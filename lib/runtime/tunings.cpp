@@ -78,7 +78,7 @@ void Tunings::put(const Problem& problem, const Site& site, const Tuning& tuning
 std::optional<Selection> Tunings::select(const KernelRequest& request, const TargetInfo& target,
                                          const std::string& device, Reach reach) {
   const Problem problem(request.shape, request.dtype);
-  if (!request.prefill.empty() && (!request.decode.empty() || !problem.paged())) return {};
+  if (!request.prefill.empty() && (!request.decode.empty() || !problem.decodes())) return {};
   const Tuning forced{request.prefill, request.decode};
   Tuning chosen = find(problem, target, device, reach).value_or(Tuning{});
   if (!forced.prefill.empty()) chosen.prefill = forced.prefill;

@@ -10,21 +10,27 @@ namespace {
 
 constexpr int pack_threads = 128;
 
+int threads_for_packs(const TargetInfo& target) { return target.lanes > 1 ? pack_threads : 1; }
+
 /// For the kernels that use `for_each_pack`.
-void add_heads(KernelSpec& spec, const TargetInfo& target, int heads_per_block) {
-  if (target.lanes > 1) spec.threads = pack_threads;
+void add_heads(KernelSpec& spec, int heads_per_block) {
   spec.heads = heads_per_block;
   spec.set("heads_per_block", heads_per_block);
 }
 
 }  // namespace
 
+void add_merge(KernelSpec& spec, const Problem& problem) {
+  // Four columns for each thread.
+  add_heads(spec, std::max(4 * pack_threads / problem.v_head_dim, 1));
+}
+
 KernelSpec merge_splits_kernel(const Problem& problem, const TargetInfo& target) {
   KernelSpec spec = from_template("merge_splits", "kernels/merge.h", "MergeSplits");
   spec.set("v_head_dim", problem.v_head_dim);
   add_output(spec, problem);
-  // Four columns for each thread.
-  add_heads(spec, target, std::max(4 * pack_threads / problem.v_head_dim, 1));
+  add_merge(spec, problem);
+  spec.threads = threads_for_packs(target);
   return spec;
 }
 
@@ -41,7 +47,8 @@ KernelSpec append_kernel(const Problem& problem, const TargetInfo& target) {
   add_inputs(spec, problem);
   spec.types.emplace_back("Turned", name(problem.turned_dtype()));
   spec.constants.emplace_back("rope", fmt::format("Rope::{}", name(problem.shape.rope)));
-  add_heads(spec, target, 32);
+  add_heads(spec, 32);
+  spec.threads = threads_for_packs(target);
   return spec;
 }
 

@@ -112,11 +112,14 @@ class Selector {
            std::string_view decode) {
     const Problem attended = problem.attended();
     kernels.prefill = choose(prefill_kernels, {attended, target, Phase::prefill, Choice(prefill)});
-    if (problem.paged()) {
+    const bool declined = decode == no_decode && !problem.paged();
+    if (problem.decodes() && !declined) {
       kernels.decode = choose(decode_kernels, {attended, target, Phase::decode, Choice(decode)});
       kernels.merge = take("merge", "merge_splits", merge_splits_kernel(problem, target));
-    } else if (!decode.empty()) {
-      reject("the decode kernel is forced to '{}', but only the paged topology has one", decode);
+      // The CPU's kernel has the merge in it, which spares a compile.
+      if (kernels.decode.heads != 0) kernels.merge = kernels.decode;
+    } else if (!decode.empty() && !declined) {
+      reject("the decode kernel is forced to '{}', but the varlen topology has none", decode);
     }
     if (problem.paged() || problem.turns()) {
       kernels.append = take("append", "append", append_kernel(problem, target));

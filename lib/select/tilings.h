@@ -29,6 +29,9 @@ KernelSpec block_kernel(const Request& request);
 KernelSpec warp_kernel(const Request& request);
 KernelSpec cpu_kernel(const Request& request);
 
+/// Lets a kernel run `MergeSplits`.
+void add_merge(KernelSpec& spec, const Problem& problem);
+
 KernelSpec merge_splits_kernel(const Problem& problem, const TargetInfo& target);
 KernelSpec merge_pair_kernel(DType dtype, const TargetInfo& target);
 KernelSpec append_kernel(const Problem& problem, const TargetInfo& target);

@@ -53,11 +53,13 @@ struct Split {
 /// A balanced decode cuts sequences at multiples of this many keys.
 inline constexpr int share_granule = 128;
 
-/// How a paged call shares its sequences between the prefill and the decode launch, and how the
+enum class Step : u8 { prefill, decode, merge };
+
+/// How a call shares its sequences between the prefill and the decode launch, and how the
 /// decode cuts their keys: see common/split.h.
 struct Decode {
   int max_queries;  ///< Sequences of up to this many queries are decoded. 0: none are.
-  bool active;      ///< This launch is the decode.
+  Step step;        ///< Of this launch, for a binary that serves them all.
   int row_tiles;    ///< Blocks that share the rows of one sequence and KV head.
   Divisor by_row_tiles, by_shares;
 
@@ -65,7 +67,7 @@ struct Decode {
   int shares;   ///< Blocks on y: for a cut that is not balanced, the sequences.
   int splits;   ///< Not balanced: the most parts of a sequence.
   int granule;  ///< Not balanced: a part is a multiple of this many keys.
-  /// Not balanced: slots are indexed by sequence and query, not by token, as that takes less room.
+  /// Not balanced: slots are indexed by sequence and query, not by token.
   bool by_sequence;
 
   int slots;           ///< For the partial results of one query and head.

@@ -158,7 +158,7 @@ class WorkQueue {
   using Topology = typename Config::Topology;
 
   KILN_FN bool decodes() const {
-    if constexpr (Config::phase == Phase::either) return p_.decode.active;
+    if constexpr (Config::phase == Phase::either) return p_.decode.step == Step::decode;
     return Config::phase == Phase::decode;
   }
 

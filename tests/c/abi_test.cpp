@@ -129,12 +129,12 @@ TEST_F(CSizes, AResultFillsJustTheCallersStruct) {
   newer.added = {7, 7};
   ASSERT_TRUE(ok(kiln_runtime_stats(runtime, &newer.known)));
   EXPECT_EQ(newer.known.struct_size, sizeof(newer));
-  EXPECT_EQ(newer.known.compiles, 1);
+  EXPECT_EQ(newer.known.compiles, 3);
   EXPECT_EQ(newer.added, (std::array<std::int64_t, 2>{}));
 
   kiln_stats older{.struct_size = offsetof(kiln_stats, disk_hits), .disk_hits = 7};
   ASSERT_TRUE(ok(kiln_runtime_stats(runtime, &older)));
-  EXPECT_EQ(older.compiles, 1);
+  EXPECT_EQ(older.compiles, 3);
   EXPECT_EQ(older.disk_hits, 7);
 }
 

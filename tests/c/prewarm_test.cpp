@@ -45,15 +45,15 @@ TEST_F(CPrewarm, AShapeReplacesJustWhatItSets) {
   ASSERT_TRUE(ok(prewarm({.shape = &shape}, R"({"q_heads": 4, "kv_heads": 2, "head_dim": 64,
       "dtype": "fp16", "mask": "causal", "softcap": true})")));
   ASSERT_TRUE(ok(prewarm({.shape = &small})));
-  EXPECT_EQ(std::tie(report.compiled, report.cached), std::tuple(0UL, 1UL));
+  EXPECT_EQ(std::tie(report.compiled, report.cached), std::tuple(0UL, 3UL));
   get(small);
-  EXPECT_EQ(stats().compiles, 1);
+  EXPECT_EQ(stats().compiles, 3);
 }
 
 TEST_F(CPrewarm, AFailureStopsNoOtherKernel) {
   constexpr auto manifest = R"({"q_heads": 4, "head_dim": [600, 64, 700]})";
   EXPECT_TRUE(refuses({"head_dim is 600"}, prewarm({}, manifest)));
-  EXPECT_EQ(std::tie(report.kernels, report.failed, report.compiled), std::tuple(3UL, 2UL, 1UL));
+  EXPECT_EQ(std::tie(report.kernels, report.failed, report.compiled), std::tuple(3UL, 2UL, 3UL));
   ASSERT_EQ(warnings.size(), 1);
   EXPECT_TRUE(mentions(warnings[0], {"head_dim is 700"}));
 
@@ -75,10 +75,10 @@ TEST_F(CPrewarm, ProgressCanCancel) {
   };
   const auto cancel = [](void*, std::size_t, std::size_t) { return 1; };
   EXPECT_TRUE(
-      gives(KILN_ERROR_CANCELLED, {"0 of 1"}, prewarm({.shape = &small, .progress = cancel})));
+      gives(KILN_ERROR_CANCELLED, {"0 of 3"}, prewarm({.shape = &small, .progress = cancel})));
   EXPECT_EQ(fake->tool.compiles, 0);
   EXPECT_TRUE(ok(prewarm({.shape = &small, .progress = watch, .progress_user = &seen})));
-  EXPECT_EQ(seen, (decltype(seen){{0, 1}, {1, 1}}));
+  EXPECT_EQ(seen, (decltype(seen){{0, 3}, {1, 3}, {2, 3}, {3, 3}}));
 }
 
 }  // namespace

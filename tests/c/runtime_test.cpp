@@ -99,15 +99,15 @@ TEST_F(CRuntime, SaysWhereAKernelCameFrom) {
   EXPECT_TRUE(gives(KILN_ERROR_NOT_CACHED, {"kiln prewarm"},
                     kiln_get_kernel(runtime, &small, &on_fake, kernel.renew())));
   start({});
-  EXPECT_EQ(info_of(get(small)).compiled, 1);
-  EXPECT_EQ(stats().compiles, 1);
+  EXPECT_EQ(info_of(get(small)).compiled, 3);
+  EXPECT_EQ(stats().compiles, 3);
 
   start({.no_compile = KILN_ON});
   const kiln_kernel_info info = info_of(get(small));
-  EXPECT_EQ(std::tie(info.binaries, info.compiled), std::tuple(1, 0));
+  EXPECT_EQ(std::tie(info.binaries, info.compiled), std::tuple(3, 0));
   get(small), get(small);
   const kiln_stats now = stats();
-  EXPECT_EQ(std::tie(now.compiles, now.disk_hits, now.memory_hits), std::tuple(0UL, 1UL, 2UL));
+  EXPECT_EQ(std::tie(now.compiles, now.disk_hits, now.memory_hits), std::tuple(0UL, 3UL, 2UL));
 }
 
 TEST_F(CRuntime, KernelOptionsChooseTheDeviceAndTheKernels) {

@@ -114,7 +114,7 @@ TEST_F(CVariant, ReadyMadeOnesAreCppsAndCanBePrewarmed) {
   start({.no_compile = KILN_ON});
   ASSERT_TRUE(ok(kiln_variant_from_json(expected.json().c_str(), variant.renew())));
   get(with_variant());
-  EXPECT_EQ(stats().disk_hits, 1);
+  EXPECT_EQ(stats().disk_hits, 3);
 }
 
 TEST_F(CVariant, MistakesAreNamed) {

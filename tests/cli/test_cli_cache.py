@@ -7,7 +7,7 @@ import pytest
 def warm(new_cli):
     """A cache of a CPU binary with one hit, then a cubin with none."""
     kiln = new_cli()
-    for flags in ("--target cpu", "--target cpu", "--target sm_90 --prefill warp"):
+    for flags in ("--target cpu", "--target cpu", "--target sm_90 --prefill warp --decode none"):
         kiln(f"prewarm --q-heads 2 --head-dim 16 {flags}")
     return kiln
 

@@ -17,7 +17,7 @@ NO_COMPILER = {"KILN_CLANG": "/nonexistent", "KILN_WORKER": "/nonexistent"}
 def model(new_cli):
     kiln = new_cli()
     kiln(RUN)
-    kiln("prewarm --q-heads 2 --head-dim 16 --target sm_90 --prefill warp")
+    kiln("prewarm --q-heads 2 --head-dim 16 --target sm_90 --prefill warp --decode none")
     return kiln
 
 

@@ -14,7 +14,7 @@ SHAPE = "--q-heads 4 --kv-heads 2 --head-dim 64"
 
 
 def test_gpu_kernels_compile_once_with_no_gpu(kiln):
-    line = f"prewarm {SHAPE} --target sm_90 --target sm_80,sm_90 -j 2"
+    line = f"prewarm {SHAPE} --decode none --target sm_90 --target sm_80,sm_90 -j 2"
     cold = kiln.json(line)
     assert (cold["compiled"], cold["cached"], cold["failed"]) == (2, 0, 0)
     kernels = [(binary["target"], binary["kernel"]) for binary in cold["binaries"]]
@@ -115,7 +115,7 @@ def test_a_config_serves_with_nothing_compiled(kiln, tmp_path):
     "line",
     [
         f"run {SHAPE} --v-head-dim 32 --dtype fp16 --kv-dtype fp8 --mask window --sinks --seq 8",
-        f"prewarm {SHAPE} --target sm_80 --prefill warp",
+        f"prewarm {SHAPE} --target sm_80 --prefill warp --decode none",
         "prewarm --merge --dtype fp32",
         f"""prewarm {SHAPE} --variant {{"mask":"max(h,kv_idx)!='0'"}}""",
     ],

@@ -98,7 +98,7 @@ def test_what_cannot_be_tuned_says_why(kiln):
     assert "KILN_NO_COMPILE" in kiln.error("tune", status=2, KILN_NO_COMPILE=1)
     assert "no knob 'kyes'" in kiln("tune --prefill cpu:kyes=48", status=2).stderr
     assert "memory" in kiln("tune --seq 2000000000", status=2).stderr
-    report = kiln.json("tune --head-dim 16,9999 --dry-run", status=2)
+    report = kiln.json("tune --topology varlen --head-dim 16,9999 --dry-run", status=2)
     assert (len(report["results"]), len(report["failures"])) == (1, 1)
 
 

@@ -65,7 +65,7 @@ def test_json_survives_a_path_that_is_not_utf8(kiln, tmp_path):
         ("prewarm --dry-run --head-dim 1000", "head_dim"),
         ("prewarm --head-dim 64,1000", "head_dim"),
         ("prewarm --page-size 16", "paged"),
-        ("prewarm --decode block", "paged"),
+        ("prewarm --topology varlen --decode block", "paged"),
         ("prewarm --tp 2,0", "--tp is '0'"),
         ("prewarm absent.json", "absent.json: No such file"),
         ("prewarm -j 0", "--jobs"),

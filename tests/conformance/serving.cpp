@@ -107,6 +107,35 @@ TEST_P(Conformance, RaggedDecodesAreBalanced) {
   EXPECT_TRUE(is_right(standard(Topology::paged, Mask::causal, sequences)));
 }
 
+TEST_P(Conformance, FewDenseQueriesAreDecoded) {
+  Backend backend = GetParam();
+  backend.decodes_dense = true;
+  const auto cases = std::to_array<std::pair<int, Lengths>>(
+      {{1, {1, 3000}}, {3, {4, 700}}, {2, {16, 400}}, {40, {1, 260}}, {2, {5, 2}}, {2, {1, 0}}});
+  for (const auto& [batch, lengths] : cases) {
+    Call call = make_call(standard(Topology::dense, Mask::causal, std::vector(batch, lengths)));
+    for (const int splits : {0, 5}) {
+      call.arguments.num_splits = splits;
+      EXPECT_TRUE(matches_reference(test::run(backend, call))) << batch << " x " << lengths.q;
+    }
+  }
+}
+
+TEST_P(Conformance, ADenseDecodeIsCutOnlyIfItHasAWorkspace) {
+  Backend backend = GetParam();
+  backend.decodes_dense = true;
+  Call call = make_call(standard(Topology::dense, Mask::causal, {{2, 2000}, {2, 2000}}));
+  const Kernel kernel = kernel_for(backend, call.shape, call.dtype);
+  const Trial trial(kernel, call);
+  Arguments bare = trial.arguments();
+  EXPECT_GT(bare.workspace.size, 0);
+  EXPECT_LE(bare.workspace.size, kernel.workspace_size({.batch = 2, .q_tokens = 4}));
+  bare.workspace = {};
+  kernel.launch(bare);
+  trial.download(call);
+  EXPECT_TRUE(matches_reference(call));
+}
+
 /// bf16 has the range of fp32, and must keep it beside an FP8 cache.
 TEST_P(Conformance, QueriesOfAnySizeMeetAnFp8Cache) {
   for (const double size : {0x1p-60, 0x1p60}) {

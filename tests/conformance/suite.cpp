@@ -1,5 +1,7 @@
 #include "tests/conformance/suite.h"
 
+#include <fmt/format.h>
+
 #include <cmath>
 #include <cstring>
 #include <set>
@@ -39,7 +41,7 @@ Backend forced(const std::string& family, const std::string& target, const std::
 std::string smaller(const std::shared_ptr<Target>& real, int kib) {
   static std::set<int> added;
   TargetInfo info = real->info();
-  info.name += "_" + std::to_string(kib) + "k";
+  info.name = fmt::format("{}_{}k", info.name, kib);
   info.shared_memory = kib << 10;
   info.matrix_unit = std::min(info.matrix_unit, MatrixUnit::warp);
   if (added.insert(kib).second) runtime().add_target(std::make_shared<BorrowedTarget>(info, real));
@@ -138,7 +140,10 @@ std::vector<Backend> backends() {
 
 Kernel kernel_for(const Backend& backend, const Shape& shape, DType dtype) {
   KernelOptions options = backend.options;
-  if (shape.topology != Topology::paged) options.decode.clear();
+  if (shape.topology != Topology::paged &&
+      !(shape.topology == Topology::dense && backend.decodes_dense)) {
+    options.decode = no_decode;
+  }
   for (;;) {
     try {
       return runtime().get_kernel(shape, dtype, options);

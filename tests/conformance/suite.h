@@ -22,6 +22,8 @@ struct Backend {
   std::string name;
   KernelOptions options;
   bool slow = false;  ///< Emulated, or KILN_TEST_SLOW is set, as for racecheck: cases shrink.
+  /// Else the prefill kernel takes all dense cases, however few their queries.
+  bool decodes_dense = false;
 };
 
 inline std::ostream& operator<<(std::ostream& out, const Backend& backend) {

@@ -97,7 +97,8 @@ std::vector<std::tuple<int, Backend>> cases() {
 class Sweep : public testing::TestWithParam<std::tuple<int, Backend>> {};
 
 TEST_P(Sweep, MatchesTheReference) {
-  const auto& [seed, backend] = GetParam();
+  auto [seed, backend] = GetParam();
+  backend.decodes_dense = !backend.slow || seed % 2 == 0;
   Dice dice(seed);
   const Workload workload = draw_shape(seed, dice);
   for (int round = 0; round < 4; ++round) {

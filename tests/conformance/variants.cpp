@@ -104,6 +104,19 @@ TEST_P(Conformance, AVariantCombinesWithTheOtherOptions) {
   EXPECT_TRUE(matches_reference(run(with_everything(workload, true, bounds)), 600));
 }
 
+/// Hopper has a loader and a main loop of their own for each of these.
+TEST_P(Conformance, AVariantsBoundsNarrowACausalMaskInFp8AndOnSmallPages) {
+  if (GetParam().name.starts_with("emulator")) GTEST_SKIP() << "the sweep covers these kernels";
+  Workload fp8 = ragged(Topology::varlen, Mask::causal),
+           pages = ragged(Topology::paged, Mask::causal);
+  fp8.dtype = DType::fp8;
+  pages.shape.page_size = 1;
+  const auto bounds = [](auto at, auto dice) { return Bounds{at - dice % 250, at + 9}; };
+  for (const Workload& workload : {fp8, pages}) {
+    EXPECT_TRUE(matches_reference(run(with_everything(workload, true, bounds)), 600));
+  }
+}
+
 /// Each name and function, at the ends of its range too. A wrong one hides the key.
 TEST_P(Conformance, AVariantsLibraryIsTheSameEverywhere) {
   Workload workload = standard(Topology::varlen, Mask::causal, {{5, 9}, {40, 40}});

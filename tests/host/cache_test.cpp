@@ -153,7 +153,8 @@ TEST_F(Caches, AMissNamesWhatDiffersFromTheNearestEntry) {
     key(nullptr, {.q_heads = 4, .head_dim = 32, .mask = Mask::window, .alibi = true});
     Rig rig(cache_dir);
     change(*rig.target);
-    rig.runtime.get_kernel(shape, DType::fp16, {rig.target->facts.name});
+    rig.on_fake.target = rig.target->facts.name;
+    rig.get(shape);
     const std::string line = rig.log.substr(0, rig.log.find('\n'));
     EXPECT_TRUE(mentions(line, {"miss ", nearest + ", differs in "}));
     return line.substr(line.find("differs in ") + 11);

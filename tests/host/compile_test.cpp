@@ -128,8 +128,11 @@ class Compile : public HostTest, public testing::WithParamInterface<int> {
 TEST_P(Compile, UsesTheMatrixUnitAndSpillsNothing) {
   Shape shape = given.shape;
   if (given.variant != nullptr) shape.variant = Variant::from_json(given.variant);
+  KernelOptions options{.target = given.target};
+  // A dense decode differs from a paged one only in its addresses, so one shape will do.
+  if (shape.topology == Topology::dense && shape != d64) options.decode = no_decode;
   const std::vector<BinaryInfo> binaries =
-      Runtime({.cache_dir = cache_dir}).prewarm(shape, given.dtype, {.target = given.target});
+      Runtime({.cache_dir = cache_dir}).prewarm(shape, given.dtype, options);
   EXPECT_EQ(binaries.front().kernel, std::string(given.prefill) + "_prefill");
   for (const BinaryInfo& binary : binaries) {
     EXPECT_GT(binary.resources.registers, 0) << binary.kernel;

@@ -124,5 +124,25 @@ TEST_F(Dispatching, TheIluvatarRuleChangesNoOtherTarget) {
   }
 }
 
+TEST_F(HostTest, ADenseLaunchRunsThePrefillOrTheDecode) {
+  Rig rig(cache_dir);
+  const auto last_kernel = [&](std::int64_t queries, const std::string& decode) {
+    Arguments a = dense_arguments();
+    a.q = a.out = unread_tensor(DType::fp16, {2, queries, 4, 64});
+    const Kernel kernel =
+        rig.runtime.get_kernel(dense, DType::fp16, {.target = "fake", .decode = decode});
+    const int before = rig.device.launches;
+    kernel.launch(a);
+    EXPECT_EQ(rig.device.launches, before + 1);
+    return *rig.device.last_launched;
+  };
+  EXPECT_TRUE(mentions(last_kernel(16, ""), {"Phase::decode"}));
+  EXPECT_TRUE(mentions(last_kernel(17, ""), {"Phase::prefill"}));
+  EXPECT_TRUE(mentions(last_kernel(1, "none"), {"Phase::prefill"}));
+  EXPECT_TRUE(rejects({"no decode kernel 'none'"}, [&] {
+    rig.runtime.get_kernel(paged, DType::fp16, {.target = "fake", .decode = "none"});
+  }));
+}
+
 }  // namespace
 }  // namespace kiln::test

@@ -87,7 +87,7 @@ TEST_F(External, MakesOneKernelForEachNormalShapeAndDevice) {
   get(normal);
   EXPECT_EQ(vendor->made, (std::vector{std::pair{normal, 0}, std::pair{normal, 1}}));
   EXPECT_TRUE(runtime.prewarm(paged, DType::fp16, {.target = "vendor"}).empty());
-  EXPECT_FALSE(fs::exists(cache_dir));
+  EXPECT_EQ(Cache(cache_dir).stats().entries, 0);
 }
 
 TEST_F(External, KeepsOnlyTheMemosKernelsAndThoseInUse) {

@@ -13,6 +13,7 @@ using Recording = HostTest;
 
 std::vector<KernelRequest> on_fake(ShapeChoices choices) {
   choices.target = {"fake"};
+  if (choices.topology.empty()) choices.topology = {Topology::varlen};  // One binary each.
   return plan_prewarm({}, choices).kernels;
 }
 

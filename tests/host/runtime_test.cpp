@@ -151,7 +151,7 @@ TEST_F(Memo, AFailedCompileIsNotKept) {
 }
 
 std::future<Kernel> get_async(Rig& rig, const Shape& shape = dense) {
-  return rig.runtime.get_kernel_async(shape, DType::fp16, rig.on_fake);
+  return rig.runtime.get_kernel_async(shape, DType::fp16, rig.options_for(shape));
 }
 
 bool is_ready(const std::future<Kernel>& future) {

@@ -51,9 +51,9 @@ class HostTest : public testing::Test {
   std::vector<std::pair<std::string, std::string>> former_values_;
 };
 
-/// One binary on the fake target.
+/// Three binaries on the fake target: prefill, decode and merge.
 inline constexpr Shape dense{.q_heads = 4, .kv_heads = 2, .head_dim = 64};
-/// Four: prefill, decode, merge and append.
+/// Those, and append.
 inline constexpr Shape paged{
     .topology = Topology::paged, .q_heads = 4, .kv_heads = 2, .head_dim = 64, .page_size = 16};
 
@@ -69,8 +69,15 @@ class Rig {
   explicit Rig(const fs::path& cache_dir, RuntimeOptions options = {},
                const std::string& target_name = "fake");
 
+  /// A dense shape gets no decode, so that it is one binary.
+  KernelOptions options_for(const Shape& shape) const {
+    KernelOptions options = on_fake;
+    if (shape.topology == Topology::dense && options.decode.empty()) options.decode = no_decode;
+    return options;
+  }
+
   Kernel get(const Shape& shape = dense, DType dtype = DType::fp16) {
-    return runtime.get_kernel(shape, dtype, on_fake);
+    return runtime.get_kernel(shape, dtype, options_for(shape));
   }
 
   /// The binary that a launch of `dense` runs.

@@ -91,7 +91,7 @@ TEST_F(Tuned, SparesOtherModelsOfDevice) {
 
 TEST_F(Tuned, OneThatCannotServeIsNotStored) {
   EXPECT_TRUE(rejects({"no knob"}, [&] { store({"tile:kyes=32"}); }));
-  EXPECT_TRUE(rejects({"paged"}, [&] { store({.decode = "tile"}); }));
+  EXPECT_TRUE(rejects({"no decode kernel"}, [&] { store({.decode = "hopper"}); }));
   Rig rig(cache_dir);
   EXPECT_TRUE(fails(ErrorCode::unavailable, {"two fake devices"}, [&] {
     rig.runtime.set_tuning(dense, DType::fp16, {}, {"fake", Device{DeviceKind::cuda, 2}});
@@ -144,7 +144,7 @@ TEST_F(Tuned, PrewarmCompilesItBesideTheDefault) {
   EXPECT_TRUE(runs_tuned(server));
 
   Rig bundled(root / "other", {.bundles = {root / "bundle"}});
-  EXPECT_EQ(bundled.runtime.prewarm(dense, DType::fp16, bundled.on_fake).size(), 2);
+  EXPECT_EQ(bundled.runtime.prewarm(dense, DType::fp16, bundled.options_for(dense)).size(), 2);
 }
 
 }  // namespace

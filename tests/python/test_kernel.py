@@ -80,7 +80,7 @@ def test_options_that_are_not_compiled_in_are_refused(rng, rope, options, messag
         ({"target": "sm_1"}, "no target 'sm_1'"),
         ({"target": 90}, "target is 90"),
         ({"prefill": "hopper"}, "hopper: the target is a CPU"),
-        ({"decode": "cpu"}, "only the paged topology"),
+        ({"decode": "tile"}, "tile: the target is a CPU"),
     ],
 )
 def test_bad_requests(change, message):

@@ -24,7 +24,7 @@ void add_flags(CLI::App& app, RunFlags& flags) {
   add_number(app, "--window-left", flags.window_left, "Earlier keys seen, or -1 (127)", {-1});
   add_number(app, "--window-right", flags.window_right, "Later keys seen, or -1 (0)", {-1});
   app.add_flag("--append", flags.append, "Append a new key for each query, if paged");
-  add_number(app, "--num-splits", flags.num_splits, "Of a paged decode (0: fill the chip)", {0});
+  add_number(app, "--num-splits", flags.num_splits, "Of a decode (0: fill the chip)", {0});
   add_number(app, "--seed", flags.seed, "Of the inputs (0)", {0, INT64_MAX});
   add_target(app, flags.kernel);
   add_forced_kernels(app, flags.kernel);

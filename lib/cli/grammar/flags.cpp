@@ -43,7 +43,7 @@ void add_choices(CLI::App& app, std::vector<std::string>& files, ShapeChoices& c
            add_list(app, "--prefill", choices.prefill, std::identity(),
                     "Force hopper, tile, warp or cpu"),
            add_list(app, "--decode", choices.decode, std::identity(),
-                    "Force tile, block, warp or cpu, if paged"),
+                    "Force tile, block, warp or cpu; if dense, also none"),
        }) {
     option->group("Choices (each replaces what a FILE says, and A,B gives both)");
   }
@@ -81,7 +81,7 @@ CLI::Option* add_target(CLI::App& app, KernelOptions& kernel) {
 
 void add_forced_kernels(CLI::App& app, KernelOptions& kernel) {
   app.add_option("--prefill", kernel.prefill, "Force hopper, tile, warp or cpu");
-  app.add_option("--decode", kernel.decode, "Force tile, block, warp or cpu, if paged");
+  app.add_option("--decode", kernel.decode, "Force tile, block, warp or cpu; if dense, also none");
 }
 
 }  // namespace kiln::cli

@@ -9,9 +9,6 @@ namespace {
 
 using Counts = std::vector<std::int64_t>;
 
-/// The decode kernel takes the paged sequences that have up to this many queries.
-constexpr std::int64_t most_decoded = 16;
-
 /// What keeps a kind of device busy, for no longer than a timing needs.
 struct Load {
   Counts prefill_keys, decode_keys;  ///< Of a sequence.
@@ -55,8 +52,8 @@ std::vector<Sizes> sizes_to_time(const Space& space, const TuneFlags& flags) {
   for (const auto keys : given_or(flags.seq, space.decode ? load.decode_keys : load.prefill_keys)) {
     for (const auto queries : given_or(flags.q_len, {space.decode ? 1 : keys})) {
       Sizes sizes{1, {std::min(queries, keys), keys}, visible, 0};
-      const bool paged = space.shape.topology == Topology::paged;
-      if ((paged && sizes.lengths.q <= most_decoded) != space.decode) continue;
+      const bool decodes = space.shape.topology != Topology::varlen;
+      if ((decodes && sizes.lengths.q <= max_decode_queries) != space.decode) continue;
       for (const std::int64_t batch : batches(space, flags, sizes)) {
         sizes.batch = batch;
         if (seen.emplace(batch, sizes.lengths.q, keys).second) all.push_back(sizes);
@@ -67,8 +64,11 @@ std::vector<Sizes> sizes_to_time(const Space& space, const TuneFlags& flags) {
 }
 
 std::vector<reference::Lengths> awkward_lengths(const Space& space) {
-  if (space.decode) return {{1, 1301}, {3, 77}, {1, 1}, {most_decoded, 290}};
-  if (space.shape.topology == Topology::dense) return {{211, 419}, {211, 419}};
+  if (space.shape.topology == Topology::dense) {
+    return std::vector<reference::Lengths>(
+        2, space.decode ? reference::Lengths{3, 1301} : reference::Lengths{211, 419});
+  }
+  if (space.decode) return {{1, 1301}, {3, 77}, {1, 1}, {max_decode_queries, 290}};
   return {{211, 419}, {19, 19}, {67, 131}};
 }
 

@@ -5,6 +5,7 @@
 #include "kernels/cpu/narrow.h"
 #include "kernels/cpu/panel.h"
 #include "kernels/cpu/wide.h"
+#include "kernels/merge.h"
 
 namespace kiln::device {
 
@@ -20,6 +21,9 @@ class CpuAttention {
   using Arguments = Params;
 
   KILN_FN static void run(const Params& p, GridIndex block, void* scratch) {
+    if constexpr (Config::phase == Phase::either) {
+      if (p.decode.step == Step::merge) return MergeSplits<Config>::run(p, block, scratch);
+    }
     WorkQueue<Config> queue(p, block);
     for (Work<Config> work; queue.pop(work);) {
       if (work.rows > narrow_rows) {
@@ -28,7 +32,8 @@ class CpuAttention {
       }
       // The first of some adjacent heads does the work of all, so that it reads K and V straight
       // through. Only a balanced cut still has a share for every thread then.
-      const bool joins = Config::phase != Phase::prefill && p.decode.active && p.decode.balanced;
+      const bool joins =
+          Config::phase != Phase::prefill && p.decode.step == Step::decode && p.decode.balanced;
       const int heads = joins ? cpu::joint_heads : 1;
       if (work.kv_head % heads != 0) continue;
       attend<Narrow, narrow_rows * cpu::joint_heads>(p, work, min(heads, p.kv_heads - work.kv_head),
