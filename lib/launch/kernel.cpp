@@ -67,22 +67,21 @@ class Launch {
         arguments_(arguments),
         context_(*kernel.site.require_context()),
         bounds_(validate(problem_, kernel.kernels, arguments, context_.device())),
-        params_(bind(problem_, arguments, bounds_)) {
-    if (has_queries(bounds_) && may_decode()) plan();
-  }
+        params_(bind(problem_, arguments, bounds_)) {}
 
-  WorkspaceLayout workspace() const {
+  /// Plans the decode, if there is one, and gives the workspace that the launch then needs.
+  WorkspaceLayout plan() {
+    if (has_queries(bounds_) && may_decode()) {
+      params_.decode = plan_decode(problem_, decode_share(), bounds_, params_.kv_tokens);
+    }
     return {problem_, bounds_, room_for(params_.decode, bounds_)};
   }
 
   void run(Stream stream) {
     if (kernel_.check_indices) check_indices(problem_, arguments_, context_, stream);
     if (!has_queries(bounds_)) return;
-    if (may_decode() && forgoes_workspace()) {
-      bounds_.num_splits = 1;
-      plan();
-    }
-    device::AppendParams append = place_in_workspace();
+    if (may_decode() && forgoes_workspace()) bounds_.num_splits = 1;
+    device::AppendParams append = place_in_workspace(plan());
 
     // All that can still throw for an argument comes before the first launch.
     std::optional<HopperLaunch> hopper;
@@ -116,10 +115,6 @@ class Launch {
     return problem_.dense() && !problem_.turns() && arguments_.workspace.data == nullptr;
   }
 
-  void plan() {
-    params_.decode = plan_decode(problem_, decode_share(), bounds_, params_.kv_tokens);
-  }
-
   /// Hopper's prefill runs beside the decode, on the processors that it leaves. A decode with small
   /// blocks needs two on each, and leaves none.
   DecodeKernel decode_share() const {
@@ -131,8 +126,7 @@ class Launch {
     return share;
   }
 
-  device::AppendParams place_in_workspace() {
-    const WorkspaceLayout layout = workspace();
+  device::AppendParams place_in_workspace(const WorkspaceLayout& layout) {
     const Workspace& given = arguments_.workspace;
     require_workspace(given, layout.size());
     using enum WorkspaceLayout::Part;
@@ -197,7 +191,7 @@ std::size_t Kernel::workspace_size(const LaunchBounds& bounds) const {
 
 std::size_t Kernel::workspace_size_for(const Arguments& arguments) const {
   if (impl_->is_external()) return external::workspace_size_for(*impl_, arguments);
-  return Launch(*impl_, arguments).workspace().size();
+  return Launch(*impl_, arguments).plan().size();
 }
 
 const Shape& Kernel::shape() const { return impl_->problem.shape; }
