@@ -144,5 +144,13 @@ TEST_F(HostTest, ADenseLaunchRunsThePrefillOrTheDecode) {
   }));
 }
 
+TEST_F(HostTest, VarlenHasNoDecodeToForce) {
+  Rig rig(cache_dir);
+  rig.on_fake.decode = "tile";
+  EXPECT_TRUE(rejects({"'tile'", "varlen topology has none"}, [&] {
+    rig.get({.topology = Topology::varlen, .q_heads = 4, .head_dim = 64});
+  }));
+}
+
 }  // namespace
 }  // namespace kiln::test

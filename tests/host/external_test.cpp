@@ -86,6 +86,7 @@ TEST_F(External, MakesOneKernelForEachNormalShapeAndDevice) {
   for (const int index : {0, 1, 0, 1}) get(dense, index);
   get(normal);
   EXPECT_EQ(vendor->made, (std::vector{std::pair{normal, 0}, std::pair{normal, 1}}));
+  EXPECT_FALSE(fs::exists(cache_dir));
   EXPECT_TRUE(runtime.prewarm(paged, DType::fp16, {.target = "vendor"}).empty());
   EXPECT_EQ(Cache(cache_dir).stats().entries, 0);
 }
