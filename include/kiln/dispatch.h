@@ -10,7 +10,11 @@
 
 namespace kiln {
 
-/// Dense and paged sequences of up to this many queries are decoded; longer ones are prefilled.
+/// Whether short sequences go to a decode kernel. Those of varlen are seldom short beside their
+/// keys, and only the device could tell.
+constexpr bool has_decode(Topology topology) { return topology != Topology::varlen; }
+
+/// There, sequences of up to this many queries are decoded; longer ones are prefilled.
 inline constexpr int max_decode_queries = 16;
 
 /// As the decode kernel of a dense shape: the prefill kernel takes every launch.

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kiln/dispatch.h"
 #include "lib/base/fail.h"
 #include "lib/cli/binaries.h"
 #include "lib/cli/commands.h"
@@ -28,7 +29,7 @@ Sizes sizes_of(const RunFlags& flags) {
   const reference::Lengths lengths{flags.q_len.value_or(flags.seq), flags.seq};
   const Topology topology = flags.given.topology;
   if (flags.append && topology != Topology::paged) reject("--append needs --topology paged");
-  if (flags.num_splits != 0 && topology == Topology::varlen) {
+  if (flags.num_splits != 0 && !has_decode(topology)) {
     reject("--num-splits needs --topology dense or paged");
   }
   if (flags.append && lengths.q > lengths.kv) {

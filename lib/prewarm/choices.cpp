@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "kiln/dispatch.h"
 #include "lib/base/fail.h"
 #include "lib/prewarm/command.h"
 #include "lib/prewarm/fields.h"
@@ -54,7 +55,7 @@ KernelRequest combination(const KernelRequest& base, const ShapeChoices& choices
   std::int64_t ranks = 1;
   choose("tp", ranks, choices.tp);
   shard(shape, ranks);
-  if (shape.topology == Topology::varlen) kernel.decode.clear();
+  if (!has_decode(shape.topology)) kernel.decode.clear();
   if (shape.topology != Topology::paged) {
     shape.page_size = 0;
   } else if (shape.page_size == 0) {
@@ -73,7 +74,7 @@ void reject_unused_choices(const ShapeChoices& choices, const std::set<Topology>
   if (std::ranges::any_of(choices.page_size, [](std::int64_t size) { return size != 0; })) {
     reject("a page_size is given, but no shape has the paged topology");
   }
-  if (used.contains(Topology::dense)) return;
+  if (std::ranges::any_of(used, has_decode)) return;
   if (std::ranges::any_of(choices.decode, [](const auto& kernel) { return !kernel.empty(); })) {
     reject("a decode kernel is forced, but no shape has the dense or paged topology");
   }

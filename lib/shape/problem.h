@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kiln/dispatch.h"
 #include "kiln/shape.h"
 
 namespace kiln {
@@ -20,9 +21,7 @@ struct Problem {
 
   bool dense() const { return shape.topology == Topology::dense; }
   bool paged() const { return shape.topology == Topology::paged; }
-  /// Whether short sequences go to a decode kernel. Those of varlen are seldom short beside their
-  /// keys, and only the device could tell.
-  bool decodes() const { return dense() || paged(); }
+  bool decodes() const { return has_decode(shape.topology); }
   bool turns() const { return shape.rope != Rope::none; }
 
   /// RoPE turns rows into the workspace, and widens FP8 on the way.

@@ -52,8 +52,8 @@ std::vector<Sizes> sizes_to_time(const Space& space, const TuneFlags& flags) {
   for (const auto keys : given_or(flags.seq, space.decode ? load.decode_keys : load.prefill_keys)) {
     for (const auto queries : given_or(flags.q_len, {space.decode ? 1 : keys})) {
       Sizes sizes{1, {std::min(queries, keys), keys}, visible, 0};
-      const bool decodes = space.shape.topology != Topology::varlen;
-      if ((decodes && sizes.lengths.q <= max_decode_queries) != space.decode) continue;
+      const bool short_enough = sizes.lengths.q <= max_decode_queries;
+      if ((has_decode(space.shape.topology) && short_enough) != space.decode) continue;
       for (const std::int64_t batch : batches(space, flags, sizes)) {
         sizes.batch = batch;
         if (seen.emplace(batch, sizes.lengths.q, keys).second) all.push_back(sizes);
