@@ -154,6 +154,23 @@ TEST_P(Conformance, ManyLightKeysCountBesideAHeavyOne) {
   });
 }
 
+/// FP8 weights have few binades to spare, whether one key takes the total or many share it.
+TEST_P(Conformance, LightKeysCountInNativeFp8) {
+  constexpr int light = 1024;
+  for (const auto& [heavy, binades] : {std::pair{1, 15.0}, {256, 12.0}}) {
+    Workload workload = standard(Topology::dense, Mask::full, {{prefilled, light + heavy}});
+    workload.dtype = DType::fp8;
+    Call call = make_call(workload);
+    fill(call.arguments.q, 1);
+    call.arguments.scale = binades * std::log(2) / 128;
+    call.arguments.q_scale = call.arguments.k_scale = call.arguments.v_scale = {};
+    set_keys(call, call.arguments.k, [](auto key) { return key < light ? 0 : 1; });
+    set_keys(call, call.arguments.v, [](auto key) { return key < light ? 1 : 0; });
+    EXPECT_TRUE(all_near(run(call).arguments.out, light / (light + heavy * std::exp2(binades))))
+        << heavy << " heavy keys";
+  }
+}
+
 /// Kernels weigh a block against the maximum of earlier ones, and go back if a weight overflows.
 /// These overflow FP8 alone, then fp16 too, then fp32, and at last dwarf the rounding of a logit.
 TEST_P(Conformance, OneKeyMayOutweighTheRestByAnyAmount) {

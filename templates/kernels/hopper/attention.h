@@ -66,7 +66,7 @@ class Consumer {
       if (key == tile.first_key) q_.release();
 
       typename Rows::Weights weights;
-      rows.weigh(weights, scores, out, key, key == last_key);
+      rows.weigh(weights, scores, out, key, last_key - key);
 
       if (!values_landed) v_.await_full();
       turns_.take();

@@ -18,8 +18,9 @@ class RowSoftmax {
   using T = typename Config::Q;
   static constexpr int values = Config::keys / 2;
 
-  // FP8 spends most of its range on keeping small weights clear of zero.
-  static constexpr float boost = same<T, fp8> ? 7 : 0;
+  // FP8 spends most of its range on keeping small weights clear of zero, and has little headroom.
+  static constexpr bool tight = same<T, fp8>;
+  static constexpr float boost = tight ? 7 : 0, limit = tight ? 448 : weight_limit;
 
  public:
   using Scores = float[values];
@@ -40,8 +41,9 @@ class RowSoftmax {
   KILN_FN Query query(int r) const { return tile_.query(p_, row_ + 8 * r); }
 
   /// Turns q.k into the left operand of the product with V, and keeps `out` on the same scale.
+  /// `done` counts the keys of earlier calls.
   template <int N>
-  KILN_FN void weigh(Weights& weights, Scores& s, float (&out)[N], int first_key, bool first) {
+  KILN_FN void weigh(Weights& weights, Scores& s, float (&out)[N], int first_key, int done) {
     const int lane_key = first_key + lane_index() % 4 * 2;
     const bool masked = !unmasked_.covers(first_key, Config::keys);
     if constexpr (!Score<Config>::linear) {
@@ -56,10 +58,11 @@ class RowSoftmax {
       for (float& x : s) x *= gain;
       gain = 1;
       if (masked) mask(s, lane_key);
-      raise(s, out, first);
+      raise(s, out, done == 0);
     };
     float sum[2];
-    weigh_optimistically(first || masked, settle, [&] {
+    // The second block is the first that has a total for `level` to go by.
+    weigh_optimistically(done == 0 || (tight && done == Config::keys) || masked, settle, [&] {
       Scores x;
       KILN_UNROLL
       for (int i = 0; i < values; ++i) {
@@ -69,8 +72,7 @@ class RowSoftmax {
       pack(weights, x);
       pin(sum);  // Or it would be put off until after the check, and keep all of `x` alive.
       // Rows past the sequence hold another's queries, which must not sway how this one rounds.
-      return (overflows(weights, sum, 0) & tile_.has(query(0))) |
-             (overflows(weights, sum, 1) & tile_.has(query(1)));
+      return ((sum[0] > limit) & tile_.has(query(0))) | ((sum[1] > limit) & tile_.has(query(1)));
     });
     KILN_UNROLL
     for (int r = 0; r < 2; ++r) rows_[r].sum += sum[r];
@@ -101,10 +103,21 @@ class RowSoftmax {
     KILN_UNROLL
     for (int i = 0; i < values; ++i) peak[row_of(i)] = fmax(peak[row_of(i)], logits[i]);
     KILN_UNROLL
-    for (int r = 0; r < 2; ++r) shrink[r] = rows_[r].raise(max_across<row_lanes>(peak[r]) - boost);
+    for (int r = 0; r < 2; ++r) {
+      shrink[r] = rows_[r].raise(level(r, max_across<row_lanes>(peak[r])) - boost);
+    }
     if (first) return;
     KILN_UNROLL
     for (int i = 0; i < N; ++i) out[i] *= shrink[row_of(i)];
+  }
+
+  /// The logit that is to weigh `2^boost`. Random keys often pass the maximum so far by more than
+  /// FP8's headroom, and one warp's retry holds up all the others. So FP8 levels with the row's
+  /// total, which few keys pass. The cap keeps a long, flat row's weights from sinking to zero.
+  KILN_FN float level(int row, float peak) const {
+    if constexpr (!tight) return peak;
+    const Softmax<> so_far = total(row);
+    return fmax(peak, min(so_far.top + log2(so_far.sum), peak + 4));
   }
 
   /// Even words hold the thread's first row, and odd ones its second.
@@ -118,15 +131,6 @@ class RowSoftmax {
         weights[i] = narrow_pair<T>(s[2 * i], s[2 * i + 1]);
       }
     }
-  }
-
-  KILN_FN static bool overflows(const Weights& weights, const float (&sum)[2], int row) {
-    if constexpr (!same<T, fp8>) return sum[row] > weight_limit;
-    // Adding 2 to the byte of a weight that has saturated carries into its sign.
-    u32 signs = 0;
-    KILN_UNROLL
-    for (int i = row; i < words; i += 2) signs |= weights[i] + 0x02020202;
-    return (signs & 0x80808080) != 0;
   }
 
   const Arguments& p_;
