@@ -75,7 +75,8 @@ void reject_unused_choices(const ShapeChoices& choices, const std::set<Topology>
     reject("a page_size is given, but no shape has the paged topology");
   }
   if (std::ranges::any_of(used, has_decode)) return;
-  if (std::ranges::any_of(choices.decode, [](const auto& kernel) { return !kernel.empty(); })) {
+  const auto forces = [](const auto& kernel) { return !kernel.empty() && kernel != no_decode; };
+  if (std::ranges::any_of(choices.decode, forces)) {
     reject("a decode kernel is forced, but no shape has the dense or paged topology");
   }
 }

@@ -116,6 +116,7 @@ def test_a_config_serves_with_nothing_compiled(kiln, tmp_path):
     [
         f"run {SHAPE} --v-head-dim 32 --dtype fp16 --kv-dtype fp8 --mask window --sinks --seq 8",
         f"prewarm {SHAPE} --target sm_80 --prefill warp --decode none",
+        f"run {SHAPE} --topology varlen --decode none --seq 8",
         "prewarm --merge --dtype fp32",
         f"""prewarm {SHAPE} --variant {{"mask":"max(h,kv_idx)!='0'"}}""",
     ],
@@ -138,6 +139,13 @@ def test_a_record_replays_and_a_bad_shape_fails_alone(kiln, tmp_path):
     assert (report["compiled"], report["failed"]) == (1, 1)
     assert "head_dim is 1000" in report["failures"][0]["error"]
     assert kiln.json(f"run {SHAPE} --seq 8", KILN_NO_COMPILE=1)["cached"] == 1
+
+
+def test_a_record_of_varlen_with_no_decode_replays(kiln, tmp_path):
+    record = tmp_path / "record"
+    line = f"run {SHAPE} --topology varlen --decode none --seq 8"
+    kiln(line, status=1, KILN_RECORD=record, KILN_NO_COMPILE=1)
+    assert [shape["topology"] for shape in kiln.json("prewarm --dry-run", record)] == ["varlen"]
 
 
 def test_a_dry_run_names_a_bad_shape_and_lists_the_rest(kiln, tmp_path):
