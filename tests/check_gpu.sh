@@ -28,9 +28,10 @@ in_shards() {
 
 check_suite() { in_shards '*gpu*:CudaContexts.*'; }
 check_memcheck() { in_shards '*gpu*' "${sanitizer[@]}" --tool memcheck; }
-# The Huge cases cannot shrink, and racecheck takes too long over them.
+# The Huge cases cannot shrink, and racecheck takes too long over them. It also loses track of
+# launches from two threads at once, whose kernels the other cases run too.
 check_racecheck() {
-  KILN_TEST_SLOW=1 in_shards '*gpu*-*Huge*' "${sanitizer[@]}" --tool racecheck \
+  KILN_TEST_SLOW=1 in_shards '*gpu*-*Huge*:*TwoStreams*' "${sanitizer[@]}" --tool racecheck \
     --force-blocking-launches
 }
 # Needs pytest, PyTorch and transformers.

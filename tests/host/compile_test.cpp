@@ -72,6 +72,7 @@ constexpr auto cases = std::to_array<Case>({
     {"sm_90", "fp8_cache", "hopper", "HGMMA", causal(Topology::paged, 128, 16, DType::fp8)},
     {"sm_90", "native_fp8", "hopper", "QGMMA", d128, DType::fp8},
     {"sm_90", "native_fp8_d64", "hopper", "QGMMA", d64, DType::fp8},
+    {"sm_90", "native_fp8_pages", "hopper", "QGMMA", with_window(fp8_pages), DType::fp8},
     {"sm_90", "variant_score", "hopper", "HGMMA", d128, DType::bf16, biased},
     {"sm_90", "variant_bound", "hopper", "HGMMA", pages, DType::bf16, documents},
     {"sm_90", "d512", "tile", hmma_bf16, causal(Topology::dense, 512)},

@@ -16,6 +16,11 @@ class Loader {
   using Topology = typename Config::Topology;
   using KV = typename Config::KV;
 
+  /// The copy engine can bring stray rows, which belong to nobody or to another sequence. The mask
+  /// hides their keys, but a NaN among their values would survive a weight of 0. A dense block has
+  /// none: it starts at a visible key, and ends in the zeros past its tensor.
+  static constexpr bool strays = Memory::route == Route::bulk && !Topology::uniform;
+
  public:
   KILN_FN Loader(const Arguments& p, Memory& shared, int warp)
       : p_(p),
@@ -62,7 +67,7 @@ class Loader {
           }
         }
         if constexpr (Memory::transposes) {
-          if (transposes) transpose_values();
+          if (transposes) transpose_values(block);
         }
       }
     }
@@ -106,23 +111,29 @@ class Loader {
   KILN_FN void load_values(To (&stages)[Stages], Cursor<Stages>& cursor, int block) {
     To& to = stages[cursor.stage()];
     if constexpr (Memory::route == Route::bulk) {
-      // A dense block starts at a visible key, and ends in the zeros past its tensor.
-      const KeyRange usable = usable_keys().from(first_key(block));
-      const bool clean = Topology::uniform || usable.covers(0, Config::keys);
-      copy_bulk(to, cursor, clean ? cursor.full() : shared_.v_landed, p_.v_map, p_.v,
+      const bool ready = Memory::transposes || !has_strays(block);
+      copy_bulk(to, cursor, ready ? cursor.full() : shared_.v_landed, p_.v_map, p_.v,
                 first_key(block));
-      if (!clean) zero_rows_outside(to, cursor.full(), usable);
+      if (!ready) {
+        shared_.v_landed.wait(cleaned_++ % 2);
+        zero_strays(to, block, 0, 1);
+        if (lane_index() == 0) cursor.full().arrive();
+      }
     } else {
       load_rows<Config::v_head_dim>(to, cursor, own_row(p_.v, block));
     }
     cursor.advance();
   }
 
-  KILN_FN void transpose_values() {
+  /// Each warp zeroes the columns that it transposes, so none waits for another.
+  KILN_FN void transpose_values(int block) {
+    auto& raw = shared_.raw[landed_.stage()];
+    const int warp = warp_ % Memory::transposers;
     landed_.await_full();
+    // The vote shows the compiler that the warp stays together, so its cursors need no registers.
+    if (strays && any_lane(has_strays(block))) zero_strays(raw, block, warp, Memory::transposers);
     v_.await_free();
-    transpose(shared_.raw[landed_.stage()], shared_.v[v_.stage()], warp_ % Memory::transposers,
-              Memory::transposers);
+    transpose(raw, shared_.v[v_.stage()], warp, Memory::transposers);
     fence_async();
     v_.full().arrive();
     v_.advance();
@@ -187,23 +198,26 @@ class Loader {
     }
   }
 
-  /// The copy engine brings rows that belong to nobody, or to another sequence. The mask hides
-  /// their keys, but a NaN among their values would survive a weight of 0.
+  KILN_FN bool has_strays(int block) const {
+    return strays && !usable_keys().from(first_key(block)).covers(0, Config::keys);
+  }
+
+  /// Each of `warps` warps takes a column of 16 bytes in turn.
   template <class To>
-  KILN_FN void zero_rows_outside(To& to, Barrier& full, KeyRange usable) {
-    constexpr int units = To::slab_count * slab_bytes / 16;
-    shared_.v_landed.wait(cleaned_++ % 2);
+  KILN_FN void zero_strays(To& to, int block, int warp, int warps) const {
+    const KeyRange usable = usable_keys().from(first_key(block));
+    const int units = To::slab_count * slab_bytes / 16 / warps;
     const auto zero_rows = [&](int begin, int end) {
       KILN_NO_UNROLL
       for (int i = begin * units + lane_index(); i < end * units; i += lanes) {
-        *static_cast<Pack<u32, 4>*>(to.at(u32(i) / units, u32(i) % units * (16 / sizeof(KV)))) = {};
+        const u32 unit = u32(i) % units * warps + warp;
+        *static_cast<Pack<u32, 4>*>(to.at(u32(i) / units, unit * (16 / sizeof(KV)))) = {};
       }
     };
     zero_rows(0, max(usable.begin, 0));
     zero_rows(min(usable.end, Config::keys), Config::keys);
     fence_async();
     sync_warp();
-    if (lane_index() == 0) full.arrive();
   }
 
   /// Each warp brings a quarter of a block, and each lane finds one of those rows.
