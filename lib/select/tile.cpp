@@ -16,8 +16,14 @@ struct TileShape : Footprint {
   int row_warps = 1, column_warps = 1;
 };
 
+/// By default enough for one query a sequence. More queries then read the keys once for each tile.
+int decode_rows(const Request& request, KernelSpec& spec, int most) {
+  const int usual = std::max(group_rows(request.problem, most), 16);
+  return most < 64 ? usual : request.choice.knob(spec, "rows", usual, {16, 32, 64});
+}
+
 /// The fastest tiling, given any amount of shared memory.
-TileShape ideal_tiles(const Request& request) {
+TileShape ideal_tiles(const Request& request, KernelSpec& spec) {
   const auto& [problem, target, phase, choice] = request;
   const bool decode = phase == Phase::decode;
   TileShape tiles{{.stages = 2,
@@ -27,8 +33,8 @@ TileShape ideal_tiles(const Request& request) {
                    .streams = decode}};
   // A warp holds the sums of at most 16 rows by 256 columns.
   tiles.column_warps = int(std::bit_ceil(unsigned(ceil_div(problem.v_head_dim, 256))));
-  tiles.row_warps =
-      std::min(warps / tiles.column_warps, decode ? ceil_div(group_rows(problem, 64), 16) : warps);
+  tiles.row_warps = warps / tiles.column_warps;
+  if (decode) tiles.row_warps = decode_rows(request, spec, 16 * tiles.row_warps) / 16;
   tiles.key_warps = warps / tiles.column_warps / tiles.row_warps;
   tiles.rows = 16 * tiles.row_warps;
   // Long steps spread a warp's fixed latencies over more bytes. 32 keys is a lookup a lane.
@@ -76,7 +82,7 @@ void shrink(TileShape& tiles, int room) {
 KernelSpec tile_kernel(const Request& request) {
   const auto& [problem, target, phase, choice] = request;
   KernelSpec spec = attention(request, "tile", "kernels/tile/attention.h", "TileAttention");
-  TileShape tiles = ideal_tiles(request);
+  TileShape tiles = ideal_tiles(request, spec);
   shrink(tiles, target.shared_memory);
   const int unit = 16 * tiles.key_warps;
   tiles.keys = tiles.key_warps > 1 ? choice.knob(spec, "keys", tiles.keys, {unit, 2 * unit})

@@ -43,6 +43,17 @@ TEST_P(Conformance, ChatGlm3AndMiniCpm4) {
   }
 }
 
+TEST_P(Conformance, TallDecodeTilesTakeManyQueries) {
+  if (GetParam().options.decode != "tile") GTEST_SKIP() << "only the tile kernel has this knob";
+  Workload workload = standard(Topology::paged, Mask::causal, {{16, 300}, {1, 40}, {7, 520}});
+  workload.shape.q_heads = 10;
+  Backend tall = GetParam();
+  for (const char* decode : {"tile:rows=32", "tile:rows=64"}) {
+    tall.options.decode = decode;
+    EXPECT_TRUE(matches_reference(test::run(tall, make_call(workload)))) << decode;
+  }
+}
+
 TEST_P(Conformance, HeadDims) {
   for (const auto& [head_dim, v_head_dim] : std::vector<std::pair<int, int>>{
            {1, 1}, {72, 72}, {80, 80}, {96, 96}, {100, 100}, {192, 128}, {512, 512}, {576, 512}}) {
