@@ -3,10 +3,11 @@
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cache
 from itertools import takewhile
 from pathlib import Path
@@ -113,7 +114,7 @@ def first_results(contenders: list[str]) -> tuple[Times, Times]:
     with ExitStack() as stack:
         pairs = {}
         for name in contenders:
-            caches = stack.enter_context(TemporaryDirectory())
+            caches = stack.enter_context(TemporaryDirectory(ignore_cleanup_errors=True))
             pairs[name] = _start(name, caches, stack), _start(name, caches, stack)
         greetings = {child: _await_ready(child) for pair in pairs.values() for child in pair}
         cold: Times = {}
@@ -131,10 +132,18 @@ def _start(name: str, caches: str, stack: ExitStack) -> subprocess.Popen[str]:
         environment.pop(variable, None)
     command = [sys.executable, str(ROOT / "bench/first_call.py"), name]
     pipe = subprocess.PIPE
-    child = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=environment)
+    child = subprocess.Popen(
+        command, stdin=pipe, stdout=pipe, text=True, env=environment, process_group=0
+    )
     stack.enter_context(child)
-    stack.callback(child.kill)
+    stack.callback(_stop, child)
     return child
+
+
+def _stop(child: subprocess.Popen[str]) -> None:
+    """With its compilers, which would slow the next contender down."""
+    with suppress(ProcessLookupError):
+        os.killpg(child.pid, signal.SIGKILL)
 
 
 def _await_ready(child: subprocess.Popen[str]) -> str:
@@ -146,7 +155,7 @@ def _finish(child: subprocess.Popen[str], printed: str) -> float | str:
     try:
         printed += child.communicate("\n", COMPILE_PATIENCE)[0]
     except subprocess.TimeoutExpired:
-        child.kill()
+        _stop(child)
         return f"no answer in {COMPILE_PATIENCE} s"
     if child.returncode:
         return f"the process ended with status {child.returncode}"
