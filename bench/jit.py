@@ -34,14 +34,13 @@ CACHES = (
     "TRITON_CACHE_DIR",
     "FLASHINFER_WORKSPACE_BASE",
 )
-COMPILE_PATIENCE = 1800
 
 
-def run(plan: Plan) -> Iterator[Result]:
+def run(plan: Plan, patience: float) -> Iterator[Result]:
     peers = [
         name for name in ("cuDNN", "FlexAttention", "FlashInfer") if re.search(plan.peers, name)
     ]
-    firsts = cache(lambda: first_results(["Kiln", *peers]))
+    firsts = cache(lambda: first_results(["Kiln", *peers], patience))
     native = cache(native_seconds)
 
     def launch() -> Times:
@@ -106,7 +105,7 @@ def native_seconds() -> dict[str, float]:
     return {name: median(values) for name, values in times.items()}
 
 
-def first_results(contenders: list[str]) -> tuple[Times, Times]:
+def first_results(contenders: list[str], patience: float) -> tuple[Times, Times]:
     """From empty caches, and from what that left on disk, each in a new process.
 
     The processes load their libraries together, and are then timed one at a time.
@@ -120,9 +119,9 @@ def first_results(contenders: list[str]) -> tuple[Times, Times]:
         cold: Times = {}
         warm: Times = {}
         for name, (first, second) in pairs.items():
-            cold[name] = _finish(first, greetings[first])
+            cold[name] = _finish(first, greetings[first], patience)
             failed = isinstance(cold[name], str)
-            warm[name] = cold[name] if failed else _finish(second, greetings[second])
+            warm[name] = cold[name] if failed else _finish(second, greetings[second], patience)
         return cold, warm
 
 
@@ -151,12 +150,12 @@ def _await_ready(child: subprocess.Popen[str]) -> str:
     return "".join(takewhile(lambda line: line != "ready\n", child.stdout or ()))
 
 
-def _finish(child: subprocess.Popen[str], printed: str) -> float | str:
+def _finish(child: subprocess.Popen[str], printed: str, patience: float) -> float | str:
     try:
-        printed += child.communicate("\n", COMPILE_PATIENCE)[0]
+        printed += child.communicate("\n", patience)[0]
     except subprocess.TimeoutExpired:
         _stop(child)
-        return f"no answer in {COMPILE_PATIENCE} s"
+        return f"no answer in {patience:g} s"
     if child.returncode:
         return f"the process ended with status {child.returncode}"
     answer: float | str = json.loads(printed.splitlines()[-1])

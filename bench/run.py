@@ -44,7 +44,7 @@ def measure(options: argparse.Namespace) -> Iterator[Result]:
     if "jit" in groups:
         import jit  # It loads PyTorch, which the other groups' process does for itself.
 
-        yield from jit.run(plan)
+        yield from jit.run(plan, options.patience)
 
 
 def main() -> None:
