@@ -1,6 +1,8 @@
 // The cache when all is well: hits, keys, single flight and inspection.
+#include <sqlite3.h>
+
 #include <algorithm>
-#include <ctime>
+#include <atomic>
 #include <numeric>
 #include <set>
 #include <thread>
@@ -176,29 +178,41 @@ TEST_F(Caches, AMissNamesWhatDiffersFromTheNearestEntry) {
   EXPECT_TRUE(mentions(first.log, {"no entry of this kernel"}));
 }
 
-TEST_F(Caches, AHitAmongAHundredThousandEntriesCostsAtMostTwiceOneAmongAThousand) {
+/// How many pages are read by the connections that `work` opens and closes.
+int pages_read_by(const std::function<void()>& work) {
+  static std::atomic<int> total;
+  const auto watch = +[](sqlite3* opened, char**, const sqlite3_api_routines*) {
+    const auto count = [](unsigned, void*, void* closing, void*) {
+      int pages = 0, most = 0;
+      sqlite3_db_status(static_cast<sqlite3*>(closing), SQLITE_DBSTATUS_CACHE_MISS, &pages, &most,
+                        0);
+      total += pages;
+      return 0;
+    };
+    return sqlite3_trace_v2(opened, SQLITE_TRACE_CLOSE, count, nullptr);
+  };
+  sqlite3_auto_extension(reinterpret_cast<void (*)()>(watch));
+  work();
+  sqlite3_reset_auto_extension();
+  return total.exchange(0);
+}
+
+TEST_F(Caches, AHitAmongAHundredThousandEntriesReadsAtMostTwiceOneAmongAThousand) {
   Rig rig(cache_dir, {.memo_capacity = 0});
   rig.get();
-  const auto cost_with_more = [&](int count) {
+  const auto pages_with_more = [&](int count) {
     sql("CREATE TEMP TABLE one AS SELECT * FROM entries LIMIT 1")
         .run(R"sql(
           WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers LIMIT ?)
           INSERT INTO entries SELECT hex(randomblob(16)), n, toolchain, target, kernel, shape,
             0, 0, 0, 0, 0, 0, created, last_used, 0, '', 0 FROM numbers, one)sql",
              count);
-    // The least CPU time, which a busy machine does not raise.
-    std::clock_t least = INT32_MAX;
-    for (int round = 0; round < 30; ++round) {
-      const std::clock_t start = std::clock();
-      rig.get();
-      rig.get();
-      least = std::min(least, std::clock() - start);
-    }
-    return least;
+    return pages_read_by([&] { rig.get(); });
   };
-  const std::clock_t few = cost_with_more(999);
-  EXPECT_LE(cost_with_more(99'000), 2 * few);
-  EXPECT_EQ(rig.runtime.stats().disk_hits, 120);
+  const int few = pages_with_more(999);
+  EXPECT_GT(few, 0);
+  EXPECT_LE(pages_with_more(99'000), 2 * few);
+  EXPECT_EQ(rig.runtime.stats().disk_hits, 2);
 }
 
 TEST_F(Caches, InspectionShowsWhatWasStored) {
