@@ -85,7 +85,8 @@ def machine(device: str) -> str:
     if device == "cpu":
         model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
         name = model[1] if model else platform.machine()
-        return f"{name}, {torch.get_num_threads()} threads, {pytorch}"
+        vectors = torch.backends.cpu.get_cpu_capability()  # A virtual machine hides the model.
+        return f"{name} with {vectors}, {torch.get_num_threads()} threads, {pytorch}"
     parts = [torch.cuda.get_device_name(), pytorch]
     if cudnn := torch.backends.cudnn.version():
         parts.append(f"cuDNN {cudnn // 10000}.{cudnn // 100 % 100}")
