@@ -3,11 +3,10 @@
 import json
 import os
 import re
-import signal
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import cache
 from itertools import takewhile
 from pathlib import Path
@@ -15,9 +14,10 @@ from statistics import median
 from tempfile import NamedTemporaryFile, TemporaryDirectory
 
 import measure
+import psutil
 from batch import Batch
 from results import ROOT, Result, add_times, new_result, reason
-from supervisor import Plan
+from supervisor import Plan, kill_tree
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 from with_pytorch import heads_first
@@ -131,18 +131,10 @@ def _start(name: str, caches: str, stack: ExitStack) -> subprocess.Popen[str]:
         environment.pop(variable, None)
     command = [sys.executable, str(ROOT / "bench/first_call.py"), name]
     pipe = subprocess.PIPE
-    child = subprocess.Popen(
-        command, stdin=pipe, stdout=pipe, text=True, env=environment, process_group=0
-    )
+    child = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=environment)
     stack.enter_context(child)
-    stack.callback(_stop, child)
+    stack.callback(kill_tree, psutil.Process(child.pid))
     return child
-
-
-def _stop(child: subprocess.Popen[str]) -> None:
-    """With its compilers, which would slow the next contender down."""
-    with suppress(ProcessLookupError):
-        os.killpg(child.pid, signal.SIGKILL)
 
 
 def _await_ready(child: subprocess.Popen[str]) -> str:
@@ -154,7 +146,7 @@ def _finish(child: subprocess.Popen[str], printed: str, patience: float) -> floa
     try:
         printed += child.communicate("\n", patience)[0]
     except subprocess.TimeoutExpired:
-        _stop(child)
+        kill_tree(psutil.Process(child.pid))
         return f"no answer in {patience:g} s"
     if child.returncode:
         return f"the process ended with status {child.returncode}"

@@ -2,10 +2,12 @@
 
 import multiprocessing
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from typing import NamedTuple
 
+import psutil
 from results import Result
 
 
@@ -27,6 +29,17 @@ class Attempt(NamedTuple):
     contender: str
 
 
+def kill_tree(process: psutil.Process) -> None:
+    """Ends a contender with its compilers, which would slow the next one down.
+
+    A signal to its process group would miss them: ninja gives each a group of its own.
+    """
+    with suppress(psutil.NoSuchProcess):
+        for each in process, *process.children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                each.kill()
+
+
 def _contest(plan: Plan, pipe: Connection) -> None:
     import contest  # Only the child pays for PyTorch.
 
@@ -46,6 +59,7 @@ def supervise(
         receiver, sender = context.Pipe(duplex=False)
         child = context.Process(target=work, args=(plan, sender))
         child.start()
+        process = psutil.Process(child.pid)
         sender.close()
         attempt = None
         try:
@@ -61,7 +75,7 @@ def supervise(
             child.join()
             fault = f"the process ended with status {child.exitcode}"
         finally:
-            child.kill()
+            kill_tree(process)
             child.join()
         if attempt is None:
             raise SystemExit(f"the benchmark could not go on: {fault}")

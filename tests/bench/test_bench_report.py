@@ -1,17 +1,19 @@
 import os
 import shutil
+import subprocess
 import sys
 import time
 from pathlib import Path
 from xml.etree import ElementTree
 
+import psutil
 import pytest
 
 sys.path.append(str(Path(__file__).parents[2] / "bench"))
 
 from render import render
 from results import GROUPS, ROOT, add_times, load, merge, new_result
-from supervisor import Attempt, Plan, supervise
+from supervisor import Attempt, Plan, kill_tree, supervise
 from tables import goal_table
 
 
@@ -121,3 +123,14 @@ def test_a_run_outlives_contenders_that_crash_or_hang():
         "b": peers | {"Kiln": "the process ended with status 4"},
         "c": peers,
     }
+
+
+def test_a_contender_ends_with_the_compilers_that_left_its_group():
+    command = ["sh", "-c", "setsid sh -c 'echo started; exec sleep 100' & wait"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as contender:
+        assert contender.stdout.readline() == b"started\n"
+        process = psutil.Process(contender.pid)
+        kill_tree(process)
+        # The pipe stays open for as long as any of them lives.
+        assert contender.communicate(timeout=30)[0] == b""
+    kill_tree(process)  # One that has gone is no error.
