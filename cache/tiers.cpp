@@ -81,16 +81,17 @@ std::unique_ptr<Lock> Tiers::claim(const Wanted& wanted) {
   return std::make_unique<Lock>(options_.cache_dir, wanted.entry.key, options_.compile_timeout);
 }
 
-void Tiers::missed(const Wanted& wanted) {
+std::string Tiers::missed(const Wanted& wanted) {
   const CacheEntry& entry = wanted.entry;
   quietly([&] { local_.visit(Intent::as_found, &Store::count_miss); });
   std::vector<Packed> others;
   read_this_machine([&](Store& store) {
     std::ranges::move(store.neighbours(entry), std::back_inserter(others));
   });
+  std::string why = explain_miss(entry, wanted.recipe, others);
   options_.log(LogLevel::info,
-               fmt::format("miss {} {} for {}: {}", entry.key, entry.kernel, entry.shape,
-                           explain_miss(entry, wanted.recipe, others)));
+               fmt::format("miss {} {} for {}: {}", entry.key, entry.kernel, entry.shape, why));
+  return why;
 }
 
 void Tiers::put(const CacheEntry& entry, const CacheContent& content, const Recipe& recipe) {

@@ -52,8 +52,8 @@ class Tiers {
   bool holds(std::span<const Wanted> wanted) const;
   /// Waits for whoever else on this machine is fetching or compiling it. May be null.
   std::unique_ptr<Lock> claim(const Wanted& wanted);
-  /// Counts the miss, and logs why it was one.
-  void missed(const Wanted& wanted);
+  /// Counts the miss. Logs why it was one, and returns that.
+  std::string missed(const Wanted& wanted);
   /// Stores it in the directory, and sends it to the server without waiting.
   void put(const CacheEntry& entry, const CacheContent& content, const Recipe& recipe);
   /// Waits until all that was put has reached the server, or failed to.

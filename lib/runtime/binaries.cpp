@@ -105,9 +105,10 @@ Fetched Binaries::fetch_once(const Job& job) {
   // Whoever held the lock has most likely stored what this was about to compile.
   const auto lock = job.wanted.any_toolchain ? nullptr : tiers_.claim(job.wanted);
   if (auto cached = load_cached({&job, 1}, Reach::everywhere)[0]) return *cached;
-  tiers_.missed(job.wanted);
+  const std::string why = tiers_.missed(job.wanted);
   if (*options_.no_compile) {
-    fail(ErrorCode::not_cached, "the {} kernel is not in the cache", job.wanted.entry.kernel);
+    fail(ErrorCode::not_cached, "the {} kernel is not in the cache ({})", job.wanted.entry.kernel,
+         why);
   }
   return compile(job);  // With no compiler, this throws and says how to install one.
 }
