@@ -18,7 +18,8 @@ target_link_libraries(kiln-protocol PUBLIC kiln-internal ${CMAKE_DL_LIBS}
 
 file(GLOB public_headers CONFIGURE_DEPENDS ${root}/include/kiln/*.h)
 file(GLOB steps CONFIGURE_DEPENDS ${root}/cache/*.cpp launch/*.cpp plan/*.cpp prewarm/*.cpp
-  runtime/*.cpp select/*.cpp shape/*.cpp specialize/*.cpp targets/*.cpp targets/*/*.cpp)
+  runtime/*.cpp select/*.cpp shape/*.cpp specialize/*.cpp targets/*.cpp targets/*/*.cpp
+  variant/*.cpp)
 file(GLOB c_api CONFIGURE_DEPENDS c/*.cpp)
 add_library(kiln SHARED ${steps} embedded_templates.cpp
   base/background.cpp base/digest.cpp base/fork.cpp
@@ -70,9 +71,8 @@ endif()
 
 # ---- The float64 reference, for `kiln run` and the tests
 
-add_library(kiln-reference STATIC
-  reference/array.cpp reference/attention.cpp reference/call.cpp reference/compare.cpp
-  reference/trial.cpp reference/workload.cpp)
+file(GLOB reference CONFIGURE_DEPENDS reference/*.cpp)
+add_library(kiln-reference STATIC ${reference})
 target_link_libraries(kiln-reference PUBLIC kiln kiln-internal PRIVATE OpenMP::OpenMP_CXX)
 
 # ---- kiln

@@ -71,6 +71,7 @@ device::Params bind(const Problem& problem, const Arguments& a, const LaunchBoun
           .appends = bool(a.k_new),
           .aligned = rows_aligned(a.q) && rows_aligned(a.k) && rows_aligned(a.v),
           .out_is_fp16 = a.out.dtype == DType::fp16,
+          .next_runs_beside = false,
           .decode = {},
           .variant = bind_variant_values(problem.shape.variant, a)};
 }

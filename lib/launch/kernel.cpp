@@ -91,7 +91,7 @@ class Launch {
     }
 
     if (params_.appends || problem_.turns()) run_append(append, stream);
-    if (may_decode()) run_decode(stream);
+    if (may_decode()) run_decode(hopper.has_value(), stream);
     if (hopper) {
       kernel_.prefill.launch(hopper->arguments, hopper->blocks, 1, stream);
     } else if (may_prefill()) {
@@ -151,12 +151,14 @@ class Launch {
                           std::max(bounds_.q_tokens, bounds_.kv_tokens), stream);
   }
 
-  void run_decode(Stream stream) {
+  void run_decode(bool prefill_runs_beside, Stream stream) {
     device::Decode& plan = params_.decode;
+    params_.next_runs_beside = prefill_runs_beside;
     plan.step = device::Step::decode;
     kernel_.decode.launch(params_, std::int64_t{problem_.kv_heads} * plan.row_tiles * plan.splits,
                           plan.shares, stream);
     plan.step = device::Step::prefill;
+    params_.next_runs_beside = false;
   }
 
   void run_merge(Stream stream) {

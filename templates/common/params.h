@@ -102,9 +102,10 @@ struct Params {
   int window_left, window_right;  ///< Never negative: unlimited is the largest int.
   float scale, softcap;
   PerHead alibi_slopes, sinks, q_scale, k_scale, v_scale;
-  bool appends;      ///< The new keys count towards each length.
-  bool aligned;      ///< Every row of q, k and v can be read in packs of 8.
-  bool out_is_fp16;  ///< For FP8 queries alone, whose output may be either 16-bit type.
+  bool appends;           ///< The new keys count towards each length.
+  bool aligned;           ///< Every row of q, k and v can be read in packs of 8.
+  bool out_is_fp16;       ///< For FP8 queries alone, whose output may be either 16-bit type.
+  bool next_runs_beside;  ///< The next kernel will not wait for this one: see vendor/nvidia/pdl.h.
   Decode decode;
   VariantValues variant;
 };

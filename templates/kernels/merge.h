@@ -64,7 +64,8 @@ class MergeSplits {
     }
 
     const Sequence sequence{split.sequence, split.q_start, split.q_len, 0, 0};
-    const Softmax<> total = with_sink<Config>(p, sequence, query.head, keys);
+    const Softmax<> total =
+        split.parts > 0 ? with_sink<Config>(p, sequence, query.head, keys) : keys;
     if (column == 0 && split.parts > 0) store_lse(p, sequence, query, total);
     KILN_UNROLL
     for (int c = 0; c < width; ++c) {
