@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "lib/launch/checks.h"
-#include "lib/launch/variant.h"
+#include "lib/variant/values.h"
 
 namespace kiln {
 namespace {

@@ -5,7 +5,7 @@
 #include "common/params.h"
 #include "lib/base/fail.h"
 #include "lib/launch/validate.h"
-#include "lib/launch/variant.h"
+#include "lib/variant/values.h"
 
 namespace kiln {
 namespace {

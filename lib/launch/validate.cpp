@@ -4,8 +4,8 @@
 
 #include "lib/base/fail.h"
 #include "lib/launch/checks.h"
-#include "lib/launch/variant.h"
 #include "lib/plan/splits.h"
+#include "lib/variant/values.h"
 
 namespace kiln {
 namespace {

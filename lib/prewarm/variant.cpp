@@ -1,7 +1,7 @@
 // A variant, from the JSON that `Variant::json` writes.
 #include "lib/prewarm/read.h"
 #include "lib/prewarm/section.h"
-#include "lib/shape/variant_checks.h"
+#include "lib/variant/checks.h"
 
 namespace kiln {
 namespace warm {

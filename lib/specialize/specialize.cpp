@@ -7,7 +7,7 @@
 
 #include "lib/base/digest.h"
 #include "lib/specialize/templates.h"
-#include "lib/specialize/variant.h"
+#include "lib/variant/header.h"
 
 namespace kiln {
 namespace {

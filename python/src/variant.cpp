@@ -1,6 +1,6 @@
 #include "python/src/variant.h"
 
-#include "lib/shape/variant_checks.h"
+#include "lib/variant/checks.h"
 
 namespace kiln::python {
 namespace {

@@ -1,11 +1,11 @@
-#include "lib/specialize/variant.h"
+#include "lib/variant/header.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 
-#include "lib/shape/variant_checks.h"
 #include "lib/specialize/specialize.h"
+#include "lib/variant/checks.h"
 
 namespace kiln {
 namespace {

@@ -1,4 +1,4 @@
-#include "lib/launch/variant.h"
+#include "lib/variant/values.h"
 
 #include <fmt/ranges.h>
 

@@ -1,4 +1,4 @@
-#include "lib/shape/variant_checks.h"
+#include "lib/variant/checks.h"
 
 #include "lib/base/fail.h"
 #include "lib/base/text.h"

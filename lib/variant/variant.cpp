@@ -7,7 +7,7 @@
 #include "lib/base/digest.h"
 #include "lib/base/fail.h"
 #include "lib/base/fork.h"
-#include "lib/shape/variant_checks.h"
+#include "lib/variant/checks.h"
 
 namespace kiln {
 namespace {
