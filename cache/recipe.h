@@ -14,11 +14,15 @@ struct Recipe {
     text.append(name).append("\t").append(value).append("\n");
   }
 
+  /// As it is stored: with the release of Kiln that made the entry.
+  std::string stamped() const;
+
   std::string text{};
 };
 
-/// Says how the nearest of `others` differs from the entry that was wanted.
+/// Says how the nearest of `others` differs from the entry that was wanted, or that it was made by
+/// another release if that is the cause. `places` may say where each of them lies.
 std::string explain_miss(const CacheEntry& wanted, const Recipe& recipe,
-                         std::span<const Packed> others);
+                         std::span<const Packed> others, std::span<const std::string> places = {});
 
 }  // namespace kiln::cache

@@ -67,7 +67,7 @@ void Tiers::find(std::span<const Wanted> wanted, Reach reach, const Load& load) 
 
 bool Tiers::holds(std::span<const Wanted> wanted) const {
   std::set<const Wanted*> held;
-  read_this_machine([&](Store& store) {
+  read_this_machine([&](const Shelf&, Store& store) {
     for (const Wanted& one : wanted) {
       if (!store.with_kernel_key(one.entry.kernel_key, one.toolchain()).empty()) held.insert(&one);
     }
@@ -85,10 +85,14 @@ std::string Tiers::missed(const Wanted& wanted) {
   const CacheEntry& entry = wanted.entry;
   quietly([&] { local_.visit(Intent::as_found, &Store::count_miss); });
   std::vector<Packed> others;
-  read_this_machine([&](Store& store) {
+  std::vector<std::string> places;
+  read_this_machine([&](const Shelf& shelf, Store& store) {
     std::ranges::move(store.neighbours(entry), std::back_inserter(others));
+    places.resize(
+        others.size(),
+        fmt::format("the {} {}", shelf.tier == Tier::bundle ? "bundle" : "cache", shelf.name));
   });
-  std::string why = explain_miss(entry, wanted.recipe, others);
+  std::string why = explain_miss(entry, wanted.recipe, others, places);
   options_.log(LogLevel::info,
                fmt::format("miss {} {} for {}: {}", entry.key, entry.kernel, entry.shape, why));
   return why;
@@ -96,7 +100,7 @@ std::string Tiers::missed(const Wanted& wanted) {
 
 void Tiers::put(const CacheEntry& entry, const CacheContent& content, const Recipe& recipe) {
   attempt(*directory_, [&] {
-    const Packed packed = pack(entry, content, recipe.text);
+    const Packed packed = pack(entry, content, recipe.stamped());
     if (writer_) send(packed);
     keep(packed);
   });
@@ -134,7 +138,7 @@ void Tiers::put_record(const RecordName& name, std::string_view text) {
 
 std::set<DeviceModel> Tiers::models() const {
   std::set<DeviceModel> all;
-  read_this_machine([&](Store& store) { all.merge(store.models()); });
+  read_this_machine([&](const Shelf&, Store& store) { all.merge(store.models()); });
   return all;
 }
 
@@ -260,9 +264,10 @@ void Tiers::read(const Shelf& shelf, const StoreVisitor& visit) const {
                              : void(local_.visit(Intent::use, visit));
 }
 
-void Tiers::read_this_machine(const StoreVisitor& visit) const {
+void Tiers::read_this_machine(const std::function<void(const Shelf&, Store&)>& visit) const {
   for (const Shelf& shelf : shelves_) {
-    if (shelf.tier != Tier::remote) quietly([&] { read(shelf, visit); });
+    if (shelf.tier != Tier::remote)
+      quietly([&] { read(shelf, [&](Store& store) { visit(shelf, store); }); });
   }
 }
 

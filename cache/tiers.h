@@ -93,7 +93,7 @@ class Tiers {
   void send(const Packed& packed);
   void read(const Shelf& shelf, const StoreVisitor& visit) const;
   /// Passes over in silence one that cannot be read.
-  void read_this_machine(const StoreVisitor& visit) const;
+  void read_this_machine(const std::function<void(const Shelf&, Store&)>& visit) const;
 
   /// False, and a warning, if `action` meets cache trouble.
   bool attempt(Shelf& shelf, const std::function<void()>& action);
