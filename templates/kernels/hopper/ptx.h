@@ -1,4 +1,5 @@
-// Hopper's barriers, bulk copies and other single instructions.
+// Hopper's mbarriers, TMA loads and other single instructions. The emulator replaces this header
+// and wgmma.h, so the rest of the kernel has no assembly.
 #pragma once
 
 #include "kernels/hopper/arguments.h"
@@ -113,6 +114,18 @@ KILN_FN u32 narrow_quad(float a, float b, float c, float d) {
       : "f"(a), "f"(b), "f"(c), "f"(d));
   return word;
 }
+
+/// Byte `i` of the result is the one of these eight that hex digit `i` of `order` names.
+KILN_FN u32 permute_bytes(u32 low, u32 high, u32 order) { return __byte_perm(low, high, order); }
+
+/// Stops the compiler from putting off the arithmetic behind `pointer` until its use.
+template <class T>
+KILN_FN void compute_now(T*& pointer) {
+  asm volatile("" : "+l"(pointer));
+}
+
+/// 16 bytes that move in one instruction.
+using Chunk = uint4;
 
 /// Tells the compiler that a value is the same across the warp, so it can use a uniform register.
 KILN_FN int uniform(int x) { return int(shuffle(u32(x), 0)); }

@@ -32,8 +32,8 @@ KILN_FN void transpose(From& from, To& to, int warp, int warps) {
         const auto& [a, b, c, d] = x[i];
         void* unit = to.at(row, key + 32 * i + lane / 16 * 16);
         stmatrix(static_cast<u8*>(unit) + To::bytes_of_rows(dim),
-                 {__byte_perm(a, b, pick), __byte_perm(a, b, pick ^ 0x1111),
-                  __byte_perm(c, d, pick), __byte_perm(c, d, pick ^ 0x1111)});
+                 {permute_bytes(a, b, pick), permute_bytes(a, b, pick ^ 0x1111),
+                  permute_bytes(c, d, pick), permute_bytes(c, d, pick ^ 0x1111)});
       }
     }
   }
