@@ -1,158 +1,155 @@
-// Runs the threads of a block as fibers. The order is the one most likely to expose a missing
-// barrier: a lane runs until it must wait, and so does a warp.
+#include "tests/emulator/block.h"
+
 #include <gtest/gtest.h>
 
-#include <boost/context/fiber.hpp>
-#include <cstring>
-#include <deque>
-#include <vector>
-
-#include "tests/emulator/device/calls.h"
+#include <bit>
 
 namespace kiln::emulator {
 namespace {
 
-using Fiber = boost::context::fiber;
+/// Lends a fiber a stack that outlives it.
+struct BorrowedStack {
+  static constexpr std::size_t bytes = 128 << 10;
+  char* memory;
 
-enum class State : std::uint8_t { at_warp_barrier, at_block_barrier, finished };
-
-struct Copy {
-  void* to;
-  const void* from;
-  int bytes, group;
+  boost::context::stack_context allocate() const {
+    boost::context::stack_context stack;
+    stack.size = bytes;
+    stack.sp = memory + bytes;
+    return stack;
+  }
+  void deallocate(boost::context::stack_context& /*stack*/) const {}
 };
 
-struct Thread {
-  Fiber fiber;
-  int exchanges = 0, copy_groups = 0;
-  std::deque<Copy> copies;
-};
-
-/// One for each thread of the host. Its fibers serve one block after another.
-class Block {
- public:
-  void run(int threads, int lanes, void (*body)(void*), void* closure) {
-    while (std::ssize(threads_) < threads) add_thread();
-    for (int i = 0; i < threads; ++i) threads_[i].exchanges = 0;
-    for (std::vector<Offer>& offers : offers_) offers.resize(threads);
-    lanes_ = lanes;
-    body_ = body;
-    closure_ = closure;
-    for (State block = State::at_block_barrier; block != State::finished;) {
-      block = run_warp(0);
-      for (int first = lanes; first < threads; first += lanes) {
-        if (run_warp(first) != block) diverged("some warps skip a block's barrier");
-      }
-    }
-  }
-
-  int index() const { return index_; }
-  Thread& current() { return threads_[index_]; }
-
-  /// Hands over to the next lane. The last one ends the warp's turn, unless the warp can go on.
-  void wait(State state) {
-    const int first = index_ & -lanes_;
-    if (index_ == first) warp_state_ = state;
-    if (state != warp_state_) diverged("some lanes skip a barrier or shuffle");
-    Fiber& own = current().fiber;
-    const bool last = ++index_ == first + lanes_;
-    if (last) index_ = first;
-    hand_over(own, last && state != State::at_warp_barrier ? scheduler_ : current().fiber);
-  }
-
-  /// Two sets of offers take turns, so one barrier does for both the write and the reads.
-  const Offer* exchange(Offer mine) {
-    Offer* offers = offers_[current().exchanges++ % 2].data();
-    offers[index_] = mine;
-    const Offer* warp = offers + (index_ & -lanes_);
-    wait(State::at_warp_barrier);
-    return warp;
-  }
-
- private:
-  /// Unlike `resume`, which leaves by a jump, this returns from every call that it makes. So the
-  /// processor goes on predicting returns.
-  static void hand_over(Fiber& from, Fiber& to) {
-    std::move(to).resume_with([&from](Fiber&& suspended) {
-      from.swap(suspended);
-      return Fiber();
-    });
-  }
-
-  void add_thread() {
-    threads_.emplace_back().fiber = Fiber([this](Fiber&& /*none*/) -> Fiber {
-      for (;;) {
-        body_(closure_);
-        EXPECT_TRUE(current().copies.empty()) << "a thread ends with copies in flight";
-        wait(State::finished);
-      }
-    });
-  }
-
-  State run_warp(int first) {
-    index_ = first;
-    hand_over(scheduler_, current().fiber);
-    return warp_state_;
-  }
-
-  /// A GPU could hang here, and the fibers cannot go on either.
-  [[noreturn]] static void diverged(const char* how) {
-    ADD_FAILURE() << how;
-    std::abort();
-  }
-
-  std::vector<Thread> threads_;
-  std::array<std::vector<Offer>, 2> offers_;
-  Fiber scheduler_;
-  State warp_state_ = State::finished;
-  int lanes_ = 0, index_ = 0;
-  void (*body_)(void*) = nullptr;
-  void* closure_ = nullptr;
-};
-
-thread_local Block* running = nullptr;
+/// Unlike `resume`, which leaves by a jump, this returns from every call that it makes. So the
+/// processor goes on predicting returns.
+void hand_over(boost::context::fiber& from, boost::context::fiber& to) {
+  std::move(to).resume_with([&from](boost::context::fiber&& suspended) {
+    from.swap(suspended);
+    return boost::context::fiber();
+  });
+}
 
 }  // namespace
 
-void run_block(int threads, int lanes, void* shared, int shared_bytes, void (*body)(void*),
-               void* closure) {
-  thread_local Block block;
-  running = &block;
-  std::memset(shared, 0xff, shared_bytes);
-  block.run(threads, lanes, body, closure);
+struct Block::Thread {
+  Thread() : fiber() {}
+  /// Frees the stack and no more: to destroy the fiber would unwind it, which kernels cannot be.
+  ~Thread() {}  // NOLINT(modernize-use-equals-default)
+
+  union {
+    Fiber fiber;
+  };
+  std::unique_ptr<char[]> stack = std::make_unique_for_overwrite<char[]>(BorrowedStack::bytes);
+  const Description* waits_for = nullptr;  ///< Null if it waits for its warp.
+  bool ended = false;
+};
+
+Block::Block() = default;
+Block::~Block() = default;
+
+void Block::start(const KernelAttributes& kernel, bool backwards, void (*body)(void*),
+                  void* closure) {
+  kernel_ = kernel;
+  backwards_ = backwards;
+  body_ = body;
+  closure_ = closure;
+  if (std::exchange(stopped_, false)) threads_.clear();
+  while (std::ssize(threads_) < threads()) add_thread();
+  for (int i = 0; i < threads(); ++i) threads_[i]->ended = false;
+  for (std::vector<Offer>& offers : offers_) offers.resize(threads());
+  warps_.assign(warps(), {all_lanes(), 0, 0});
+  ended_ = 0;
 }
 
-int thread_index() { return running->index(); }
-void sync_block() { running->wait(State::at_block_barrier); }
-const Offer* exchange(Offer mine) { return running->exchange(mine); }
-
-void copy_async(void* to, const void* from, int bytes) {
-  require_aligned(to, bytes);
-  require_aligned(from, bytes);
-  std::memset(to, 0xff, bytes);
-  Thread& thread = running->current();
-  thread.copies.push_back({to, from, bytes, thread.copy_groups});
+void Block::add_thread() {
+  Thread& thread = *threads_.emplace_back(std::make_unique<Thread>());
+  const auto serve = [this, &thread](Fiber&& /*none*/) -> Fiber {
+    for (;;) {
+      body_(closure_);
+      thread.ended = true;
+      ++ended_;
+      leave();
+    }
+  };
+  thread.fiber = Fiber(std::allocator_arg, BorrowedStack{thread.stack.get()}, serve);
 }
 
-void commit_copies() { ++running->current().copy_groups; }
-
-void await_copies(int pending) {
-  static constexpr std::array<char, 16> zeros{};
-  Thread& thread = running->current();
-  while (!thread.copies.empty() && thread.copies.front().group < thread.copy_groups - pending) {
-    const Copy& copy = thread.copies.front();
-    std::memcpy(copy.to, copy.from != nullptr ? copy.from : zeros.data(), copy.bytes);
-    thread.copies.pop_front();
+bool Block::run_a_warp() {
+  for (int rank = 0; rank < warps(); ++rank) {
+    warp_ = warp_in_order(rank);
+    if (warps_[warp_].ready == 0) continue;
+    index_ = warp_ * lanes() + std::countr_zero(warps_[warp_].ready);
+    in_fiber_ = true;
+    hand_over(scheduler_, threads_[index_]->fiber);
+    in_fiber_ = false;
+    if (stopped_) throw Stopped{};
+    return true;
   }
+  return false;
 }
 
-void require_aligned(const void* address, int bytes) {
-  if (reinterpret_cast<std::uintptr_t>(address) % bytes == 0) return;
-  ADD_FAILURE() << address << " is not aligned to " << bytes << " bytes";
+/// Hands over to the warp's first lane that can go on. If none can, the warp's turn ends.
+void Block::leave() {
+  Warp& warp = warps_[warp_];
+  const int own = index_;
+  warp.ready &= ~(std::uint64_t{1} << lane());
+  if (warp.converged == lanes()) warp = {all_lanes(), 0, warp.exchanges + 1};
+  if (warp.ready == 0) return hand_over(threads_[own]->fiber, scheduler_);
+  index_ = warp_ * lanes() + std::countr_zero(warp.ready);
+  if (index_ != own) hand_over(threads_[own]->fiber, threads_[index_]->fiber);
 }
 
-void require(bool holds, const char* message) {
-  if (!holds) ADD_FAILURE() << message;
+/// Two sets of offers take turns, so one barrier does for both the write and the reads.
+const Offer* Block::exchange(Offer mine) {
+  Warp& warp = warps_[warp_];
+  Offer* offers = offers_[warp.exchanges % 2].data() + warp_ * lanes();
+  offers[lane()] = mine;
+  ++warp.converged;
+  leave();
+  return offers;
+}
+
+void Block::suspend(WaitQueue& queue, const Description& describe) {
+  Thread& own = *threads_[index_];
+  queue.push_back(index_);
+  own.waits_for = &describe;
+  leave();
+  own.waits_for = nullptr;
+}
+
+void Block::wake(WaitQueue& queue) {
+  for (const int i : queue) warps_[i / lanes()].ready |= std::uint64_t{1} << i % lanes();
+  queue.clear();
+}
+
+void Block::yield() { hand_over(threads_[index_]->fiber, scheduler_); }
+
+void Block::require_ended() {
+  if (ended_ == threads()) return;
+  const auto state = [&](int i) -> std::string {
+    const Thread& thread = *threads_[i];
+    if (thread.ended) return "ended";
+    return "waiting for " + (thread.waits_for ? (*thread.waits_for)() : "the rest of the warp");
+  };
+  std::string states;
+  for (int first = 0, last = 0; first < threads(); first = ++last) {
+    while (last + 1 < threads() && state(last + 1) == state(first)) ++last;
+    states += first == last ? fmt::format("\n  thread {}: ", first)
+                            : fmt::format("\n  threads {}-{}: ", first, last);
+    states += state(first);
+  }
+  fault("deadlock{}", states);
+}
+
+void Block::report(const std::string& message) const {
+  ADD_FAILURE() << (in_fiber_ ? fmt::format("thread {}: ", index_) : "") << message;
+}
+
+void Block::stop() {
+  stopped_ = true;
+  if (in_fiber_) yield();  // For good.
+  throw Stopped{};
 }
 
 }  // namespace kiln::emulator

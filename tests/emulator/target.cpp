@@ -1,5 +1,7 @@
 #include "tests/emulator/target.h"
 
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
@@ -81,14 +83,24 @@ std::string chip_header(const TargetInfo& info, Family family) {
   return "namespace kiln::device { constexpr int " + constants + "; }";
 }
 
+std::filesystem::path beside_program(const char* path) {
+  return std::filesystem::read_symlink("/proc/self/exe").parent_path() / path;
+}
+
+/// Offers the files of a folder under `prefix`, where they hide any of Kiln's with the same path.
+void add_headers(TargetInfo& info, const std::filesystem::path& folder, const std::string& prefix) {
+  for (const auto& file : std::filesystem::directory_iterator(folder)) {
+    if (file.is_directory()) continue;
+    std::ifstream text(file.path());
+    info.headers.push_back(
+        {prefix + file.path().filename().string(), {std::istreambuf_iterator<char>(text), {}}});
+  }
+}
+
 TargetInfo with_vendor(TargetInfo info, Family family) {
   info.headers.push_back({"emulator/chip.h", chip_header(info, family)});
-  const auto programs = std::filesystem::read_symlink("/proc/self/exe").parent_path();
-  for (const auto& file : std::filesystem::directory_iterator(programs / KILN_EMULATOR_HEADERS)) {
-    std::ifstream text(file.path());
-    info.headers.push_back({"emulator/" + file.path().filename().string(),
-                            {std::istreambuf_iterator<char>(text), {}}});
-  }
+  add_headers(info, beside_program(KILN_EMULATOR_HEADERS), "emulator/");
+  add_headers(info, beside_program(KILN_EMULATOR_HEADERS) / "hopper", "kernels/hopper/");
   info.prelude = {"emulator/chip.h", "emulator/vendor.h"};
   if (info.matrix_unit != MatrixUnit::none) {
     std::ranges::move(matrix_headers(family), std::back_inserter(info.prelude));
@@ -102,6 +114,25 @@ std::shared_ptr<Target> make_target(TargetInfo info, std::shared_ptr<Target> cpu
   auto device = std::make_shared<EmulatedContext>(info, cpu->context(std::nullopt));
   return std::make_shared<test::BorrowedTarget>(with_vendor(std::move(info), family),
                                                 std::move(cpu), std::move(device));
+}
+
+void* load_hopper_driver() {
+  void* driver = dlopen(beside_program(KILN_EMULATED_DRIVER).c_str(), RTLD_NOW);
+  if (driver == nullptr) throw Error(ErrorCode::unavailable, dlerror());
+  return driver;
+}
+
+std::shared_ptr<Target> make_hopper_target(const std::string& name, const GridLimits& grid,
+                                           const Runtime& runtime) {
+  if (load_hopper_driver() != dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD)) {
+    throw Error(ErrorCode::unavailable, "this process has loaded a real CUDA driver already");
+  }
+  const auto real = runtime.target({.target = "sm_90"});
+  TargetInfo info = with_vendor(real->info(), Family::nvidia);
+  info.name = name;
+  info.grid = grid;
+  return std::make_shared<test::BorrowedTarget>(std::move(info), runtime.target({.target = "cpu"}),
+                                                real->context(0));
 }
 
 }  // namespace kiln::emulator

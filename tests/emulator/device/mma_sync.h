@@ -5,11 +5,7 @@
 
 namespace kiln::device {
 
-KILN_FN u32 permute_bytes(u32 word, u32 order) {
-  u32 result = 0;
-  for (int i = 0; i < 4; ++i) result |= (word >> 8 * (order >> 4 * i & 3) & 0xff) << 8 * i;
-  return result;
-}
+KILN_FN u32 permute_bytes(u32 word, u32 order) { return pick_bytes(word, order); }
 
 /// Each eight lanes give the rows of a matrix, and each four get one of them, two values to a lane.
 template <bool Transposed, int Count>

@@ -12,13 +12,16 @@
 #define KILN_UNROLL _Pragma("clang loop unroll(disable) vectorize(disable)")
 
 #define KILN_ENTRY(Name, Kernel, Config)                                                       \
+  extern "C" const kiln::emulator::KernelAttributes Name##_attributes{                         \
+      Config::threads, lanes, Config::blocks_per_processor, Config::shared_bytes,              \
+      sizeof(Kernel::Arguments)};                                                              \
   extern "C" void Name(const Kernel::Arguments* arguments, unsigned x, unsigned y, unsigned z, \
                        void* shared) {                                                         \
     const auto block = kiln::unfold(arguments->grid, x, y, z);                                 \
     auto body = [&] { Kernel::run(*arguments, block, shared); };                               \
     if (!block.valid) return;                                                                  \
     kiln::emulator::run_block(                                                                 \
-        Config::threads, lanes, shared, Config::shared_bytes,                                  \
+        Name##_attributes, shared, (x + y + z) % 2 != 0,                                       \
         [](void* closure) { (*static_cast<decltype(body)*>(closure))(); }, &body);             \
   }
 
@@ -51,6 +54,13 @@ class Warp {
 
 KILN_FN float shuffle_xor(float x, int bits) {
   return bit_cast<float>(shuffle(bit_cast<u32>(x), (thread_index() % lanes) ^ bits));
+}
+
+/// `prmt`: byte `i` of the result is the one of `bytes` that hex digit `i` of `order` names.
+KILN_FN u32 pick_bytes(u64 bytes, u32 order) {
+  u32 result = 0;
+  for (int i = 0; i < 4; ++i) result |= u32(bytes >> 8 * (order >> 4 * i & 7) & 0xff) << 8 * i;
+  return result;
 }
 
 template <class T>
