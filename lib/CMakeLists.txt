@@ -72,7 +72,9 @@ endif()
 # ---- The float64 reference, for `kiln run` and the tests
 
 file(GLOB reference CONFIGURE_DEPENDS reference/*.cpp)
-add_library(kiln-reference STATIC ${reference})
+# It runs a variant's texts by itself, with parts that the library hides.
+add_library(kiln-reference STATIC ${reference} launch/checks.cpp launch/overlap.cpp
+  variant/checks.cpp variant/header.cpp variant/pitfalls.cpp variant/values.cpp)
 target_link_libraries(kiln-reference PUBLIC kiln kiln-internal PRIVATE OpenMP::OpenMP_CXX)
 
 # ---- kiln

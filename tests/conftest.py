@@ -3,9 +3,23 @@
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+
+# A request counts its bytes, so each replacement is padded.
+SABOTEUR = """
+import re, subprocess, sys, tempfile
+
+def edit(found):
+    return found.expand(NEW).ljust(len(found[0]))
+
+with tempfile.TemporaryFile() as request:
+    request.write(re.sub(PATTERN, edit, sys.stdin.buffer.read()))
+    request.seek(0)
+    sys.exit(subprocess.call([WORKER, *sys.argv[1:]], stdin=request, close_fds=False))
+"""
 
 
 class Cli:
@@ -47,6 +61,14 @@ class Cli:
         assert result.stdout == ""
         assert result.stderr.startswith("kiln: error: ")
         return result.stderr
+
+    def saboteur(self, pattern, replacement):
+        """A KILN_WORKER that edits each source, and has the real one compile that."""
+        worker = self.cache_dir.with_name("saboteur")
+        settings = self.json("doctor")["worker"], pattern, replacement
+        worker.write_text(f"#!{sys.executable}\nWORKER, PATTERN, NEW = {settings!r}{SABOTEUR}")
+        worker.chmod(0o755)
+        return worker
 
 
 @pytest.fixture(scope="session")

@@ -34,8 +34,16 @@ struct Workspace {
   std::size_t size = 0;
 };
 
+/// The results that get zeros in the rows of no sequence, such as those past the last offset of
+/// `cu_seqlens_q`. Otherwise such rows are left alone.
+struct ZeroPadding {
+  bool out = false;
+  bool lse = false;
+};
+
 /// One call. docs/semantics.md defines what is computed. Rows must have a stride of 1; other
-/// strides are free. Index tensors are int32 or int64, and are read on the device.
+/// strides are free. Index tensors are int32 or int64, and are read on the device. What is written
+/// overlaps nothing, but that `out` may be `q`, and a row of `v` may lie within its row of `k`.
 struct Arguments {
   Tensor q{};
   Tensor k{};    ///< Paged: the pool, an output too if `k_new` is given.
@@ -69,6 +77,7 @@ struct Arguments {
   /// Needed by paged kernels and by RoPE: see `Kernel::workspace_size`. A dense decode works with
   /// none, but then cannot spread one sequence over the chip.
   Workspace workspace{};
+  ZeroPadding zero_padding{};  ///< With `cu_seqlens_q`.
 };
 
 /// Upper bounds on the launches that one workspace must serve.

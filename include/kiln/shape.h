@@ -25,6 +25,10 @@ enum class Rope : std::uint8_t { none, neox, interleaved };
 
 inline constexpr std::int64_t max_head_dim = 576;
 
+/// As a page size: each sequence lies in one page, so a block table has one column. One kernel then
+/// takes pages of any length.
+inline constexpr std::int64_t whole_sequence = INT32_MAX;
+
 /// What is compiled in. Batch size, lengths, strides and all values are launch arguments.
 struct Shape {
   Topology topology = Topology::dense;

@@ -8,6 +8,7 @@
 
 #include "kiln/runtime.h"
 #include "lib/cli/report.h"
+#include "lib/reference/workload.h"
 
 namespace kiln::cli {
 
@@ -25,18 +26,36 @@ struct ShapeFlags {
   }
 };
 
+/// What is not given is as `reference::Workload` has it.
 struct RunFlags : ShapeFlags {
   KernelOptions kernel{};
   std::int64_t batch = 1;
-  std::int64_t seq = 1024;
-  std::optional<std::int64_t> q_len{};
+  std::vector<std::int64_t> seq{}, q_len{};  ///< One for all sequences, or one for each.
   std::optional<std::int64_t> window_left{}, window_right{};
   bool append = false;
   int num_splits = 0;
+  bool batch_invariant = false;
   std::uint64_t seed = 0;
+  std::vector<reference::GivenValue> values{};
+  std::optional<float> cap{};
+  std::optional<std::int64_t> rope_dim{};
+  std::optional<DType> rope_dtype{}, index_dtype{}, out_dtype{};
+  bool scale_tensors = false, no_lse = false;
+  reference::Layout layout{};
+  std::int64_t padding = 0;
+  bool zero_padding = false;
+  std::optional<std::int64_t> rows{};  ///< To check.
 };
 
 Report run(const RunFlags& flags);
+
+struct CheckFlags {
+  KernelOptions kernel{};
+  std::optional<int> shapes{};
+  int seed = 0;
+};
+
+Report check(const CheckFlags& flags);
 
 /// Fails for a target that this machine lacks, before anything is compiled for it.
 std::shared_ptr<Context> context_of(Target& target);

@@ -34,18 +34,20 @@ double bytes_per_key(const Shape& shape) {
                                          size_of(shape.kv_dtype.value_or(DType::fp32)));
 }
 
-/// Errs on the high side: the tensors are held for the reference and again for the kernel, and new
-/// keys or RoPE's tables and workspace can add as much again.
+/// Errs on the high side: the tensors are held as they were, as they become and for the kernel, and
+/// new keys or RoPE's tables and workspace can add as much as one of those.
 double memory_needed(const Shape& shape, DType dtype, const Sizes& sizes) {
   constexpr double bookkeeping = 32;  // Lengths, tables and the reference's scores.
-  const auto batch = double(sizes.batch), page = double(std::max<std::int64_t>(shape.page_size, 1));
+  const std::int64_t page_size =
+      shape.page_size == whole_sequence ? sizes.lengths.kv : shape.page_size;
+  const auto batch = double(sizes.batch), page = double(std::max<std::int64_t>(page_size, 1));
   const double pages = batch * std::ceil(double(sizes.lengths.kv) / page) + 1;
   const double rows = batch * double(sizes.lengths.q) * double(shape.q_heads);
   // A query, its output and LSE, and a partial result for each split.
   const auto row_bytes =
       double((shape.head_dim + shape.v_head_dim) * std::max(size_of(dtype), size_of(DType::bf16)) +
              (1 + sizes.num_splits * shape.v_head_dim) * sizeof(float));
-  return 3 * (rows * row_bytes + pages * (page * bytes_per_key(shape) + bookkeeping));
+  return 4 * (rows * row_bytes + pages * (page * bytes_per_key(shape) + bookkeeping));
 }
 
 /// The pairs (i, j) with j <= i + diagonal.
@@ -71,14 +73,21 @@ Cost launch_cost(const Shape& shape, const Sizes& sizes) {
           batch * std::min(kv, q + left) * bytes_per_key(shape)};
 }
 
-Cost affordable_cost(const Shape& shape, DType dtype, const Sizes& sizes, DeviceKind device) {
+Cost affordable_cost(const Shape& shape, DType dtype, std::span<const Sizes> sizes,
+                     DeviceKind device, std::int64_t padding) {
   constexpr std::string_view mend = "lower --batch, --seq or the shape's sizes";
-  const double needed = memory_needed(shape, dtype, sizes), available = available_memory();
+  double needed = memory_needed(shape, dtype, {1, {padding, 0}, {}, 0});
+  Cost cost{};
+  for (const Sizes& each : sizes) {
+    needed += memory_needed(shape, dtype, each);
+    const auto [flops, kv_bytes] = launch_cost(shape, each);
+    cost = {cost.flops + flops, cost.kv_bytes + kv_bytes};
+  }
+  const double available = available_memory();
   if (needed > available) {
     reject("this run needs up to {} of memory, and {} is available; {}", with_unit(needed, "B"),
            with_unit(available, "B"), mend);
   }
-  const Cost cost = launch_cost(shape, sizes);
   const double most_flops = device == DeviceKind::cpu ? 1e14 : 1e17;
   if (cost.flops > most_flops) {
     reject("one launch would take {}, and the limit on this device is {}; {}",

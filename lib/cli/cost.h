@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 
 #include "lib/reference/workload.h"
 
@@ -24,8 +25,10 @@ struct Cost {
 /// `shape` is normalised.
 Cost launch_cost(const Shape& shape, const Sizes& sizes);
 
-/// Likewise, but throws `invalid_argument` if the tensors would not fit in this machine's
-/// memory, or if one launch would take that kind of device more than some minutes.
-Cost affordable_cost(const Shape& shape, DType dtype, const Sizes& sizes, DeviceKind device);
+/// Likewise for all the batches in one launch, with `padding` more rows of q. Throws
+/// `invalid_argument` if the tensors would not fit in this machine's memory, or if one launch would
+/// take that kind of device more than some minutes.
+Cost affordable_cost(const Shape& shape, DType dtype, std::span<const Sizes> sizes,
+                     DeviceKind device, std::int64_t padding = 0);
 
 }  // namespace kiln::cli

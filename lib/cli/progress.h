@@ -15,6 +15,7 @@ class Progress {
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
 
+  bool has_bar() const { return terminal_; }
   void advance(std::size_t done, std::size_t total, std::string_view unit);
   /// Without a terminal, the line also says how far the work is.
   void say(std::string_view text) const;

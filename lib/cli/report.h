@@ -30,7 +30,8 @@ using Value = std::variant<std::monostate, bool, std::int64_t, double, std::stri
 struct Field {
   std::string_view name;  ///< The JSON key.
   Value value;
-  std::string shown{};  ///< What people see, if not the bare value.
+  std::string shown{};   ///< What people see, if not the bare value.
+  bool stacked = false;  ///< Of a table whose cells are long: people see each on a line of its own.
 };
 
 inline void append(Record& record, const Record& more) {

@@ -2,11 +2,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "kiln/dispatch.h"
 #include "lib/base/fail.h"
 #include "lib/cli/binaries.h"
-#include "lib/cli/commands.h"
-#include "lib/cli/cost.h"
+#include "lib/cli/run_flags.h"
 #include "lib/cli/stopwatch.h"
 #include "lib/reference/attention.h"
 #include "lib/reference/trial.h"
@@ -14,48 +12,29 @@
 namespace kiln::cli {
 namespace {
 
-Window visible_keys(const RunFlags& flags) {
-  if (flags.given.mask == Mask::window) {
-    const Window usual = reference::Workload{}.window;
-    return {flags.window_left.value_or(usual.left), flags.window_right.value_or(usual.right)};
-  }
-  if (flags.window_left || flags.window_right) {
-    reject("--window-left and --window-right need --mask window");
-  }
-  return {.left = -1, .right = flags.given.mask == Mask::causal ? 0 : -1};
-}
-
-Sizes sizes_of(const RunFlags& flags) {
-  const reference::Lengths lengths{flags.q_len.value_or(flags.seq), flags.seq};
-  const Topology topology = flags.given.topology;
-  if (flags.append && topology != Topology::paged) reject("--append needs --topology paged");
-  if (flags.num_splits != 0 && !has_decode(topology)) {
-    reject("--num-splits needs --topology dense or paged");
-  }
-  if (flags.append && lengths.q > lengths.kv) {
-    reject("--q-len is {}, but --append puts a key for each query among the {} of --seq", lengths.q,
-           lengths.kv);
-  }
-  return {flags.batch, lengths, visible_keys(flags), flags.num_splits};
-}
-
-reference::Call make_call(const RunFlags& flags, const Sizes& sizes) {
-  reference::Call call = reference::make_call({.shape = flags.shape(),
-                                               .dtype = flags.dtype,
-                                               .sequences = std::vector(sizes.batch, sizes.lengths),
-                                               .append = flags.append,
-                                               .window = sizes.visible,
-                                               .seed = flags.seed});
-  call.arguments.num_splits = flags.num_splits;
-  return call;
-}
-
 /// As many as the reference gets through in about a second.
-std::int64_t rows_to_check(const Shape& shape, const Sizes& sizes, const Cost& cost) {
+std::int64_t rows_to_check(const RunFlags& flags, std::span<const Sizes> sizes, const Cost& cost) {
   constexpr double reference_flops = 3e8, least = 4, most = 1e5;
-  const double rows = double(sizes.batch) * double(sizes.lengths.q) * double(shape.q_heads);
+  double rows = 0;
+  for (const Sizes& each : sizes) rows += double(each.batch) * double(each.lengths.q);
+  rows *= double(flags.given.q_heads);
   const double affordable = rows * reference_flops / std::max(cost.flops, 1.0);
-  return std::int64_t(std::min(rows, std::clamp(affordable, least, most)));
+  return std::int64_t(
+      std::min(rows, flags.rows ? double(*flags.rows) : std::clamp(affordable, least, most)));
+}
+
+void note_random_scalars(const reference::Workload& workload, const reference::Call& call) {
+  for (const auto& [called, value] : call.arguments.variant) {
+    if (std::ranges::count(workload.values, called, &reference::GivenValue::name) != 0) continue;
+    std::visit(
+        [&, &called = called]<class T>(const T& drawn) {
+          if constexpr (!std::is_same_v<T, Tensor>) {
+            note(fmt::format("{0} is {1:.10g}, at random; --value {0}=N sets it", called,
+                             double(drawn)));
+          }
+        },
+        value);
+  }
 }
 
 /// The median of a few rounds. A round is many launches, so that the wait at its end is negligible.
@@ -84,13 +63,6 @@ Record speed_fields(double seconds, const Cost& cost) {
           {"kv_read_rate", bytes, with_unit(bytes, "B/s")}};
 }
 
-Error wrong_result(const reference::Errors& errors) {
-  return {ErrorCode::driver,
-          fmt::format("the result is wrong: its error is {:.3g}, that of the LSE {:.3g}, and that "
-                      "of the worst row {:.3g} ({})",
-                      errors.total, errors.lse, errors.worst_row, errors.worst)};
-}
-
 }  // namespace
 
 std::shared_ptr<Context> context_of(Target& target) {
@@ -104,9 +76,10 @@ std::shared_ptr<Context> context_of(Target& target) {
 
 Report run(const RunFlags& flags) {
   const Shape shape = flags.shape();
-  const Sizes sizes = sizes_of(flags);
+  const std::vector<Sizes> sizes = sizes_of(flags);
   const auto context = context_of(*default_runtime().target(flags.kernel));
-  const Cost cost = affordable_cost(shape, flags.dtype, sizes, context->device().kind);
+  const Cost cost =
+      affordable_cost(shape, flags.dtype, sizes, context->device().kind, flags.padding);
 
   const Stopwatch fetching;
   const Kernel kernel = get_kernel(shape, flags.dtype, flags.kernel);
@@ -114,18 +87,18 @@ Report run(const RunFlags& flags) {
   BinaryTally tally;
   tally.add(kernel.target().name, kernel.binaries());
 
-  reference::Call call = make_call(flags, sizes);
+  const reference::Workload workload = workload_of(flags);
+  reference::Call call = make_call(workload);
+  note_random_scalars(workload, call);
   const reference::Trial trial(kernel, call);
-  trial.launch();
-  trial.download(call);
-  const std::int64_t rows = rows_to_check(shape, sizes, cost);
-  const reference::Errors errors = reference::compare(call, rows);
+  const std::int64_t rows = rows_to_check(flags, sizes, cost);
+  const reference::Errors errors = trial.check(std::move(call), rows);
   const bool correct = errors.within(flags.dtype);
 
   Record record{{"shape", describe(shape, flags.dtype)},
-                {"batch", sizes.batch},
-                {"q_len", sizes.lengths.q},
-                {"kv_len", sizes.lengths.kv},
+                {"batch", std::ssize(workload.sequences)},
+                {"q_len", std::ranges::max(workload.sequences, {}, &reference::Lengths::q).q},
+                {"kv_len", std::ranges::max(workload.sequences, {}, &reference::Lengths::kv).kv},
                 {"target", kernel.target().name},
                 {"device", fmt::format("{} ({})", to_string(context->device()), context->model())}};
   append(record, tally.fields());
@@ -134,7 +107,7 @@ Report run(const RunFlags& flags) {
                   {"error", errors.total},
                   {"tolerance", reference::tolerance(flags.dtype)},
                   {"correct", correct}});
-  if (!correct) return {record, wrong_result(errors)};
+  if (!correct) return {record, Error(ErrorCode::driver, "the result is wrong: " + errors.text())};
   append(record, speed_fields(seconds_per_launch(trial, *context), cost));
   return {record};
 }

@@ -91,8 +91,15 @@ void write_record(const Record& record, const Output& out) {
   for (const Field& field : record) {
     const auto* table = std::get_if<Table>(&field.value);
     if (table == nullptr || table->empty()) continue;
-    out("\n");
-    write_table(*table, out);
+    if (!field.stacked) {
+      out("\n");
+      write_table(*table, out);
+      continue;
+    }
+    for (const Record& row : *table) {
+      out("\n");
+      write_record(row, out);
+    }
   }
 }
 

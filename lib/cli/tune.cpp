@@ -18,6 +18,16 @@ struct Subject {
   std::vector<std::string> prefill{}, decode{};
 };
 
+/// A file may hold several variants, and each takes the values that it has names for.
+std::vector<reference::GivenValue> values_for(const Shape& shape, const TuneFlags& flags) {
+  std::vector<reference::GivenValue> values = flags.values;
+  std::erase_if(values, [&](const reference::GivenValue& value) {
+    return std::ranges::count(shape.variant.source().parameters, value.name,
+                              &VariantParameter::name) == 0;
+  });
+  return values;
+}
+
 std::vector<Subject> subjects_of(const TuneFlags& flags) {
   const PrewarmPlan plan = read_plan(flags.files, flags.choices);
   std::vector<Subject> subjects;
@@ -31,6 +41,14 @@ std::vector<Subject> subjects_of(const TuneFlags& flags) {
     if (!kernel.decode.empty()) subject->decode.push_back(kernel.decode);
   }
   if (subjects.empty()) reject("there is no shape to tune");
+  for (const reference::GivenValue& value : flags.values) {
+    const auto takes = [&](const Subject& subject) {
+      return !values_for(subject.request.shape, {.values = {value}}).empty();
+    };
+    if (std::ranges::none_of(subjects, takes)) {
+      reject("--value gives '{}', which is no parameter of a variant here", value.name);
+    }
+  }
   return subjects;
 }
 
@@ -63,7 +81,6 @@ class Tuner {
   void tune(const Subject& subject) {
     const auto& [given, dtype, target_name, prefill, decode, merge] = subject.request;
     const Shape shape = normalize(given, dtype);
-    if (shape.variant) reject("a variant cannot be tuned here, since no reference can check it");
     const std::shared_ptr<Target> target = default_runtime().target({.target = target_name});
     const KernelOptions place{.target = target->info().name};
     const std::string device = flags_.dry_run ? "" : context_of(*target)->model();
@@ -78,7 +95,7 @@ class Tuner {
       if (sizes.empty() && !flags_.reset) continue;
       Search search(space, decodes ? subject.decode : subject.prefill);
       if (workshop_ && search.candidates().size() > 1) {
-        DeviceBench bench(workshop_->runtime(), space, sizes);
+        DeviceBench bench(workshop_->runtime(), space, sizes, values_for(shape, flags_));
         search.run(bench);
       }
       (decodes ? tuning.decode : tuning.prefill) =

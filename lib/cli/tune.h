@@ -3,6 +3,7 @@
 
 #include "kiln/prewarm.h"
 #include "lib/cli/report.h"
+#include "lib/reference/workload.h"
 
 namespace kiln::cli {
 
@@ -12,6 +13,7 @@ struct TuneFlags {
   /// Every combination is timed. One that is empty takes sizes that suit the phase and the device.
   std::vector<std::int64_t> batch{}, seq{}, q_len{};
   std::int64_t window_left = 1023;
+  std::vector<reference::GivenValue> values{};
   bool dry_run = false;
   bool reset = false;
 };

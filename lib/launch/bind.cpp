@@ -10,6 +10,8 @@
 namespace kiln {
 namespace {
 
+static_assert(device::whole_sequence == whole_sequence);
+
 std::int64_t stride_of(const Tensor& tensor, int axis) {
   return axis >= 0 && tensor.shape[axis] > 1 ? tensor.strides[axis] : 0;
 }
@@ -37,9 +39,8 @@ device::View view_of(const Tensor& tensor, int axes) {
 device::Params bind(const Problem& problem, const Arguments& a, const LaunchBounds& bounds) {
   const int q_axes = a.q.rank - 1, kv_axes = a.k.rank - 1;
   const std::int64_t kv_tokens =
-      problem.paged()
-          ? std::min<std::int64_t>(a.block_table.shape[1] * problem.page_size, INT32_MAX)
-          : a.k.shape[kv_axes - 2];
+      problem.paged() ? std::min<std::int64_t>(a.block_table.shape[1] * a.k.shape[1], INT32_MAX)
+                      : a.k.shape[kv_axes - 2];
   return {.grid = {},
           .q = view_of(a.q, q_axes),
           .k = view_of(a.k, kv_axes),
@@ -73,6 +74,7 @@ device::Params bind(const Problem& problem, const Arguments& a, const LaunchBoun
           .out_is_fp16 = a.out.dtype == DType::fp16,
           .next_runs_beside = false,
           .decode = {},
+          .padding = {a.zero_padding.out, a.zero_padding.lse, 0, 0},
           .variant = bind_variant_values(problem.shape.variant, a)};
 }
 

@@ -64,7 +64,7 @@ void check_positions(const Problem& problem, const Arguments& a, std::size_t seq
 void check_pages(const Problem& problem, const Arguments& a,
                  const std::vector<std::int64_t>& q_lens, Context& context, Stream stream) {
   const HostIndices lengths(a.cache_lens, context, stream), table(a.block_table, context, stream);
-  const std::int64_t capacity = a.block_table.shape[1] * problem.page_size;
+  const std::int64_t capacity = a.block_table.shape[1] * a.k.shape[1];
   for (std::int64_t s = 0; s < std::ssize(q_lens); ++s) {
     const std::int64_t cached = lengths.at(s), added = a.k_new ? q_lens[s] : 0;
     if (cached < 0 || cached > capacity - added) {

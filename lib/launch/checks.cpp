@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "lib/base/fail.h"
+#include "lib/launch/overlap.h"
 
 namespace kiln {
 namespace {
@@ -71,12 +72,8 @@ const TensorCheck& TensorCheck::rows() const {
 }
 
 const TensorCheck& TensorCheck::writable() const {
-  for (int axis = 0; axis < tensor_.rank; ++axis) {
-    if (tensor_.strides[axis] == 0 && tensor_.shape[axis] > 1 && !tensor_.empty()) {
-      refuse(name_, "is written to, but its strides {} repeat elements", strides_of(tensor_));
-    }
-  }
-  return *this;
+  if (!overlaps_itself(tensor_)) return *this;
+  refuse(name_, "is written to, but its strides {} repeat elements", strides_of(tensor_));
 }
 
 const TensorCheck& TensorCheck::aligned(bool forwards) const {

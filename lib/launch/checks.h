@@ -29,7 +29,7 @@ class TensorCheck {
 
   /// The last axis has a stride of 1.
   const TensorCheck& rows() const;
-  /// No axis repeats an element, as a broadcast does.
+  /// No element has two indices, as in a broadcast.
   const TensorCheck& writable() const;
   /// Rows start on multiples of `row_alignment`; with `forwards`, no stride is negative.
   const TensorCheck& aligned(bool forwards) const;

@@ -7,9 +7,12 @@ namespace kiln::external {
 void launch(const Kernel::Impl& kernel, const Arguments& arguments, Stream stream) {
   Context& context = *kernel.site.require_context();
   const LaunchBounds bounds = validate(kernel.problem, kernel.kernels, arguments, context.device());
+  if (arguments.zero_padding.out || arguments.zero_padding.lse) {
+    refuse("zero_padding", "is given, but this target runs kernels of its own, which lack it");
+  }
   if (kernel.check_indices) check_indices(kernel.problem, arguments, context, stream);
   if (!has_queries(bounds)) return;
-  require_workspace(arguments.workspace, kernel.external->workspace_size(bounds));
+  check_workspace(arguments, kernel.external->workspace_size(bounds));
   kernel.external->launch(arguments, stream);
 }
 

@@ -70,13 +70,15 @@ HopperLaunch prepare_hopper(const Problem& problem, const KernelSpec& spec, cons
   cuda->encode(launch.arguments.q_map, p.q.data, bytes, by_slabs(q, tokens, 1 << pack));
 
   const auto map_keys = [&](hopper::TensorMap& map, const device::View& view, int dim) {
-    const MappedTensor t{view,
-                         bytes,
-                         std::uint64_t(dim),
-                         std::uint64_t(p.kv_heads),
-                         std::uint64_t(problem.paged() ? problem.page_size : p.kv_tokens),
-                         problem.paged() ? p.pages : sequences};
-    if (hopper::copies_whole_rows(spec.page_rows, dim, bytes)) {
+    const MappedTensor t{
+        view,
+        bytes,
+        std::uint64_t(dim),
+        std::uint64_t(p.kv_heads),
+        std::uint64_t(problem.paged() && !problem.whole_sequences() ? problem.page_size
+                                                                    : p.kv_tokens),
+        problem.paged() ? p.pages : sequences};
+    if (hopper::copies_whole_rows(problem.page_size, spec.page_rows, dim, bytes)) {
       cuda->encode(map, view.data, bytes, by_whole_rows(t, spec.page_rows));
     } else {
       cuda->encode(map, view.data, bytes,

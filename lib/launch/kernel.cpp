@@ -93,8 +93,10 @@ class Launch {
     if (params_.appends || problem_.turns()) run_append(append, stream);
     if (may_decode()) run_decode(hopper.has_value(), stream);
     if (hopper) {
+      if (!may_decode()) share_padding(hopper->arguments, hopper->blocks, 1);
       kernel_.prefill.launch(hopper->arguments, hopper->blocks, 1, stream);
     } else if (may_prefill()) {
+      if (!may_decode()) share_padding(params_, problem_.kv_heads, row_tiles());
       kernel_.prefill.launch(params_, problem_.kv_heads, row_tiles(), stream);
     }
     if (params_.decode.to_merge != nullptr) run_merge(stream);
@@ -128,7 +130,7 @@ class Launch {
 
   device::AppendParams place_in_workspace(const WorkspaceLayout& layout) {
     const Workspace& given = arguments_.workspace;
-    require_workspace(given, layout.size());
+    check_workspace(arguments_, layout.size());
     using enum WorkspaceLayout::Part;
     params_.decode.partial_out = static_cast<float*>(layout.find(partial_out, given));
     params_.decode.partial_lse = static_cast<float*>(layout.find(partial_lse, given));
@@ -155,10 +157,20 @@ class Launch {
     device::Decode& plan = params_.decode;
     params_.next_runs_beside = prefill_runs_beside;
     plan.step = device::Step::decode;
-    kernel_.decode.launch(params_, std::int64_t{problem_.kv_heads} * plan.row_tiles * plan.splits,
-                          plan.shares, stream);
+    const std::int64_t width = std::int64_t{problem_.kv_heads} * plan.row_tiles * plan.splits;
+    share_padding(params_, width, plan.shares);
+    kernel_.decode.launch(params_, width, plan.shares, stream);
     plan.step = device::Step::prefill;
     params_.next_runs_beside = false;
+    params_.padding.blocks = 0;
+  }
+
+  /// Has the first blocks of a grid zero the padding, if any is to be. Each reads all the offsets.
+  static void share_padding(device::Params& params, std::int64_t x, std::int64_t y) {
+    constexpr std::int64_t most = 256;
+    device::Padding& padding = params.padding;
+    if (padding.out || padding.lse) padding.blocks = int(std::min(std::min(x, most) * y, most));
+    padding.grid_width = x;
   }
 
   void run_merge(Stream stream) {

@@ -1,6 +1,7 @@
 #include "lib/launch/bind.h"
 #include "lib/launch/checks.h"
 #include "lib/launch/kernel.h"
+#include "lib/launch/overlap.h"
 
 namespace kiln {
 
@@ -28,6 +29,17 @@ void MergeKernel::launch(const MergeArguments& a, Stream stream) const {
   lse("lse_b", a.lse_b);
   result("out", a.out).writable();
   if (a.lse) lse("lse", a.lse).writable();
+  if (overlap(a.out, a.lse)) refuse("lse", "overlaps out, and both are written to");
+  for (const auto& [name, input] : {std::pair{"out_a", &a.out_a},
+                                    {"lse_a", &a.lse_a},
+                                    {"out_b", &a.out_b},
+                                    {"lse_b", &a.lse_b}}) {
+    for (const auto& [written, output] : {std::pair{"out", &a.out}, {"lse", &a.lse}}) {
+      const bool in_place = input->rank == output->rank && same_elements(*input, *output);
+      if (in_place || !overlap(*input, *output)) continue;
+      refuse<ErrorCode::layout>(written, "overlaps {}, and is not the same tensor", name);
+    }
+  }
 
   const auto extent = [&](int axis) { return axis >= 0 ? extents[axis] : 1; };
   device::MergePairParams params{{},

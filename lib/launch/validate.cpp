@@ -4,7 +4,9 @@
 
 #include "lib/base/fail.h"
 #include "lib/launch/checks.h"
+#include "lib/launch/overlap.h"
 #include "lib/plan/splits.h"
+#include "lib/shape/arguments.h"
 #include "lib/variant/values.h"
 
 namespace kiln {
@@ -36,6 +38,8 @@ class Validator {
     check_scale("k_scale", a_.k_scale, p_.kv_dtype);
     check_scale("v_scale", a_.v_scale, p_.kv_dtype);
     check_variant_values(p_.shape, a_, bounds_.batch, device_);
+    check_padding();
+    check_overlaps();
     check_alignment(kernels);
     validate(bounds_);
     return bounds_;
@@ -66,7 +70,6 @@ class Validator {
     check("out", a_.out)
         .dtype(fp8 ? DType::bf16 : p_.dtype, fp8 ? DType::fp16 : p_.dtype)
         .shape(std::span(extents).first(a_.q.rank), "the axes of q, with v_head_dim")
-        .rows()
         .writable();
     if (!a_.lse) return;
     check("lse", a_.lse)
@@ -103,11 +106,12 @@ class Validator {
   }
 
   void check_paged() {
-    check_keys({any, p_.page_size, p_.kv_heads, p_.head_dim},
+    const bool whole = p_.whole_sequences();
+    check_keys({any, whole ? any : p_.page_size, p_.kv_heads, p_.head_dim},
                "pages, page_size, kv_heads, head_dim");
     check("block_table", a_.block_table)
         .dtype(DType::int32, DType::int64)
-        .shape({any, any}, "batch, pages of a sequence")
+        .shape({any, whole ? 1 : any}, "batch, pages of a sequence")
         .rows();
     bounds_.batch = a_.block_table.shape[0];
     bounds_.q_tokens = a_.q.shape[0];
@@ -210,6 +214,46 @@ class Validator {
     }
   }
 
+  void check_padding() const {
+    const auto [out, lse] = a_.zero_padding;
+    refuse_unless(a_.cu_seqlens_q && bounds_.batch > 0, out || lse, "zero_padding",
+                  "cu_seqlens_q, with at least one sequence");
+    refuse_unless(bool(a_.lse), lse, "zero_padding", "lse");
+  }
+
+  /// The tensor that is blamed is the one for which a copy would do, so that Python can make it.
+  void check_overlaps() const {
+    const auto is_written = [&](const Tensor& t) {
+      return &t == &a_.out || &t == &a_.lse || (a_.k_new && (&t == &a_.k || &t == &a_.v));
+    };
+    const auto for_each_overlap = [&](const Tensor& written, auto visit) {
+      if (!written || !is_written(written)) return;
+      const ByteRange range(written);
+      for_each_tensor(a_, [&](const char* name, const Tensor& other) {
+        if (!other || &other == &written || !range.meets(ByteRange(other))) return;
+        if (overlap(written, other)) visit(name, other);
+      });
+    };
+    for (const auto& [pool, pages] : {std::pair{"k", &a_.k}, {"v", &a_.v}}) {
+      for_each_overlap(*pages, [&, pool = pool](const char* name, const Tensor& other) {
+        if ((&other == &a_.k || &other == &a_.v) && same_rows(a_.k, a_.v)) return;
+        if (is_written(other)) refuse(name, "overlaps {}, and both are written to", pool);
+        refuse<ErrorCode::layout>(name, "overlaps {}, which is appended to; copy it", pool);
+      });
+    }
+    check("out", a_.out).rows();
+    for (const auto& [result, tensor] : {std::pair{"out", &a_.out}, {"lse", &a_.lse}}) {
+      for_each_overlap(*tensor, [&, result = result](const char* name, const Tensor& other) {
+        if (is_written(other)) refuse(name, "overlaps {}, and both are written to", result);
+        // A query is read before its own result is stored, and the append ends before any is.
+        const bool in_place =
+            result == std::string_view("out") && &other == &a_.q && same_rows(a_.q, a_.out);
+        if (in_place || &other == &a_.k_new || &other == &a_.v_new) return;
+        refuse<ErrorCode::layout>(result, "overlaps {}; give it memory of its own", name);
+      });
+    }
+  }
+
   /// The same for every launch of a kernel, so that what works on a decode works on a prefill.
   void check_alignment(const Selection& kernels) const {
     if (!kernels.prefill.aligned && !kernels.decode.aligned) return;
@@ -231,6 +275,20 @@ class Validator {
 LaunchBounds validate(const Problem& problem, const Selection& kernels, const Arguments& arguments,
                       Device device) {
   return Validator(problem, arguments, device).run(kernels);
+}
+
+void check_workspace(const Arguments& arguments, std::size_t needed) {
+  const Workspace& given = arguments.workspace;
+  if (const std::size_t size = given.data != nullptr ? given.size : 0; size < needed) {
+    refuse("workspace",
+           "has {} bytes, but this launch needs {}; size it with Kernel::workspace_size", size,
+           needed);
+  }
+  if (needed == 0) return;
+  const Tensor used = Tensor::contiguous(given.data, DType::boolean, {}, {std::int64_t(needed)});
+  for_each_tensor(arguments, [&](const char* name, const Tensor& tensor) {
+    if (tensor && overlap(used, tensor)) refuse("workspace", "overlaps {}", name);
+  });
 }
 
 void validate(const LaunchBounds& bounds) {

@@ -19,13 +19,8 @@ inline bool has_queries(const LaunchBounds& bounds) {
   return bounds.q_tokens > 0 && bounds.batch > 0;
 }
 
-inline void require_workspace(const Workspace& given, std::size_t needed) {
-  if (const std::size_t size = given.data != nullptr ? given.size : 0; size < needed) {
-    refuse("workspace",
-           "has {} bytes, but this launch needs {}; size it with Kernel::workspace_size", size,
-           needed);
-  }
-}
+/// Throws unless validated arguments have so many bytes of workspace, which no tensor shares.
+void check_workspace(const Arguments& arguments, std::size_t needed);
 
 /// Reads the lengths and tables of validated arguments back, and throws for the first bad one.
 /// Does nothing on a stream that is being captured.

@@ -24,10 +24,6 @@ double scale_of(const Scale& scale, const Sequence& sequence, std::int64_t kv_he
   return scale.tensor ? per_head(scale.tensor, sequence.index, kv_head) : scale.value;
 }
 
-std::int64_t position(const Sequence& sequence, std::int64_t token) {
-  return token + sequence.kv_len - sequence.q_len;
-}
-
 Values turned(const Call& call, Values row, std::int64_t position) {
   if (call.shape.rope == Rope::none) return row;
   const Values cos = read_row(call.arguments.rope_cos, {std::abs(position)});
@@ -43,14 +39,13 @@ Values turned(const Call& call, Values row, std::int64_t position) {
 }
 
 Values logits(const Call& call, const Sequence& sequence, std::int64_t token, std::int64_t head,
-              std::int64_t kv_head) {
+              std::int64_t kv_head, Keys keys) {
   const Arguments& a = call.arguments;
-  const std::int64_t c = position(sequence, token);
+  const std::int64_t c = sequence.position(token);
   const Values q = turned(call, read_row(a.q, query_index(call, sequence, token, head)), c);
   const double scale = (a.scale ? *a.scale : 1 / std::sqrt(double(q.size()))) *
                        scale_of(a.q_scale, sequence, kv_head) *
                        scale_of(a.k_scale, sequence, kv_head);
-  const Keys keys = visible_keys(call, sequence, token);
   Values result, k;
   for (std::int64_t j = keys.begin; j < keys.end; ++j) {
     read_row(a.k, key_index(call, sequence, j, kv_head), k);
@@ -58,8 +53,9 @@ Values logits(const Call& call, const Sequence& sequence, std::int64_t token, st
     double s = scale * std::transform_reduce(q.begin(), q.end(), k.begin(), 0.0);
     if (a.softcap != 0) s = a.softcap * std::tanh(s / a.softcap);
     if (a.alibi_slopes) s -= per_head(a.alibi_slopes, sequence.index, head) * std::abs(c - j);
-    result.push_back(call.variant ? call.variant({sequence, head, token, c, j}, s) : s);
+    result.push_back(s);
   }
+  if (call.meaning) call.meaning->rescore(call, sequence, token, head, keys.begin, result);
   return result;
 }
 
@@ -80,7 +76,7 @@ std::vector<Sequence> sequences_of(const Call& call) {
       std::tie(s.kv_start, s.kv_len) = span(a.cu_seqlens_k, i);
     } else {
       s.kv_len = std::clamp<std::int64_t>(integer(a.cache_lens, i) + (a.k_new ? s.q_len : 0), 0,
-                                          a.block_table.shape[1] * call.shape.page_size);
+                                          a.block_table.shape[1] * a.k.shape[1]);
     }
   }
   return sequences;
@@ -103,13 +99,20 @@ Index key_index(const Call& call, const Sequence& sequence, std::int64_t key, st
   }
 }
 
-Keys visible_keys(const Call& call, const Sequence& sequence, std::int64_t token) {
-  const std::int64_t c = position(sequence, token);
+Keys unmasked_keys(const Call& call, const Sequence& sequence, std::int64_t token) {
+  const std::int64_t c = sequence.position(token);
   const Window window = call.shape.mask == Mask::causal ? Window{-1, 0} : call.arguments.window;
   Keys keys{0, sequence.kv_len};
   if (window.left >= 0) keys.begin = std::max(keys.begin, c - window.left);
   if (window.right >= 0) keys.end = std::min(keys.end, c + window.right + 1);
   return keys;
+}
+
+Keys visible_keys(const Call& call, const Sequence& sequence, std::int64_t token) {
+  const Keys keys = unmasked_keys(call, sequence, token);
+  if (!call.meaning || keys.end <= keys.begin) return keys;
+  const Keys bounds = call.meaning->bounds(call, sequence, token);
+  return {std::max(keys.begin, bounds.begin), std::min(keys.end, bounds.end)};
 }
 
 NewRows new_rows(const Call& call, const Sequence& sequence, std::int64_t token,
@@ -132,22 +135,23 @@ NewRows new_rows(const Call& call, const Sequence& sequence, std::int64_t token,
 Row attend(const Call& call, const Sequence& sequence, std::int64_t token, std::int64_t head) {
   const Arguments& a = call.arguments;
   const std::int64_t kv_head = head / (call.shape.q_heads / call.shape.kv_heads);
-  const Values s = logits(call, sequence, token, head, kv_head);
+  const Keys keys = visible_keys(call, sequence, token);
+  const Values s = logits(call, sequence, token, head, kv_head, keys);
   const double sink = a.sinks ? read(a.sinks, {head}) : -INFINITY;
   Row row{Values(call.shape.v_head_dim), sink};
-  if (std::ranges::all_of(s, [](double logit) { return logit == -INFINITY; })) return row;
+  const auto hidden = [](double logit) { return logit == -INFINITY; };
+  if (sink == INFINITY || std::ranges::all_of(s, hidden)) return row;
 
   const double top = std::max(std::ranges::max(s), sink);
   double sum = std::exp(sink - top);
   for (const double logit : s) sum += std::exp(logit - top);
   row.lse = top + std::log(sum);
 
-  const std::int64_t first = visible_keys(call, sequence, token).begin;
   const double scale = scale_of(a.v_scale, sequence, kv_head);
   Values v;
   for (std::int64_t i = 0; i < std::ssize(s); ++i) {
     const double weight = std::exp(s[i] - top) / sum * scale;
-    read_row(a.v, key_index(call, sequence, first + i, kv_head), v);
+    read_row(a.v, key_index(call, sequence, keys.begin + i, kv_head), v);
     for (std::size_t d = 0; d < v.size(); ++d) row.out[d] += weight * v[d];
   }
   return row;

@@ -23,11 +23,9 @@ struct Row {
   double lse;
 };
 
-/// Keys [begin, end).
-struct Keys {
-  std::int64_t begin, end;
-};
-
+/// By the shape's mask alone.
+Keys unmasked_keys(const Call& call, const Sequence& sequence, std::int64_t token);
+/// By a variant's bounds too.
 Keys visible_keys(const Call& call, const Sequence& sequence, std::int64_t token);
 
 /// A row of k and one of v, before they are rounded to the type of the pages.
@@ -48,9 +46,13 @@ struct Errors {
   double lse = 0;       ///< The largest difference, relative where the LSE is above 1.
   double appended = 0;  ///< Of the new rows in the pages, in roundings of their type.
   std::string worst{};  ///< Names the worst row.
+  std::string
+      stray{};  ///< Names a tensor that has changed where it must not, if that was looked at.
 
   /// Whether all are within the accuracy that Kiln promises for queries of this type.
   bool within(DType dtype) const;
+  /// One line for people.
+  std::string text() const;
 };
 
 /// The bound on `Errors::total`.
@@ -74,6 +76,10 @@ class Answers {
 
   std::vector<Answer> answers_;
 };
+
+/// The name of a tensor in which `after` differs from `before` by more than a launch may write: the
+/// results, their padding's zeros, and appended rows. Empty if there is none.
+std::string stray_write(Call before, const Call& after);
 
 /// Judges the outputs of a call that has run.
 inline Errors compare(const Call& call, std::int64_t max_rows = INT64_MAX) {

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 
+#include "lib/shape/arguments.h"
+
 namespace kiln::reference {
 
 Call::Call(const Call& other)
-    : shape(other.shape), dtype(other.dtype), variant(other.variant), blocks_(other.blocks_) {
+    : shape(other.shape), dtype(other.dtype), meaning(other.meaning), blocks_(other.blocks_) {
   std::vector<void*> starts(blocks_.size());
   std::ranges::transform(blocks_, starts.begin(), [](Block& block) { return block.data(); });
   arguments = other.moved_to(starts, {});
@@ -33,7 +35,7 @@ std::size_t Call::block_of(const Tensor& tensor) const {
 
 Arguments Call::moved_to(std::span<void* const> starts, Device device) const {
   Arguments moved = arguments;
-  for_each_tensor(moved, [&](Tensor& tensor) {
+  for_each_tensor(moved, [&](const char* /*name*/, Tensor& tensor) {
     tensor.device = device;
     const std::size_t i = block_of(tensor);
     if (i == blocks_.size()) return;

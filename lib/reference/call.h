@@ -2,7 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -10,29 +10,31 @@
 
 namespace kiln::reference {
 
-/// Calls `visit(tensor)` for each tensor of `a`, given or not.
-template <class Visit>
-void for_each_tensor(Arguments& a, Visit visit) {
-  for (Tensor* tensor :
-       {&a.q, &a.k, &a.v, &a.out, &a.lse, &a.cu_seqlens_q, &a.cu_seqlens_k, &a.block_table,
-        &a.cache_lens, &a.k_new, &a.v_new, &a.alibi_slopes, &a.sinks, &a.rope_cos, &a.rope_sin,
-        &a.q_scale.tensor, &a.k_scale.tensor, &a.v_scale.tensor}) {
-    visit(*tensor);
-  }
-  for (VariantValue& given : a.variant) {
-    if (auto* tensor = std::get_if<Tensor>(&given.value)) visit(*tensor);
-  }
-}
-
 /// Where one sequence lies, once its lengths are clamped.
 struct Sequence {
   std::int64_t index, q_start, q_len, kv_start, kv_len;
+
+  std::int64_t position(std::int64_t token) const { return token + kv_len - q_len; }
 };
 
-/// One query and one key.
-struct Pair {
-  Sequence sequence;
-  std::int64_t head, token, position, key;
+/// Keys [begin, end).
+struct Keys {
+  std::int64_t begin, end;
+};
+
+class Call;
+
+/// What the texts of a variant come to, with a call's values. Safe to use from many threads.
+class VariantMeaning {
+ public:
+  virtual ~VariantMeaning() = default;
+
+  /// By `first_key` and `last_key`. They may lie outside the sequence.
+  virtual Keys bounds(const Call& call, const Sequence& sequence, std::int64_t token) const = 0;
+  /// Applies `score` and `mask` to a query's scores, from `first_key` on. -inf hides a key.
+  virtual void rescore(const Call& call, const Sequence& sequence, std::int64_t token,
+                       std::int64_t head, std::int64_t first_key,
+                       std::span<double> scores) const = 0;
 };
 
 /// The arguments of one launch in host memory, which it owns.
@@ -66,8 +68,7 @@ class Call {
   Shape shape;
   DType dtype;
   Arguments arguments{};
-  /// What the shape's variant makes of a score: -inf, to hide the key.
-  std::function<double(const Pair&, double)> variant{};
+  std::shared_ptr<const VariantMeaning> meaning{};  ///< If null, the variant changes nothing.
 
  private:
   std::vector<Block> blocks_;

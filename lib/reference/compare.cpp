@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "lib/reference/attention.h"
+#include "lib/shape/arguments.h"
 
 namespace kiln::reference {
 namespace {
@@ -52,6 +54,31 @@ double appended_error(const Call& call, const Sequence& sequence, std::int64_t t
   return distance.relative() / roundoff(call.arguments.k.dtype);
 }
 
+/// Copies into `before` what a launch may write.
+void copy_results(const Call& after, Call& before) {
+  const auto copy = [&](Tensor Arguments::* member, const Index& index, std::int64_t count) {
+    const Tensor& from = after.arguments.*member;
+    std::memcpy(address(before.arguments.*member, index), address(from, index),
+                count * size_of(from.dtype));
+  };
+  const Arguments& a = after.arguments;
+  for (const Sequence& s : sequences_of(after)) {
+    for (std::int64_t token = 0; token < s.q_len; ++token) {
+      for (std::int64_t head = 0; head < after.shape.q_heads; ++head) {
+        copy(&Arguments::out, query_index(after, s, token, head), after.shape.v_head_dim);
+        if (a.lse) copy(&Arguments::lse, query_index(after, s, token, head), 1);
+      }
+      const auto key = a.k_new ? std::int64_t(read(a.cache_lens, {s.index})) + token : -1;
+      for (std::int64_t head = 0; key >= 0 && key < s.kv_len && head < a.k.shape[2]; ++head) {
+        const Index row = key_index(after, s, key, head);
+        if (row[0] < 0 || row[0] >= a.k.shape[0]) continue;
+        copy(&Arguments::k, row, after.shape.head_dim);
+        copy(&Arguments::v, row, after.shape.v_head_dim);
+      }
+    }
+  }
+}
+
 }  // namespace
 
 double tolerance(DType dtype) {
@@ -65,7 +92,31 @@ double tolerance(DType dtype) {
 
 bool Errors::within(DType dtype) const {
   const double bound = tolerance(dtype);
-  return total <= bound && worst_row <= 4 * bound && lse <= 4 * bound && appended <= 1;
+  return total <= bound && worst_row <= 4 * bound && lse <= 4 * bound && appended <= 1 &&
+         stray.empty();
+}
+
+std::string Errors::text() const {
+  if (!stray.empty()) return fmt::format("{} was changed outside the rows to be written", stray);
+  if (appended > 1) return fmt::format("an appended row is off by {:.3g} roundings", appended);
+  return fmt::format(
+      "its error is {:.3g}, that of the LSE {:.3g}, and that of the worst row {:.3g} ({})", total,
+      lse, worst_row, worst);
+}
+
+std::string stray_write(Call before, const Call& after) {
+  const auto [out, lse] = after.arguments.zero_padding;
+  if (out) fill(before.arguments.out, 0);
+  if (lse) fill(before.arguments.lse, 0);
+  copy_results(after, before);
+  std::string stray;
+  for_each_tensor(after.arguments, [&](const char* name, const Tensor& tensor) {
+    const std::size_t i = after.block_of(tensor);
+    if (!stray.empty() || i == after.blocks().size()) return;
+    const Call::Block &got = after.blocks()[i], &wanted = before.blocks()[i];
+    if (std::memcmp(got.data(), wanted.data(), got.size()) != 0) stray = name;
+  });
+  return stray;
 }
 
 Answers::Answers(const Call& call, std::int64_t max_rows) {

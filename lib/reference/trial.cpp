@@ -23,6 +23,15 @@ void Trial::spoil_workspace() const {
   workspace_.upload(Call::Block(workspace_.size(), std::byte{0xff}).data());
 }
 
+Errors Trial::check(Call call, std::int64_t max_rows) const {
+  launch();
+  Call after = call;
+  download(after);
+  Errors errors = compare(after, max_rows);
+  errors.stray = stray_write(std::move(call), after);
+  return errors;
+}
+
 void Trial::make_room_for(const Kernel& other) {
   const std::size_t needed = other.workspace_size_for(arguments_);
   if (needed <= workspace_.size()) return;

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "kiln/buffer.h"
-#include "lib/reference/call.h"
+#include "lib/reference/attention.h"
 
 namespace kiln::reference {
 
@@ -15,6 +15,9 @@ class Trial {
   const Arguments& arguments() const { return arguments_; }
 
   void launch(Stream stream = nullptr) const { kernel_.launch(arguments_, stream); }
+
+  /// Launches for the first time, and judges all that it did. `call` is what this was made from.
+  Errors check(Call call, std::int64_t max_rows) const;
 
   // `call` is the one that this was made from, or a copy of it. Both wait for the stream.
   void upload(const Call& call, Stream stream = nullptr) const;

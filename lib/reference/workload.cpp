@@ -6,6 +6,7 @@
 #include <random>
 
 #include "lib/reference/attention.h"
+#include "lib/reference/variant_values.h"
 
 namespace kiln::reference {
 namespace {
@@ -34,6 +35,10 @@ class Maker {
       : w_(workload), call_(workload.shape, workload.dtype), random_(workload.seed) {}
 
   Call make() && {
+    call_.meaning = w_.meaning;
+    a_.num_splits = w_.num_splits;
+    a_.batch_invariant = w_.batch_invariant;
+    make_variant_values(w_, random_, call_);
     make_queries();
     make_keys();
     make_scores();
@@ -64,7 +69,7 @@ class Maker {
   /// The leading extents of q, or of dense and varlen keys.
   Extents token_extents(Length length) const {
     if (is(Topology::dense)) return {batch(), longest(length)};
-    std::int64_t total = 0;
+    std::int64_t total = length == &Lengths::q ? w_.padding : 0;
     for (const Lengths& lengths : w_.sequences) total += lengths.*length;
     return {total};
   }
@@ -118,12 +123,15 @@ class Maker {
 
   void make_queries() {
     a_.q = make_random_rows(shape_.q_heads, shape_.head_dim);
-    a_.out = make_rows(call_.dtype == DType::fp8 ? DType::bf16 : call_.dtype,
-                       token_extents(&Lengths::q), shape_.q_heads, shape_.v_head_dim);
-    a_.lse = call_.allocate(DType::fp32, std::span(a_.q.shape).first(a_.q.rank - 1));
-    const bool one_each = std::ranges::all_of(w_.sequences, [](auto s) { return s.q == 1; });
+    const DType half = w_.out_in_fp16 ? DType::fp16 : DType::bf16;
+    a_.out = make_rows(call_.dtype == DType::fp8 ? half : call_.dtype, token_extents(&Lengths::q),
+                       shape_.q_heads, shape_.v_head_dim);
+    if (w_.lse) a_.lse = call_.allocate(DType::fp32, std::span(a_.q.shape).first(a_.q.rank - 1));
+    const bool one_each = w_.padding == 0 && !w_.zero_padding &&
+                          std::ranges::all_of(w_.sequences, [](auto s) { return s.q == 1; });
     if (is(Topology::varlen) || (is(Topology::paged) && !one_each)) {
       a_.cu_seqlens_q = make_offsets(&Lengths::q);
+      a_.zero_padding = {w_.zero_padding, w_.zero_padding && w_.lse};
     }
     if (shape_.mask == Mask::window) a_.window = w_.window;
   }
@@ -136,17 +144,29 @@ class Maker {
     a_.v = make_rows(a_.k.dtype, extents, shape_.kv_heads, shape_.v_head_dim);
     for (const Sequence& sequence : sequences_of(call_)) {
       const std::int64_t end = sequence.kv_len - (appends() ? sequence.q_len : 0);
-      for (std::int64_t key = first_seen(sequence); key < end; ++key) {
-        for (std::int64_t head = 0; head < shape_.kv_heads; ++head) {
-          randomise_row(a_.k, key_index(call_, sequence, key, head));
-          randomise_row(a_.v, key_index(call_, sequence, key, head));
+      std::int64_t key = 0;
+      for (const Keys& seen : seen_keys(sequence)) {
+        for (key = std::max(key, seen.begin); key < std::min(seen.end, end); ++key) {
+          for (std::int64_t head = 0; head < shape_.kv_heads; ++head) {
+            randomise_row(a_.k, key_index(call_, sequence, key, head));
+            randomise_row(a_.v, key_index(call_, sequence, key, head));
+          }
         }
       }
     }
   }
 
-  std::int64_t first_seen(const Sequence& sequence) const {
-    return sequence.q_len == 0 ? sequence.kv_len : visible_keys(call_, sequence, 0).begin;
+  /// By any query, in the order of their first keys.
+  std::vector<Keys> seen_keys(const Sequence& sequence) const {
+    if (!call_.meaning) return {{first_unmasked(sequence), sequence.kv_len}};
+    std::vector<Keys> seen(sequence.q_len);
+    for (std::int64_t i = 0; i < sequence.q_len; ++i) seen[i] = visible_keys(call_, sequence, i);
+    std::ranges::sort(seen, {}, &Keys::begin);
+    return seen;
+  }
+
+  std::int64_t first_unmasked(const Sequence& sequence) const {
+    return sequence.q_len == 0 ? sequence.kv_len : unmasked_keys(call_, sequence, 0).begin;
   }
 
   /// Returns the leading extents of the pool, which has one page that nobody owns.
@@ -160,13 +180,15 @@ class Maker {
       return w_.sequences[i[0]].kv - (appends() ? w_.sequences[i[0]].q : 0);
     });
 
-    const std::int64_t size = shape_.page_size;
-    a_.block_table =
-        call_.allocate(w_.index_dtype, {batch(), (longest(&Lengths::kv) + size - 1) / size});
+    const bool whole = shape_.page_size == whole_sequence;
+    const std::int64_t size = whole ? longest(&Lengths::kv) + 1 : shape_.page_size;
+    a_.k.shape[1] = size;  // From which `sequences_of` works out the table's capacity.
+    a_.block_table = call_.allocate(
+        w_.index_dtype, {batch(), whole ? 1 : (longest(&Lengths::kv) + size - 1) / size});
     generate(a_.block_table, [](const Index& i) { return i[1] % 2 == 0 ? INT32_MAX : -7; });
     std::vector<Index> entries;
     for (const Sequence& s : sequences_of(call_)) {
-      for (auto page = first_seen(s) / size; s.q_len > 0 && page * size < s.kv_len; ++page) {
+      for (auto page = first_unmasked(s) / size; s.q_len > 0 && page * size < s.kv_len; ++page) {
         entries.push_back({s.index, page});
       }
     }

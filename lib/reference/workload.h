@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "lib/reference/call.h"
@@ -10,12 +12,26 @@ namespace kiln::reference {
 
 struct Lengths {
   std::int64_t q, kv;  ///< `kv` counts appended keys too.
+
+  bool operator==(const Lengths&) const = default;
 };
 
 enum class Layout : std::uint8_t {
   contiguous,
   heads_first,  ///< Heads before rows: BHSD, or an HND cache.
   sliced,       ///< Part of a wider tensor, as of a fused QKV, with NaN all around.
+};
+
+/// For one parameter of a variant: the numbers given, or else random ones.
+struct GivenValue {
+  struct Range {
+    double low, high;  ///< Both inclusive.
+  };
+
+  std::string name{};
+  std::vector<double> numbers{};        ///< In row-major order.
+  std::vector<std::int64_t> extents{};  ///< Of those. A scalar has none.
+  std::optional<Range> range{};  ///< By default -1 to 1, and for integers 1 to the most keys.
 };
 
 /// Options that the shape does not turn on are ignored.
@@ -32,10 +48,19 @@ struct Workload {
   Layout layout = Layout::contiguous;
   DType index_dtype = DType::int32;
   std::uint64_t seed = 0;
+  int num_splits = 0;
+  bool batch_invariant = false;
+  bool lse = true;
+  bool out_in_fp16 = false;  ///< Under FP8 queries.
+  std::int64_t padding = 0;  ///< Unless dense: rows of q past the last sequence.
+  bool zero_padding = false;
+  std::vector<GivenValue> values{};
+  std::shared_ptr<const VariantMeaning> meaning{};
 };
 
 /// Normal random values, with pages in a random order. Outputs hold NaN, as does every slot that no
-/// query sees; table entries that no query sees are out of range.
+/// query sees; table entries that no query sees are out of range. Throws `invalid_argument` for a
+/// value that does not suit the variant.
 Call make_call(const Workload& workload);
 
 }  // namespace kiln::reference

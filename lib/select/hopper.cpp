@@ -41,7 +41,7 @@ KernelSpec hopper_kernel(const Request& request) {
   const auto& [problem, target, phase, choice] = request;
   KernelSpec spec = attention(request, "hopper", "kernels/hopper/attention.h", "HopperAttention");
   const bool widens = problem.kv_dtype != problem.dtype;
-  const bool bulk = !widens && problem.page_size % 8 == 0;
+  const bool bulk = !widens && (problem.page_size % 8 == 0 || problem.whole_sequences());
   device::hopper::Footprint tiles{.q_stages = 2,
                                   .stages = 3,
                                   .head_dim = problem.head_dim,
@@ -66,7 +66,10 @@ KernelSpec hopper_kernel(const Request& request) {
 
   spec.rows = tiles.rows;
   spec.keys = tiles.keys;
-  spec.page_rows = problem.paged() && bulk ? std::gcd(problem.page_size, tiles.keys) : 0;
+  if (problem.paged() && bulk) {
+    spec.page_rows =
+        problem.whole_sequences() ? tiles.keys : std::gcd(problem.page_size, tiles.keys);
+  }
   spec.threads = 128 + 2 * tiles.rows;
   spec.shared_bytes = tiles.bytes();
   spec.aligned = true;

@@ -21,6 +21,7 @@ struct Problem {
 
   bool dense() const { return shape.topology == Topology::dense; }
   bool paged() const { return shape.topology == Topology::paged; }
+  bool whole_sequences() const { return page_size == whole_sequence; }
   bool decodes() const { return has_decode(shape.topology); }
   bool turns() const { return shape.rope != Rope::none; }
 

@@ -58,7 +58,11 @@ std::string describe(const Shape& shape, DType dtype) {
   if (s.kv_dtype != dtype) text += "/fp8";
   text += fmt::format(" {}/{} heads d{}", s.q_heads, s.kv_heads, s.head_dim);
   if (s.v_head_dim != s.head_dim) text += fmt::format("/{}", s.v_head_dim);
-  if (s.page_size != 0) text += fmt::format(" page {}", s.page_size);
+  if (s.page_size == whole_sequence) {
+    text += " page whole";
+  } else if (s.page_size != 0) {
+    text += fmt::format(" page {}", s.page_size);
+  }
   text += fmt::format(" {}", name(s.mask));
   if (s.softcap) text += " softcap";
   if (s.alibi) text += " alibi";

@@ -47,12 +47,6 @@ std::optional<std::string_view> find_header(std::string_view path, const TargetI
   return std::nullopt;
 }
 
-std::string device_type(DType dtype) {
-  if (dtype == DType::int32) return "int";
-  if (dtype == DType::boolean) return "bool";
-  return fmt::format("::kiln::device::{}", dtype == DType::int64 ? "i64" : name(dtype));
-}
-
 Source specialize(const KernelSpec& spec, const TargetInfo& target) {
   std::vector<Header> own = spec.headers;
   if (spec.variant) own.push_back(variant_header(spec.variant));

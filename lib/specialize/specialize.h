@@ -16,7 +16,11 @@ namespace kiln {
 std::optional<std::string_view> find_header(std::string_view path, const TargetInfo& target);
 
 /// Qualified, since a program's own parameter may have the name of a type.
-std::string device_type(DType dtype);
+inline std::string device_type(DType dtype) {
+  if (dtype == DType::int32) return "int";
+  if (dtype == DType::boolean) return "bool";
+  return "::kiln::device::" + std::string(dtype == DType::int64 ? "i64" : name(dtype));
+}
 
 /// A few includes, a `Config` struct and an instantiation, with the headers that those need.
 Source specialize(const KernelSpec& spec, const TargetInfo& target);

@@ -20,10 +20,6 @@ constexpr std::string_view cpp_keywords =
 constexpr std::string_view given_names =
     "score h kv_idx abs clamp exp exp2 floor infinity log log2 max min sqrt tanh";
 
-bool is_listed(std::string_view word, std::string_view list) {
-  return std::ranges::count(split(list, ' '), word) != 0;
-}
-
 std::string without_comments(std::string_view text) {
   std::string code;
   while (!text.empty()) {
@@ -63,8 +59,7 @@ void check_name(const std::string& name) {
   if (is_listed(name, cpp_keywords)) {
     reject("the variant's parameter '{}' is a keyword of C++; choose another name", name);
   }
-  if (is_listed(name, given_names) || std::ranges::count(query_names, name) != 0 ||
-      lowered(name).starts_with("kiln_")) {
+  if (is_given_name(name) || lowered(name).starts_with("kiln_")) {
     reject("the variant's parameter '{}' has a name that Kiln defines; choose another", name);
   }
 }
@@ -83,6 +78,14 @@ void check_parameter(const VariantParameter& parameter) {
 }
 
 }  // namespace
+
+bool is_listed(std::string_view word, std::string_view list) {
+  return std::ranges::count(split(list, ' '), word) != 0;
+}
+
+bool is_given_name(std::string_view word) {
+  return is_listed(word, given_names) || std::ranges::count(query_names, word) != 0;
+}
 
 bool has_return(std::string_view text) {
   std::string words = without_comments(text);

@@ -6,25 +6,35 @@
 
 #include "lib/specialize/specialize.h"
 #include "lib/variant/checks.h"
+#include "lib/variant/pitfalls.h"
 
 namespace kiln {
 namespace {
 
+struct Signature {
+  const char* result;
+  const char* more_parameters;
+  /// Of the query's names. What runs for each key cannot afford 64 bits in every difference.
+  const char* integer;
+};
+
 /// In the order of `variant_parts`.
-constexpr auto signatures = std::to_array<std::pair<const char*, const char*>>({
-    {"float", ", int h, int kv_idx, float score"},
-    {"bool", ", int h, int kv_idx"},
-    {"i64", ""},
-    {"i64", ""},
+constexpr auto signatures = std::to_array<Signature>({
+    {"float", ", int h, int kv_idx, float score", "int"},
+    {"bool", ", int h, int kv_idx", "int"},
+    {"Bound<false>", "", "Int"},
+    {"Bound<true>", "", "Int"},
 });
 
 /// Gives a text its names.
-std::string declarations(const VariantSource& source) {
+std::string declarations(const VariantSource& source, const char* integer) {
   std::string lines;
   const auto declare = [&](std::string_view name, const std::string& value) {
     lines += fmt::format("    [[maybe_unused]] const auto {} = {};\n", name, value);
   };
-  for (const char* name : query_names) declare(name, fmt::format("kiln_query.{}", name));
+  for (const char* name : query_names) {
+    declare(name, fmt::format("{}(kiln_query.{})", integer, name));
+  }
   int scalars = 0, tensors = 0;
   for (const auto& [name, dtype, axes] : source.parameters) {
     const std::string type = device_type(dtype);
@@ -55,12 +65,13 @@ Header variant_header(Variant variant) {
   for (std::size_t i = 0; i < variant_parts.size(); ++i) {
     const auto& [part, member] = variant_parts[i];
     if ((source.*member).empty()) continue;
+    refuse_pitfalls(part, source.*member, source.parameters);
     text += fmt::format(
         "  static constexpr bool has_{0} = true;\n"
         "  KILN_FN static {1} {0}_of(const VariantValues& kiln_values, QueryPlace kiln_query{2}) "
         "{{\n",
-        part, signatures[i].first, signatures[i].second);
-    text += declarations(source) + function_body(part, source.*member);
+        part, signatures[i].result, signatures[i].more_parameters);
+    text += declarations(source, signatures[i].integer) + function_body(part, source.*member);
     text += fmt::format("#line {} \"{}\"\n", std::ranges::count(text, '\n') + 2, path);
   }
   return {std::string(path), text + "};\n\n}  // namespace kiln::device::variant\n"};

@@ -38,6 +38,8 @@ class Options(TypedDict, total=False):
     """Decode: the most parts into which a sequence's keys are cut. 0 fills the chip."""
     batch_invariant: bool
     """A sequence's bits do not depend on what else is in the batch."""
+    any_page_size: bool
+    """Paged, with one page for each sequence: pages of every length share one kernel."""
     variant: Variant | None
     """A score or a mask of your own."""
 

@@ -5,22 +5,28 @@ from collections.abc import Mapping
 from typing import Any
 
 from kiln import _core
-from kiln._frameworks import NeedsAutograd, Tensor
+from kiln._frameworks import NeedsTorch, Tensor
 
 
 def attend(
-    kernel: str | _core.Kernel, q: Tensor, k: Tensor, v: Tensor, keywords: Mapping[str, object]
+    kernel: str | _core.Kernel,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    keywords: Mapping[str, object],
+    request: str = "",
 ) -> Any:
-    """With a loaded kernel, or with the one of this topology that the arguments call for."""
+    """With the kernel of this topology that the arguments call for, or with a loaded one, for which
+    a graph holds the `request`."""
     watched = _is_watched(q)
     if not watched:
         try:
             return _core.attend(kernel, q, k, v, keywords)
-        except NeedsAutograd:
+        except NeedsTorch:
             pass
     from kiln import _torch
 
-    return _torch.attend(kernel, q, k, v, keywords, watched)
+    return _torch.attend(kernel, q, k, v, keywords, request, watched)
 
 
 def merge(*tensors: Tensor) -> tuple[Tensor, Tensor]:
@@ -28,7 +34,7 @@ def merge(*tensors: Tensor) -> tuple[Tensor, Tensor]:
     if not watched:
         try:
             return _core.merge(*tensors)
-        except NeedsAutograd:
+        except NeedsTorch:
             pass
     from kiln import _torch
 

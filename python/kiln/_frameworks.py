@@ -11,15 +11,16 @@ from typing import Any, TypeAlias
 Tensor: TypeAlias = Any
 """Anything with a `__dlpack__` method."""
 
-Exported: TypeAlias = tuple[object, str | None]
-"""A DLPack producer or capsule and, if it holds integers in their place, the elements' type.
+Exported: TypeAlias = tuple[object, str | None, tuple[int, int] | None]
+"""A DLPack producer or capsule; the elements' type, if it holds integers in their place; and the
+address and bytes of the memory behind it, if the library lets a view outlive or outgrow that.
 
 None in place of the first says that the tensor is writable, and has DLPack's C exchange API.
 """
 
 
-class NeedsAutograd(BaseException):
-    """Ends a call before it has written anything, so that it is made again under autograd's eye.
+class NeedsTorch(BaseException):
+    """Ends a call before it has written anything, so that it is made again under PyTorch's eye.
 
     The extension would take an `Exception` for a fault of the tensor, and report it as such.
     """
@@ -28,14 +29,14 @@ class NeedsAutograd(BaseException):
 class Framework:
     """Any DLPack producer. It can allocate if it follows the array API standard."""
 
-    def export(self, tensor: Tensor) -> Exported:
+    def export(self, tensor: Tensor, written: bool) -> Exported:
         """Shares the tensor's memory, with no copy, or raises the reason why not."""
         if not hasattr(tensor, "__dlpack__"):
             raise TypeError(f"its type, {type(tensor).__name__}, has no __dlpack__ method")
-        return tensor, None
+        return tensor, None, None
 
     def detach(self, tensor: Tensor) -> Tensor:
-        """The same memory, out of autograd's sight."""
+        """A tensor with the same type and axes that can be exported, and is not to be read."""
         return tensor
 
     def mark_written(self, tensor: Tensor) -> None:
@@ -59,23 +60,23 @@ class NumPy(Framework):
     def __init__(self, module: Any) -> None:
         self._module = module
 
-    def export(self, tensor: Tensor) -> Exported:
+    def export(self, tensor: Tensor, written: bool) -> Exported:
         # These come from ml_dtypes, and NumPy exports only its own types.
         dtype = tensor.dtype.type.__name__
         if dtype in ("bfloat16", "float8_e4m3fn"):
-            return tensor.view(f"u{tensor.itemsize}"), dtype
-        return tensor, None
+            return tensor.view(f"u{tensor.itemsize}"), dtype, None
+        return tensor, None, None
 
     def empty(self, like: Tensor, shape: tuple[int, ...], dtype: str) -> Tensor:
         return self._module.empty(shape, dtype)
 
 
 class CuPy(NumPy):
-    def export(self, tensor: Tensor) -> Exported:
+    def export(self, tensor: Tensor, written: bool) -> Exported:
         array: Tensor
-        array, dtype = super().export(tensor)
+        array, dtype, _ = super().export(tensor, written)
         # By default the null stream would be made to wait, which breaks a graph capture.
-        return array.__dlpack__(stream=-1), dtype
+        return array.__dlpack__(stream=-1), dtype, None
 
     def empty(self, like: Tensor, shape: tuple[int, ...], dtype: str) -> Tensor:
         with like.device:
@@ -90,17 +91,28 @@ class Torch(Framework):
         self._torch = module
         # Several times quicker than `__dlpack__`, and it takes tensors on any GPU.
         self._to_dlpack = module.utils.dlpack.to_dlpack
+        self._plain = module.Tensor
         self._fp8 = module.float8_e4m3fn
         self._exchanges = hasattr(module.Tensor, "__dlpack_c_exchange_api__")  # Quicker still.
 
-    def export(self, tensor: Tensor) -> Exported:
+    def export(self, tensor: Tensor, written: bool) -> Exported:
         if tensor.requires_grad and self._torch.is_grad_enabled():
-            raise NeedsAutograd
+            raise NeedsTorch
+        if type(tensor) is not self._plain and intercepts(tensor):
+            raise NeedsTorch
+        if tensor.is_neg():  # Its memory holds the opposite of its values.
+            if written:
+                raise ValueError("it is written to, but it is a negated view")
+            return self._to_dlpack(tensor.resolve_neg()), None, None
+        storage = tensor.untyped_storage()
+        memory = storage.data_ptr(), storage.nbytes()
         if tensor.dtype is self._fp8:  # Only recent versions export it.
-            return self._to_dlpack(tensor.view(self._torch.uint8)), "fp8"
-        return None if self._exchanges else self._to_dlpack(tensor), None
+            return self._to_dlpack(tensor.view(self._torch.uint8)), "fp8", memory
+        return None if self._exchanges else self._to_dlpack(tensor), None, memory
 
     def detach(self, tensor: Tensor) -> Tensor:
+        if intercepts(tensor):
+            return self._torch.empty([1] * tensor.ndim, dtype=tensor.dtype)
         return tensor.detach()
 
     def mark_written(self, tensor: Tensor) -> None:
@@ -113,6 +125,13 @@ class Torch(Framework):
     def current_stream(self, gpu: int) -> int:
         # `torch.cuda.current_stream` builds an object, which costs as much as the launch.
         return int(self._torch._C._cuda_getCurrentRawStream(gpu))
+
+
+def intercepts(tensor: Tensor) -> bool:
+    """Whether a PyTorch tensor's class takes over operators, so that only it knows its values."""
+    return bool(
+        type(tensor).__torch_dispatch__ is not sys.modules["torch"].Tensor.__torch_dispatch__
+    )
 
 
 _KNOWN = (("numpy", "ndarray", NumPy), ("torch", "Tensor", Torch), ("cupy", "ndarray", CuPy))

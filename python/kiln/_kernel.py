@@ -1,5 +1,6 @@
 """Kernels as objects: to compile ahead of the first call, to inspect, or to force a choice."""
 
+import json
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypedDict, Unpack
 
@@ -64,12 +65,14 @@ class Kernel:
     target: str
     binaries: tuple[Binary, ...]
     _loaded: _core.Kernel = field(repr=False, compare=False)
+    _request: str = field(repr=False, compare=False)
+    """The arguments of `_core.get_kernel` as JSON, which is what a graph can hold."""
 
     def __call__(self, q: Tensor, k: Tensor, v: Tensor, **options: Unpack[KernelOptions]) -> Any:
         """As the attention function of its topology, with the further tensors as keywords."""
         if options.get("variant") is None:
             options["variant"] = self.shape.variant
-        return _dispatch.attend(self._loaded, q, k, v, options)
+        return _dispatch.attend(self._loaded, q, k, v, options, self._request)
 
 
 def get_kernel(
@@ -87,7 +90,7 @@ def get_kernel(
     lacks is compiled and cached, and cannot be called. `prefill` and `decode` force a kernel.
     """
     loaded = _core.get_kernel(_fields(shape), _dtype_name(dtype), target, prefill, decode)
-    return _wrap(loaded, shape.variant)
+    return _wrap(loaded, shape.variant, prefill, decode)
 
 
 def _fields(shape: Shape) -> dict[str, Any]:
@@ -96,10 +99,14 @@ def _fields(shape: Shape) -> dict[str, Any]:
     return dict(vars(shape), kv_dtype=_name_or_none(shape.kv_dtype))
 
 
-def _wrap(loaded: _core.Kernel, variant: Variant | None) -> Kernel:
+def _wrap(
+    loaded: _core.Kernel, variant: Variant | None, prefill: str | None, decode: str | None
+) -> Kernel:
     binaries = tuple(Binary(**binary) for binary in loaded.binaries())
     shape = Shape(**loaded.shape(), variant=variant)
-    return Kernel(shape, loaded.dtype(), loaded.target(), binaries, loaded)
+    fields = loaded.shape() | {"variant": None, "variant_json": loaded.variant_json()}
+    request = json.dumps([fields, loaded.dtype(), loaded.target(), prefill, decode])
+    return Kernel(shape, loaded.dtype(), loaded.target(), binaries, loaded, request)
 
 
 def _dtype_name(dtype: object) -> str:

@@ -82,7 +82,7 @@ def get_kernel_async(
 
     def settle() -> None:
         try:
-            kernel = _wrap(wait(), shape.variant)
+            kernel = _wrap(wait(), shape.variant, prefill, decode)
         except Exception as error:
             future.set_exception(error)
         else:

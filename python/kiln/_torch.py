@@ -1,6 +1,7 @@
-"""The calls that PyTorch must know of: those that it traces, and those that autograd follows."""
+"""The calls that PyTorch must know of: those that it traces, those that autograd follows, and those
+on subclasses that take over its operators."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 from kiln import _core, _torch_ops
 from kiln._autograd import forward_only
 from kiln._error import Error
+from kiln._frameworks import intercepts
 
 
 def attend(
@@ -17,21 +19,25 @@ def attend(
     k: Tensor,
     v: Tensor,
     keywords: Mapping[str, object],
+    request: str,
     watched: bool,
 ) -> Any:
-    launch: Any = _torch_ops.attend if watched else _core.attend
-    if watched and not isinstance(kernel, str):
-        if not torch.compiler.is_dynamo_compiling():
-            raise Error("a Kernel cannot be traced; call kiln.attention or its like instead")
-        launch = _attend_outside_graph
     arguments = _torch_ops.flatten(q, k, v, keywords)
     written = [arguments[name] for name in _torch_ops.written_names(keywords)]
+    launch: Any = _core.attend
+    if _needs_operator(watched, arguments.values()):
+        launch, kernel = _torch_ops.attend, request or kernel
     return forward_only(lambda: launch(kernel, q, k, v, keywords), arguments.values(), written)
 
 
 def merge(tensors: tuple[Tensor, ...], watched: bool) -> tuple[Tensor, Tensor]:
-    launch: Callable[..., tuple[Tensor, Tensor]] = _torch_ops.merge if watched else _core.merge
+    launch: Callable[..., tuple[Tensor, Tensor]] = _core.merge
+    if _needs_operator(watched, tensors):
+        launch = _torch_ops.merge
     return forward_only(lambda: launch(*tensors), tensors)
 
 
-_attend_outside_graph = torch.compiler.disable(_core.attend, reason="a kiln.Kernel is opaque")
+def _needs_operator(watched: bool, arguments: Iterable[object]) -> bool:
+    if torch.jit.is_tracing():
+        raise Error("torch.jit.trace cannot record Kiln's calls; use torch.export or torch.compile")
+    return watched or any(isinstance(each, Tensor) and intercepts(each) for each in arguments)

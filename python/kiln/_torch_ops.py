@@ -4,8 +4,11 @@ An operator takes lists of tensors, integers and so on, and the names of their i
 So it serves every keyword, and the extension remains the one place that checks them.
 """
 
+import contextlib
+import functools
 import itertools
-from collections.abc import Mapping
+import json
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
@@ -13,6 +16,7 @@ from torch import Tensor
 
 from kiln import _core
 from kiln._error import Error
+from kiln._frameworks import NeedsTorch
 from kiln._variant import Variant
 
 # What the operator's lists hold, after the first: the tensors that it writes.
@@ -27,11 +31,11 @@ def written_names(keywords: Mapping[str, object]) -> list[str]:
 
 
 def attend(topology: str, q: Tensor, k: Tensor, v: Tensor, keywords: Mapping[str, object]) -> Any:
-    """`_core.attend`, through the dispatcher."""
+    """`_core.attend`, through the dispatcher. A kernel's request may stand for `topology`."""
     flat, written = flatten(q, k, v, keywords), written_names(keywords)
-    for name, tensor in (("k", k), ("v", v)):
+    for name, tensor in (("q", q), ("k", k), ("v", v)):
         if not isinstance(tensor, Tensor):
-            raise Error(f"{name} cannot be traced; it must be a PyTorch tensor, as q is")
+            raise Error(f"{name} cannot be traced; it must be a PyTorch tensor, as the others are")
     groups: list[dict[str, Any]] = [{} for _ in range(1 + len(_KINDS))]
     for name, value in flat.items():
         groups[0 if name in written else 1 + _kind_of(name, value)][name] = value
@@ -77,6 +81,21 @@ def _unflatten(names: str, groups: tuple[list[Any], ...]) -> dict[str, Any]:
     return arguments
 
 
+@functools.lru_cache(maxsize=256)
+def _requested_kernel(request: str, device: torch.device) -> _core.Kernel:
+    with torch.cuda.device(device if device.type == "cuda" else -1):
+        return _core.get_kernel(*json.loads(request))
+
+
+@contextlib.contextmanager
+def _below_dispatch() -> Iterator[None]:
+    try:
+        with torch.no_grad():
+            yield
+    except NeedsTorch:
+        raise Error("a subclass of torch.Tensor gave Kiln no plain tensor; unwrap it") from None
+
+
 @torch.library.custom_op(
     "kiln::attend",
     mutates_args={"written"},
@@ -87,8 +106,9 @@ def _attend(topology: str, names: str, *groups: list[Any]) -> tuple[Tensor, Tens
     """Gives `(out, lse)`. One that the caller has passed, or does not want, is left empty."""
     keywords = _unflatten(names, groups)
     q, k, v = keywords.pop("q"), keywords.pop("k"), keywords.pop("v")
-    with torch.no_grad():
-        result = _core.attend(topology, q, k, v, keywords)
+    kernel = topology if topology.isalpha() else _requested_kernel(topology, q.device)
+    with _below_dispatch():
+        result = _core.attend(kernel, q, k, v, keywords)
     out, lse = result if keywords.get("return_lse") else (result, q.new_empty(0))
     return q.new_empty(0) if "out" in keywords else out, lse
 
@@ -108,7 +128,7 @@ def _(topology: str, names: str, *groups: list[Any]) -> tuple[Tensor, Tensor]:
 
 @torch.library.custom_op("kiln::merge", mutates_args=())
 def merge(out_a: Tensor, lse_a: Tensor, out_b: Tensor, lse_b: Tensor) -> tuple[Tensor, Tensor]:
-    with torch.no_grad():
+    with _below_dispatch():
         return _core.merge(out_a, lse_a, out_b, lse_b)
 
 

@@ -132,10 +132,10 @@ def flash_attn_with_kvcache(
         if cache_leftpad.shape != q.shape[:1]:
             raise Error(f"cache_leftpad has shape {list(cache_leftpad.shape)}; it must be [batch]")
         options["variant"] = Variant(first_key="leftpad[b]", leftpad=cache_leftpad)
-    if cache_batch_idx is not None:
-        block_table = cache_batch_idx[:, None]
     new = None if k is None or v is None else (k, v)
-    result = attend_cache(q, k_cache, v_cache, block_table, cache_seqlens, new, options)
+    result = attend_cache(
+        q, k_cache, v_cache, block_table, cache_batch_idx, cache_seqlens, new, options
+    )
     return (result[0], _heads_first(result[1])) if return_softmax_lse else result
 
 

@@ -1,10 +1,12 @@
 #include "python/src/array.h"
 
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/tuple.h>
 
 #include <algorithm>
 #include <array>
 
+#include "lib/launch/overlap.h"
 #include "python/src/exchange.h"
 
 namespace kiln::python {
@@ -60,6 +62,15 @@ Device device_of(const char* name, nb::dlpack::device device) {
   }
 }
 
+/// An address, and the bytes there.
+using Memory = std::pair<std::uintptr_t, std::size_t>;
+
+bool lies_within(const Tensor& tensor, Memory memory) {
+  const ByteRange range(tensor);
+  const auto [start, bytes] = memory;
+  return tensor.empty() || (start != 0 && range.first >= start && range.last - start < bytes);
+}
+
 std::string dtype_text(nb::handle object) {
   return nb::str(nb::getattr(object, "dtype", nb::str("unknown"))).c_str();
 }
@@ -103,9 +114,9 @@ nb::dlpack::dltensor Array::share(nb::handle exported, bool written) {
 }
 
 void Array::import(bool written) {
-  const auto [exported, true_dtype] =
-      nb::cast<std::pair<nb::object, std::optional<std::string_view>>>(
-          framework_.attr(methods.share)(object_));
+  const auto [exported, true_dtype, memory] =
+      nb::cast<std::tuple<nb::object, std::optional<std::string_view>, std::optional<Memory>>>(
+          framework_.attr(methods.share)(object_, written));
   const nb::dlpack::dltensor view = share(exported, written);
   const std::optional<DType> dtype = true_dtype ? parse_dtype(*true_dtype) : decode(view.dtype);
   if (!dtype) {
@@ -127,6 +138,9 @@ void Array::import(bool written) {
   const std::size_t element = size_of(*dtype);
   for (int axis = 0; axis < rank; ++axis) {
     tensor_.strides[axis] = std::int64_t(view.strides[axis] * element) / std::int64_t(element);
+  }
+  if (memory && !lies_within(tensor_, *memory)) {
+    refuse(name_, "is a view of memory that is not there: its storage is missing, or was shrunk");
   }
 }
 

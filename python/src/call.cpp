@@ -11,24 +11,6 @@ namespace {
 
 constexpr std::size_t usual_operands = 10;
 
-/// From the lowest byte of a tensor to one past its highest.
-std::pair<std::intptr_t, std::intptr_t> address_range(const Tensor& tensor) {
-  const auto element = std::intptr_t(size_of(tensor.dtype));
-  auto first = reinterpret_cast<std::intptr_t>(tensor.data), end = first + element;
-  for (int axis = 0; axis < tensor.rank; ++axis) {
-    const std::intptr_t reach = (tensor.shape[axis] - 1) * tensor.strides[axis] * element;
-    (reach < 0 ? first : end) += reach;
-  }
-  return {first, end};
-}
-
-bool may_overlap(const Tensor& a, const Tensor& b) {
-  if (a.empty() || b.empty()) return false;
-  const auto [a_first, a_end] = address_range(a);
-  const auto [b_first, b_end] = address_range(b);
-  return a_first < b_end && b_first < a_end;
-}
-
 }  // namespace
 
 Call::Call(const char* name, nb::handle lead, Tensor& slot) {
@@ -45,10 +27,7 @@ void Call::bind(const char* name, nb::handle object, Tensor& slot, Access access
   Array array(name, object, access != Access::read);
   attach(array, slot);
   if (access != Access::read) array.mark_written();
-  const auto overlaps = [&](const Operand& other) { return may_overlap(slot, *other.slot); };
-  const bool would_clobber = access == Access::write && std::ranges::any_of(operands_, overlaps);
   operands_.push_back({std::move(array), &slot, access});
-  if (would_clobber) replace(name);
 }
 
 nb::object Call::allocate(const char* name, Tensor& slot, std::span<const std::int64_t> shape,
@@ -97,7 +76,7 @@ bool Call::replace(std::string_view name) {
   const Array& array = operand->array;
   const Array& stand_in = operand->stand_in.emplace(
       array.empty(array.name(), extents(array.tensor()), array.tensor().dtype));
-  if (operand->access == Access::read) stand_in.assign(array);
+  if (operand->access != Access::write) stand_in.assign(array);
   // Exported anew, since a framework without streams finishes its work on an array only then.
   attach(Array(array.name(), stand_in.object(), false), *operand->slot);
   return true;
@@ -109,7 +88,7 @@ void Call::finish() const {
     context()->synchronize(stream_);
   }
   for (const Operand& operand : operands_) {
-    if (operand.stand_in && operand.access == Access::write) {
+    if (operand.stand_in && operand.access != Access::read) {
       operand.array.assign(*operand.stand_in);
     }
   }

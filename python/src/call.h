@@ -13,9 +13,10 @@
 namespace kiln::python {
 
 enum class Access : std::uint8_t {
-  read,    ///< A copy can stand in for it.
-  write,   ///< A temporary can stand in for it, and is copied back.
-  update,  ///< Parts of it are written, so nothing can stand in for it.
+  read,        ///< A copy can stand in for it.
+  write,       ///< A temporary can stand in for it, and is copied back.
+  write_some,  ///< Some rows may be left alone, so that temporary starts as a copy.
+  update,      ///< A few rows of a pool are written, so nothing stands in for it.
 };
 
 /// The Python tensors of one launch, each tied to a slot in the launch's arguments. The first, the
@@ -24,7 +25,7 @@ class Call {
  public:
   Call(const char* name, nb::handle lead, Tensor& slot);
 
-  /// `name` is the library's name for `slot`. Bind what is written last: it may overlap the rest.
+  /// `name` is the library's name for `slot`.
   void bind(const char* name, nb::handle object, Tensor& slot, Access access = Access::read);
   /// Makes a result, and binds it.
   nb::object allocate(const char* name, Tensor& slot, std::span<const std::int64_t> shape,

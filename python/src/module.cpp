@@ -42,6 +42,9 @@ Shape read_shape(const nb::dict& fields) {
               .rope = parse_rope(text("rope")),
               .variant = read_variant(fields["variant"])};
   if (!fields["kv_dtype"].is_none()) shape.kv_dtype = parse_dtype(text("kv_dtype"));
+  if (fields.contains("variant_json") && !text("variant_json").empty()) {
+    shape.variant = Variant::from_json(text("variant_json"));
+  }
   return shape;
 }
 
@@ -109,6 +112,7 @@ void define(nb::module_& module) {
   const auto any = nb::arg().none();
   nb::class_<Kernel>(module, "Kernel")
       .def("shape", shape_fields)
+      .def("variant_json", [](const Kernel& kernel) { return kernel.shape().variant.json(); })
       .def("dtype", [](const Kernel& kernel) { return name(kernel.dtype()); })
       .def("target", [](const Kernel& kernel) { return kernel.target().name; })
       .def("binaries", binary_fields);

@@ -47,12 +47,13 @@ Mask choose_mask(bool causal, Window& window) {
 
 Shape infer_shape(Topology topology, Options& options) {
   Arguments& a = options.arguments;
+  const std::int64_t page_size = options.any_page_size ? whole_sequence : a.k.shape[1];
   return {.topology = topology,
           .q_heads = a.q.shape[a.q.rank - 2],
           .kv_heads = a.k.shape[a.k.rank - 2],
           .head_dim = extents(a.q).back(),
           .v_head_dim = extents(a.v).back(),
-          .page_size = topology == Topology::paged ? a.k.shape[1] : 0,
+          .page_size = topology == Topology::paged ? page_size : 0,
           .mask = choose_mask(options.causal.value_or(false), a.window),
           .softcap = a.softcap != 0,
           .alibi = bool(a.alibi_slopes),
@@ -73,6 +74,9 @@ void fit_to_shape(const Shape& shape, Options& options) {
   if (options.rope_style && shape.rope != Rope::none && options.rope_style != shape.rope) {
     refuse("rope_style", "contradicts the kernel, whose rope is {}", name(shape.rope));
   }
+  if (options.any_page_size && shape.page_size != whole_sequence) {
+    refuse("any_page_size", "contradicts the kernel, whose page_size is {}", shape.page_size);
+  }
   if (options.variant.compiled != shape.variant) {
     refuse("variant", "differs from the kernel's in a text, name or type: that is {}",
            shape.variant ? shape.variant.json() : "None");
@@ -83,16 +87,23 @@ nb::object bind_results(std::int64_t v_head_dim, Options& options, Call& call) {
   Arguments& a = options.arguments;
   Tensor like = a.q;
   like.shape[like.rank - 1] = v_head_dim;
+  // A result of Kiln's own holds no garbage, not even in the rows of no sequence.
+  const auto allocate = [&](const char* name, Tensor& slot, int rank, DType dtype, bool& zeroed) {
+    nb::object result = call.allocate(name, slot, extents(like).first(rank), dtype);
+    zeroed = a.cu_seqlens_q && a.cu_seqlens_q.shape[0] > 1;
+    if (a.cu_seqlens_q && !zeroed) result[nb::ellipsis()] = 0;
+    return result;
+  };
   nb::object out = nb::borrow(options.out);
   if (out.is_valid()) {
-    call.bind("out", out, a.out, Access::write);
+    call.bind("out", out, a.out, a.cu_seqlens_q ? Access::write_some : Access::write);
   } else {
-    out = call.allocate("out", a.out, extents(like),
-                        like.dtype == DType::fp8 ? DType::bf16 : like.dtype);
+    out = allocate("out", a.out, like.rank, like.dtype == DType::fp8 ? DType::bf16 : like.dtype,
+                   a.zero_padding.out);
   }
   if (!options.return_lse) return out;
-  return nb::make_tuple(
-      out, call.allocate("lse", a.lse, extents(like).first(like.rank - 1), DType::fp32));
+  return nb::make_tuple(out,
+                        allocate("lse", a.lse, like.rank - 1, DType::fp32, a.zero_padding.lse));
 }
 
 void launch(const Kernel& kernel, Arguments& arguments, Call& call) {
@@ -107,9 +118,24 @@ bool blames_keys(const Error& error) {
   return argument == "k" || argument == "v";
 }
 
+/// What was prewarmed for pages of just this length serves as well as one for any length.
+Kernel kernel_for_these_pages(Shape shape, const Arguments& a, const KernelOptions& choice,
+                              const Error& missing) try {
+  shape.page_size = a.k.shape[1];
+  return get_kernel(shape, a.q.dtype, choice);
+} catch (const Error&) {
+  throw missing;
+}
+
 void find_and_launch(const Shape& shape, Arguments& a, Call& call) {
   const auto find = [&](const KernelOptions& choice) {
-    return without_gil([&] { return get_kernel(shape, a.q.dtype, choice); });
+    const nb::gil_scoped_release unlocked;
+    try {
+      return get_kernel(shape, a.q.dtype, choice);
+    } catch (const Error& missing) {
+      if (missing.code() != ErrorCode::not_cached || shape.page_size != whole_sequence) throw;
+      return kernel_for_these_pages(shape, a, choice, missing);
+    }
   };
   const Device device = a.q.device;
   try {
@@ -134,6 +160,9 @@ nb::object run_attention(Topology topology, const Kernel* kernel, nb::handle q, 
   call.bind("k", k, a.k, keys);
   call.bind("v", v, a.v, keys);
   require_rows(topology, a);
+  if (options.any_page_size && topology != Topology::paged) {
+    refuse("any_page_size", "is given, but it needs the paged topology");
+  }
 
   const Shape shape =
       kernel != nullptr ? kernel->shape() : normalize(infer_shape(topology, options), a.q.dtype);

@@ -76,6 +76,7 @@ constexpr auto readers = std::to_array<Reader>({
     {"num_splits",
      [](const Keyword& k) { k.options.arguments.num_splits = k.as<int>("an int32"); }},
     {"batch_invariant", [](auto& k) { k.options.arguments.batch_invariant = k.flag(); }},
+    {"any_page_size", [](auto& k) { k.options.any_page_size = k.flag(); }},
     {"variant",
      [](auto& k) { k.options.variant.bind(k.value, k.options.arguments.variant, k.call); }},
     {"cu_seqlens_q", read_tensor<&Arguments::cu_seqlens_q>},

@@ -15,6 +15,7 @@ struct Options {
   BoundVariant variant{};
   nb::handle out{};  ///< Not yet bound.
   bool return_lse = false;
+  bool any_page_size = false;
 };
 
 /// Fills `options`, and binds the tensors among them to `call`. None stands for the default.

@@ -13,7 +13,7 @@ struct EitherHalf;
 /// Adds the head's sink, which has no value, to the denominator.
 template <class Config>
 KILN_FN Softmax<> with_sink(const Params& p, const Sequence& sequence, int head, Softmax<> row) {
-  if constexpr (Config::sinks) row.absorb(from_lse(p.sinks.at(sequence.index, head)));
+  if constexpr (Config::sinks) row.absorb(from_logit(p.sinks.at(sequence.index, head)));
   return row;
 }
 
@@ -25,9 +25,15 @@ KILN_FN float value_scale(const Params& p, const Sequence& sequence, int head) {
   return 1;
 }
 
+/// `row` is `with_sink`.
+template <class Config>
 KILN_FN void store_lse(const Params& p, const Sequence& sequence, Query query,
                        const Softmax<>& row) {
-  if (p.lse.data != nullptr) *sequence.row<float>(p.lse, query) = to_lse(row);
+  if (p.lse.data == nullptr) return;
+  float lse = to_lse(row);
+  // For a sink that is past the range of `row.top`.
+  if constexpr (Config::sinks) lse = max(lse, p.sinks.at(sequence.index, query.head));
+  *sequence.row<float>(p.lse, query) = lse;
 }
 
 /// Writes N elements of `p.out` from `offset`, which must be aligned for a pack of N.

@@ -21,6 +21,9 @@ struct View {
   }
 };
 
+/// As `kiln::whole_sequence`: the page size of a pool whose pages may have any length.
+inline constexpr int whole_sequence = 0x7fffffff;
+
 /// A vector or table of int32 or int64.
 struct Indices {
   const void* data;
@@ -76,6 +79,13 @@ struct Decode {
   Split* to_merge;     ///< [shares]. Null if nothing is ever cut.
 };
 
+/// Which results get zeros in the rows of no sequence, and which blocks write those.
+struct Padding {
+  bool out, lse;
+  int blocks;      ///< The first so many of this launch, counted along x and then y. 0: none.
+  i64 grid_width;  ///< On x.
+};
+
 /// Axes count from the last, whose stride is 1 and is left out.
 struct VariantTensor {
   const void* data;
@@ -107,6 +117,7 @@ struct Params {
   bool out_is_fp16;       ///< For FP8 queries alone, whose output may be either 16-bit type.
   bool next_runs_beside;  ///< The next kernel will not wait for this one: see vendor/nvidia/pdl.h.
   Decode decode;
+  Padding padding;
   VariantValues variant;
 };
 

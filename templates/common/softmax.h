@@ -48,10 +48,8 @@ KILN_FN void weigh_optimistically(bool careful, Settle settle, Weigh weigh) {
   }
 }
 
-/// The state that a finished, normalised result stands for.
-KILN_FN Softmax<> from_lse(float lse) {
-  return lse == minus_infinity() ? Softmax<>{} : Softmax<>{lse * log2_e, 1};
-}
+/// The state of one logit with no value. In base 2, the largest would overflow.
+KILN_FN Softmax<> from_logit(float logit) { return {min(logit * log2_e, 0x1.fffffep127F), 1}; }
 
 KILN_FN float to_lse(const Softmax<>& row) {
   return row.sum == 0 ? minus_infinity() : (row.top + log2(row.sum)) * ln_2;

@@ -2,8 +2,8 @@
 //
 //   float score_of(values, query, head, key, score)   common/score.h applies these two,
 //   bool mask_of(values, query, head, key)
-//   i64 first_key_of(values, query)                   and common/mask.h these
-//   i64 last_key_of(values, query)
+//   first_key_of(values, query).key                   and common/mask.h these, which are i64
+//   last_key_of(values, query).key
 #pragma once
 
 #include "topology/sequence.h"

@@ -14,6 +14,77 @@
 
 namespace kiln::device::variant {
 
+/// An int that may be at the end of its range, as a window of 2^31 - 1 that means "no limit". Its
+/// sums and products have 64 bits. A plain i64 would also widen division, which a GPU lacks.
+class Int {
+ public:
+  KILN_FN explicit Int(int value) : value_(value) {}
+  KILN_FN operator int() const { return value_; }
+
+  // For a text that copies one with `auto`, and then changes it.
+#define KILN_ASSIGN(op)           \
+  template <class T>              \
+  KILN_FN Int& operator op(T x) { \
+    value_ op x;                  \
+    return *this;                 \
+  }
+  // clang-format off
+  KILN_ASSIGN(=) KILN_ASSIGN(+=) KILN_ASSIGN(-=) KILN_ASSIGN(*=) KILN_ASSIGN(/=) KILN_ASSIGN(%=)
+  KILN_ASSIGN(&=) KILN_ASSIGN(|=) KILN_ASSIGN(^=) KILN_ASSIGN(<<=) KILN_ASSIGN(>>=)
+#undef KILN_ASSIGN
+  KILN_FN Int& operator++() { return *this += 1; }
+  // clang-format on
+  KILN_FN Int& operator--() { return *this -= 1; }
+  KILN_FN int operator++(int) { return value_++; }
+  KILN_FN int operator--(int) { return value_--; }
+
+ private:
+  int value_;
+};
+
+template <class A, class B>
+concept Widens = (same<A, Int> && (same<B, int> || same<B, Int>)) || (same<A, int> && same<B, Int>);
+
+template <class A, class B>
+  requires Widens<A, B>
+KILN_FN i64 operator+(A a, B b) {
+  return i64(a) + i64(b);
+}
+
+template <class A, class B>
+  requires Widens<A, B>
+KILN_FN i64 operator-(A a, B b) {
+  return i64(a) - i64(b);
+}
+
+template <class A, class B>
+  requires Widens<A, B>
+KILN_FN i64 operator*(A a, B b) {
+  return i64(a) * i64(b);
+}
+
+/// What the text of `first_key` or `last_key` gives: any number, as the nearest key on its inner
+/// side. NaN shows no key, as a comparison with it would.
+template <bool Last>
+struct Bound {
+  template <class T>
+  KILN_FN Bound(T given) {
+    using Number = decltype(+given);
+    constexpr i64 far = 1LL << 40;
+    if constexpr (same<Number, float> || same<Number, double>) {
+      const Number x = given == given ? clamp<Number>(given, -far, far) : Last ? -far : far;
+      key = i64(x);
+      key += Last ? -(x < Number(key)) : x > Number(key);
+    } else if constexpr (Number(-1) > 0) {
+      key = i64(min<u64>(given, far));
+    } else {
+      key = given;
+    }
+  }
+
+  i64 key;
+};
+
 /// The last `Rank` axes of a tensor. Each index is clamped to its axis, so no text can read outside
 /// the tensor, not even for the padding of a tile; and an axis of extent 1 broadcasts.
 template <class T, int Rank>
@@ -23,16 +94,19 @@ struct Tensor {
 
   template <class Index>
   KILN_FN auto operator[](Index index) const {
-    using Integer = Choose<(sizeof(Index) <= 4 && !same<Index, u32>), int, i64>;
-    static_assert(Index(0.5) != 0.5, "an index must be an integer");
+    using Promoted = decltype(+index);
+    using Integer = Choose<same<Promoted, int>, int, i64>;
+    static_assert(Promoted(0.5) != 0.5, "an index must be an integer");
     // In this order, the clamp is one instruction on Hopper.
     const auto i = u32(max<Integer>(min<Integer>(index, layout.last[Rank - 1]), 0));
     if constexpr (Rank > 1) {
       return Tensor<T, Rank - 1>{layout, bytes + i * layout.byte_strides[Rank - 2]};
     } else if constexpr (same<T, bool>) {
       return bytes[i] != 0;
-    } else if constexpr (same<T, int> || same<T, i64>) {
-      return reinterpret_cast<const T*>(bytes)[i];
+    } else if constexpr (same<T, int>) {
+      return Int(reinterpret_cast<const int*>(bytes)[i]);
+    } else if constexpr (same<T, i64>) {
+      return reinterpret_cast<const i64*>(bytes)[i];
     } else {
       return widen(reinterpret_cast<const T*>(bytes)[i]);
     }
@@ -45,11 +119,11 @@ KILN_FN Tensor<T, Rank> kiln_tensor(const VariantValues& values, int slot) {
 }
 
 template <class T>
-KILN_FN T kiln_scalar(const VariantValues& values, int slot) {
+KILN_FN auto kiln_scalar(const VariantValues& values, int slot) {
   if constexpr (same<T, float>) {
     return bit_cast<float>(u32(values.scalars[slot]));
   } else {
-    return T(values.scalars[slot]);
+    return Choose<same<T, int>, Int, T>(T(values.scalars[slot]));
   }
 }
 
@@ -73,8 +147,8 @@ KILN_FN auto clamp(T x, Low low, High high) {
 }
 
 template <class T>
-KILN_FN T abs(T x) {
-  return x < 0 ? -x : x;
+KILN_FN auto abs(T x) {
+  return x < 0 ? -x : +x;
 }
 
 // These take the whole range of a float, which a vendor's need not.

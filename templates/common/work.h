@@ -7,6 +7,7 @@
 
 #include "common/mask.h"
 #include "common/output.h"
+#include "common/padding.h"
 #include "common/split.h"
 
 namespace kiln::device {
@@ -23,7 +24,8 @@ struct Work {
   int kv_head;
   int first_token, first_in_group;  ///< Of row 0.
   int rows;
-  KeyRange keys;  ///< Those that some row sees.
+  KeyRange keys;  ///< From the first to the last that some row sees.
+  bool gaps;      ///< As `SeenKeys::gaps`.
   i64 partial;    ///< As `Part::partial`.
 
   /// Rows past the last repeat it, so that padding lanes need no branch until the store.
@@ -32,6 +34,8 @@ struct Work {
     return {first_token + int(p.by_group.quotient(packed)),
             kv_head * p.group + int(p.by_group.remainder(packed))};
   }
+
+  KILN_FN int last_token(const Params& p) const { return query(p, rows - 1).token; }
 
   KILN_FN KeyRange keys_of(const Params& p, int row) const {
     return visible_keys<Config>(p, sequence, query(p, row).token).within(keys);
@@ -64,6 +68,10 @@ struct Work {
   /// A row of `p.k` or `p.v`, or null if it must not be read. Null rows count as zeros.
   KILN_FN const KV* kv_row(const Params& p, const View& view, u32 key, PageEntry entry) const {
     if (key >= u32(keys.end)) return nullptr;
+    if constexpr (bounded<Config>) {
+      if (gaps && !is_seen<Config>(p, sequence, first_token, last_token(p), int(key)))
+        return nullptr;
+    }
     if constexpr (Topology::page_size == 0) {
       return Topology::template kv_row<const KV>(p, view, sequence, int(key), kv_head);
     } else {
@@ -93,7 +101,7 @@ class RowWriter {
     } else {
       total = with_sink<Config>(p, work.sequence, query.head, total);
       offset_ = work.sequence.offset(p.out, query);
-      if (leader) store_lse(p, work.sequence, query, total);
+      if (leader) store_lse<Config>(p, work.sequence, query, total);
     }
     factor_ = share_of(total, top) * value_scale<Config>(p, work.sequence, query.head);
   }
@@ -125,6 +133,9 @@ class WorkQueue {
  public:
   /// Run by whole warps.
   KILN_FN WorkQueue(const Params& p, GridIndex block) : p_(p) {
+    if constexpr (!Topology::uniform) {
+      zero_padding<Config>(p, block, warp_index(), Config::threads / lanes);
+    }
     if (decodes()) {
       start_decode(block);
     } else {
@@ -146,10 +157,12 @@ class WorkQueue {
             .first_in_group = int(in_group),
             .rows = int(min<i64>(end_ - row_, Config::rows)),
             .keys = {},
+            .gaps = false,
             .partial = part_.partial};
-    const int last_token = work.query(p_, work.rows - 1).token;
-    work.keys = keys_seen_by_any<Config>(p_, work.sequence, work.first_token, last_token)
-                    .within(part_.keys);
+    const SeenKeys seen =
+        keys_seen_by_any<Config>(p_, work.sequence, work.first_token, work.last_token(p_));
+    work.keys = seen.within(part_.keys);
+    work.gaps = seen.gaps;
     row_ = decodes() ? row_ + i64(p_.decode.row_tiles) * Config::rows : end_;
     return true;
   }

@@ -117,6 +117,7 @@ class Append {
     if (slot < 0 || slot >= p.kv_tokens) return;
     append_rows<Width, Config::head_dim, Config::rope>(p, block, token, int(slot), p.k_source, p.k,
                                                        p.k_scale);
+    sync_block();  // A value may lie within its key, as in MLA. It is then written last.
     append_rows<Width, Config::v_head_dim, Rope::none>(p, block, token, int(slot), p.v_source, p.v,
                                                        p.v_scale);
   }

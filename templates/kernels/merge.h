@@ -66,7 +66,7 @@ class MergeSplits {
     const Sequence sequence{split.sequence, split.q_start, split.q_len, 0, 0};
     const Softmax<> total =
         split.parts > 0 ? with_sink<Config>(p, sequence, query.head, keys) : keys;
-    if (column == 0 && split.parts > 0) store_lse(p, sequence, query, total);
+    if (column == 0 && split.parts > 0) store_lse<Config>(p, sequence, query, total);
     KILN_UNROLL
     for (int c = 0; c < width; ++c) {
       if (split.parts == 0) continue;
@@ -82,21 +82,30 @@ struct MergePair {
   using Arguments = MergePairParams;
   using T = typename Config::T;
 
+  /// FlashAttention marks an empty row with +inf.
+  KILN_FN static float read_lse(const float* lse) {
+    return *lse == -minus_infinity() ? minus_infinity() : *lse;
+  }
+
   KILN_FN static void run(const MergePairParams& p, GridIndex block, void* /*shared*/) {
     const i64 outer = block.y / p.rows, row = block.y % p.rows, head = block.x;
-    const Softmax<> a = from_lse(*p.lse_a.at<const float>(outer, row, head));
-    const Softmax<> b = from_lse(*p.lse_b.at<const float>(outer, row, head));
-    Softmax<> total = a;
-    total.absorb(b);
+    const float a = read_lse(p.lse_a.at<const float>(outer, row, head));
+    const float b = read_lse(p.lse_b.at<const float>(outer, row, head));
+    // Differences come before the change of base, which the largest floats would not survive.
+    const float top = max(a, b);
+    const auto weight = [&](float lse) {
+      return lse == minus_infinity() ? 0 : exp2((lse - top) * log2_e);
+    };
+    const float total = weight(a) + weight(b);
     sync_block();
     if (thread_index() == 0 && p.lse.data != nullptr) {
-      *p.lse.at<float>(outer, row, head) = to_lse(total);
+      *p.lse.at<float>(outer, row, head) = total == 0 ? top : top + log2(total) * ln_2;
     }
 
     // An empty side is not read: other libraries leave NaN there.
-    const auto term = [&](const Softmax<>& side, const View& out, int column) {
-      if (side.sum == 0) return 0.0F;
-      return share_of(total, side.top) * widen(out.at<const T>(outer, row, head)[column]);
+    const auto term = [&](float lse, const View& out, int column) {
+      if (lse == minus_infinity()) return 0.0F;
+      return weight(lse) * reciprocal(total) * widen(out.at<const T>(outer, row, head)[column]);
     };
     for (int column = thread_index(); column < p.dim; column += Config::threads) {
       p.out.at<T>(outer, row, head)[column] =

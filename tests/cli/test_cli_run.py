@@ -1,22 +1,8 @@
-import sys
+import json
 
 import pytest
 
 SMALL = "run --q-heads 4 --kv-heads 2 --head-dim 16"
-
-# Stands in for kiln-compile, and has the real one compile a kernel that does nothing. The message
-# counts its bytes, so the replacement is padded.
-SABOTEUR = r"""
-import re, subprocess, sys, tempfile
-
-def empty(entry):
-    return (b'extern "C" void %s() {}' % entry[1]).ljust(len(entry[0]))
-
-with tempfile.TemporaryFile() as request:
-    request.write(re.sub(rb"\nKILN_ENTRY\((\w+), .*", empty, sys.stdin.buffer.read()))
-    request.seek(0)
-    sys.exit(subprocess.call([WORKER, *sys.argv[1:]], stdin=request, close_fds=False))
-"""
 
 
 @pytest.fixture(scope="module")
@@ -89,15 +75,79 @@ def test_rates_count_only_what_is_visible(shared, flags, queries, left, right):
     assert report["kv_read_rate"] * seconds == pytest.approx(batch * len(set(visible)) * key_bytes)
 
 
-def test_a_wrong_result_fails_and_is_not_timed(kiln, tmp_path):
-    worker = tmp_path / "saboteur"
-    worker.write_text(f"#!{sys.executable}\nWORKER = {kiln.json('doctor')['worker']!r}{SABOTEUR}")
-    worker.chmod(0o755)
-
+def test_a_wrong_result_fails_and_is_not_timed(kiln):
+    worker = kiln.saboteur(rb"\nKILN_ENTRY\((\w+), .*", rb'\nextern "C" void \1() {}')
     report = kiln.json(f"{SMALL} --seq 8", status=1, KILN_WORKER=worker)
     assert (report["correct"], report["error"]) == (False, None)
     assert "launch_seconds" not in report
     assert "the result is wrong" in kiln(f"{SMALL} --seq 8", status=1).stderr
+
+
+TREE = json.dumps(
+    {
+        "score": "score * gain",
+        "mask": "int draft = kv_idx - (kv_len - q_len); return draft < 0 || sees[q_idx][draft];",
+        "first_key": "start[b]",
+        "parameters": [
+            {"name": "gain", "dtype": "fp32"},
+            {"name": "sees", "dtype": "bool", "axes": "**"},
+            {"name": "start", "dtype": "int32", "axes": "b"},
+        ],
+    }
+)
+RAGGED = f"{SMALL} --topology varlen --seq 40,0,90 --q-len 2 --variant"
+
+
+def test_a_variant_is_run_and_checked(shared):
+    values = ["--value", "sees=[[true,false],[0,1]]", "--value", "start=3..30"]
+    result = shared(RAGGED, TREE, *values, "--json")
+    report = json.loads(result.stdout)
+    assert (report["correct"], report["batch"], report["rows_checked"]) == (True, 3, 24)
+    assert "--value gain=N sets it" in result.stderr
+
+
+def test_a_variants_check_does_not_rest_on_the_kernel(kiln):
+    worker = kiln.saboteur(rb"if constexpr \(Variant::has_score\) x =", b"if (false) x =")
+    report = kiln.json(RAGGED, TREE, "--value", "gain=2", status=1, KILN_WORKER=worker)
+    assert report["error"] > 0.1
+
+
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [
+        ("gian=2", "'gian', which is no parameter"),
+        ("gain", "give NAME=3"),
+        ("gain=[2]", "has 1 axes; it must have 0"),
+        ("sees=[[1,0],[1]]", "rows of one length"),
+        ("sees=[[2]]", "holds 2, which is no bool"),
+        ("start=0.5..3", "holds 0.5, which is no int32"),
+        ("start=9..3", "ends below its start"),
+        ("sees=" + "[" * 99, "more than 4 axes"),
+    ],
+)
+def test_a_bad_value_is_named(shared, value, message):
+    assert message in shared.error(RAGGED, TREE, "--value", value, status=2)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--value w=1",
+        "--cap 2",
+        "--rope-dim 4",
+        "--rope neox --rope-dim 5",
+        "--index-dtype int64",
+        "--out-dtype fp16",
+        "--scale-tensors",
+        "--padding 3",
+        "--topology varlen --zero-padding",
+        "--seq 3,4",
+        "--topology varlen --q-len 1,2,3 --seq 3,4",
+    ],
+)
+def test_a_flag_that_would_be_ignored_is_refused(kiln, flags):
+    last = [word for word in flags.split() if word.startswith("--")][-1]
+    assert last in kiln.error(f"{SMALL} {flags}", status=2)
 
 
 def test_a_missing_device_fails_before_any_compile(kiln):

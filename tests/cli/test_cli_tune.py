@@ -111,3 +111,12 @@ def test_the_manual_has_every_flag_in_the_help(kiln, source_dir):
     flag = re.compile(r"--[a-z-]+")
     pages = [(source_dir / f"docs/{name}.md").read_text() for name in ("cli", "prewarm", "tuning")]
     assert set(flag.findall(kiln("tune --help").stdout)) <= set(flag.findall("".join(pages)))
+
+
+def test_a_variant_is_tuned(kiln):
+    variant = '{"first_key": "q_pos - w", "parameters": [{"name": "w", "dtype": "int32"}]}'
+    line = "tune --topology varlen --q-heads 2 --head-dim 8 --batch 1 --seq 64 --variant"
+    assert "'v', which is no parameter" in kiln.error(line, variant, "--value", "v=9", status=2)
+    (result,) = kiln.json(line, variant, "--value", "w=9")["results"]
+    assert "variant" in result["shape"]
+    assert "tuning" in [entry["kernel"] for entry in kiln.json("cache list")]

@@ -126,6 +126,21 @@ TEST_P(Conformance, ASinkCountsOnceHoweverKeysAreSplit) {
   on_every_path(Mask::full, 3, check, /*sinks=*/true);
 }
 
+TEST_P(Conformance, AHugeSinkTakesAllTheWeight) {
+  const auto check = [](Call& call) {
+    for (const double sink : {2.4e38, double(INFINITY)}) {
+      fill(call.arguments.sinks, sink);
+      for (const int splits : {1, 2}) {
+        call.arguments.num_splits = splits;
+        const Call result = run(call);
+        EXPECT_TRUE(all_near(result.arguments.out, 0)) << sink << ", " << splits << " splits";
+        EXPECT_TRUE(all_near(result.arguments.lse, sink)) << sink << ", " << splits << " splits";
+      }
+    }
+  };
+  on_every_path(Mask::full, 300, check, /*sinks=*/true);
+}
+
 TEST_P(Conformance, LseIsANaturalLog) {
   on_every_path(Mask::full, 8, [](Call& call) {
     fill(call.arguments.q, 0);

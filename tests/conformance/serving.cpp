@@ -219,6 +219,71 @@ TEST_P(Conformance, TheNextSequencesQueriesChangeNoBit) {
                         slice(calm.arguments.lse, 0, 0, prefilled)));
 }
 
+/// `run` sees to it that such rows keep their NaN, or are zero.
+TEST_P(Conformance, PaddedRowsAreLeftAloneOrZeroed) {
+  for (const Topology topology : {Topology::varlen, Topology::paged}) {
+    for (const std::int64_t count : {std::int64_t{0}, std::int64_t{1}, prefilled}) {
+      Workload workload = standard(topology, Mask::causal, {{count, 40}, {0, 5}, {count, 300}});
+      workload.padding = 5;
+      Call call = make_call(workload);
+      if (count > 0) write(call.arguments.cu_seqlens_q, {0}, 1);
+      for (const ZeroPadding zeroed : {ZeroPadding{}, {.out = true}, {.lse = true}}) {
+        call.arguments.zero_padding = zeroed;
+        EXPECT_TRUE(matches_reference(run(call))) << count << " queries";
+      }
+    }
+  }
+}
+
+TEST_P(Conformance, TheResultMayOverwriteTheQueries) {
+  for (const Topology topology : topologies) {
+    Workload workload = standard(topology, Mask::causal, {{150, 170}});
+    if (topology != Topology::dense) workload.sequences = {{3, 600}, {150, 170}, {prefilled, 30}};
+    Call call = make_call(workload);
+    const Call apart = run(call);
+    call.arguments.out = call.arguments.q;
+    EXPECT_TRUE(identical(run(call).arguments.out, apart.arguments.out));
+  }
+}
+
+/// As in MLA. Where the new rows disagree, the values are what is stored.
+TEST_P(Conformance, ValuesMayBeAppendedWithinTheirKeys) {
+  Workload workload = standard(Topology::paged, Mask::causal, {{prefilled, 40}, {1, 30}});
+  workload.append = true;
+  Call call = make_call(workload);
+  call.arguments.v = call.arguments.k;
+  Call result = run(call);
+  result.arguments.k_new = result.arguments.v_new;
+  EXPECT_TRUE(matches_reference(result));
+}
+
+TEST_P(Conformance, MergeTakesEitherInfinityForAnEmptySide) {
+  const MergeKernel merge =
+      runtime().get_merge_kernel(DType::fp16, {.target = GetParam().options.target});
+  struct Case {
+    double lse_a, lse_b, out, lse;
+  };
+  constexpr double inf = INFINITY;
+  for (const auto [lse_a, lse_b, out, lse] : {Case{inf, 2, 5, 2},
+                                              {2, inf, 3, 2},
+                                              {inf, -inf, 0, -inf},
+                                              {2.4e38, 3e38, 5, 3e38},
+                                              {-3e38, -3e38, 4, -3e38}}) {
+    Call one = make_call(standard(Topology::dense, Mask::full, {{2, 2}})), other = one;
+    fill(one.arguments.out, std::isinf(lse_a) ? NAN : 3);
+    fill(one.arguments.lse, lse_a);
+    fill(other.arguments.out, std::isinf(lse_b) ? NAN : 5);
+    fill(other.arguments.lse, lse_b);
+    const Kernel kernel = kernel_for(GetParam(), one.shape, one.dtype);
+    const Trial first(kernel, one), second(kernel, other);
+    const Arguments &a = first.arguments(), &b = second.arguments();
+    merge.launch({a.out, a.lse, b.out, b.lse, a.out, a.lse});
+    first.download(one);
+    EXPECT_TRUE(all_near(one.arguments.out, out)) << lse_a << " and " << lse_b;
+    EXPECT_TRUE(all_near(one.arguments.lse, lse)) << lse_a << " and " << lse_b;
+  }
+}
+
 TEST_P(Conformance, MergeJoinsResultsOverDisjointKeys) {
   for (const auto& [keys, cut] : {std::pair{90, 33}, {90, 0}, {0, 0}}) {
     Call call = make_call(standard(Topology::dense, Mask::full, {{9, keys}, {9, keys}}));

@@ -1,6 +1,7 @@
 // Models' shapes, awkward ones, and sizes at the limits of a grid or of 32 bits.
 #include <cmath>
 
+#include "lib/reference/sweep.h"
 #include "tests/conformance/suite.h"
 
 namespace kiln::test {
@@ -60,6 +61,7 @@ TEST_P(Conformance, HeadDims) {
     Workload workload = standard(Topology::paged, Mask::causal, {{35, 140}, {2, 150}});
     workload.shape.head_dim = head_dim;
     workload.shape.v_head_dim = v_head_dim;
+    if (skips(GetParam(), workload)) continue;
     EXPECT_TRUE(is_right(workload));
   }
 }
@@ -104,7 +106,7 @@ TEST_P(Conformance, HeadCounts) {
 }
 
 TEST_P(Conformance, PageSizes) {
-  for (const int page_size : {1, 3, 528}) {
+  for (const int page_size : {1, 3, 528, int(whole_sequence)}) {
     Workload workload = standard(Topology::paged, Mask::causal, {{35, 600}, {1, 1100}});
     workload.shape.page_size = page_size;
     workload.append = true;
@@ -146,17 +148,6 @@ TEST_P(Conformance, WindowsHoldAtTheLongestSequence) {
   });
 }
 
-/// Each query sees only its own key, so each row has its own value, and checking all is cheap.
-Workload diagonal(Topology topology, std::vector<Lengths> sequences) {
-  Workload workload = standard(topology, Mask::window, std::move(sequences));
-  workload.shape.kv_heads = 1;
-  workload.shape.head_dim = 8;
-  workload.shape.page_size = topology == Topology::paged ? 1 : 0;
-  workload.window = {0, 0};
-  workload.append = true;
-  return workload;
-}
-
 /// The most blocks on y: 65535 on a real chip.
 std::int64_t limit_of(const Backend& backend) {
   return runtime().target(backend.options)->info().grid.blocks[1];
@@ -179,34 +170,26 @@ TEST_P(Conformance, HugeCountsOfOneTokenSequences) {
   for (const std::int64_t tokens : token_counts(GetParam())) {
     for (const Topology topology : topologies) {
       if (repeats_another(GetParam(), topology)) continue;
-      Workload workload = diagonal(topology, std::vector<Lengths>(tokens, {1, 1}));
-      workload.shape.q_heads = 1;
-      EXPECT_TRUE(is_right(workload)) << tokens << " tokens";
+      EXPECT_TRUE(is_right(reference::many_sequences(topology, tokens))) << tokens << " tokens";
     }
   }
 }
 
 TEST_P(Conformance, HugeCountsOfTokensInFewSequences) {
   for (const std::int64_t tokens : token_counts(GetParam())) {
-    const std::int64_t third = tokens / 3, rest = tokens - 2 * third;
     for (const Topology topology : {Topology::varlen, Topology::paged}) {
       if (repeats_another(GetParam(), topology)) continue;
-      EXPECT_TRUE(is_right(diagonal(topology, {{third, third}, {rest, rest}, {third, third}})))
-          << tokens << " tokens";
+      EXPECT_TRUE(is_right(reference::many_tokens(topology, tokens))) << tokens << " tokens";
     }
   }
-  const std::int64_t each = (limit_of(GetParam()) + 1) / 16;
-  EXPECT_TRUE(is_right(diagonal(Topology::dense, std::vector<Lengths>(16, {each, each}))));
+  EXPECT_TRUE(is_right(reference::many_tokens(Topology::dense, limit_of(GetParam()) + 1)));
 }
 
 TEST_P(Conformance, HugeCountsOfHeads) {
   for (const Topology topology : {Topology::dense, Topology::paged}) {
     if (repeats_another(GetParam(), topology)) continue;
     for (const int group : {1, 4}) {
-      Workload workload = diagonal(topology, {{1, 1}});
-      workload.shape.q_heads = limit_of(GetParam()) + 1;
-      workload.shape.kv_heads = workload.shape.q_heads / group;
-      EXPECT_TRUE(is_right(workload));
+      EXPECT_TRUE(is_right(reference::many_heads(topology, limit_of(GetParam()) + 1, group)));
     }
   }
 }

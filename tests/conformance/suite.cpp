@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <cmath>
-#include <cstring>
 #include <set>
 
 #include "lib/base/environment.h"
@@ -13,7 +12,6 @@
 namespace kiln::test {
 namespace {
 
-using reference::address;
 using reference::read;
 
 struct MatrixEmulator {
@@ -48,29 +46,13 @@ std::string smaller(const std::shared_ptr<Target>& real, int kib) {
   return info.name;
 }
 
-/// Copies into `before` what a launch may write, so that the two must be the same.
-void copy_outputs(const Call& after, Call& before) {
-  const auto copy = [&](Tensor Arguments::* member, const Index& index, std::int64_t count) {
-    const Tensor& from = after.arguments.*member;
-    std::memcpy(address(before.arguments.*member, index), address(from, index),
-                count * size_of(from.dtype));
-  };
-  const Arguments& a = after.arguments;
-  for (const reference::Sequence& s : sequences_of(after)) {
-    for (std::int64_t token = 0; token < s.q_len; ++token) {
-      for (std::int64_t head = 0; head < after.shape.q_heads; ++head) {
-        copy(&Arguments::out, query_index(after, s, token, head), after.shape.v_head_dim);
-        if (a.lse) copy(&Arguments::lse, query_index(after, s, token, head), 1);
-      }
-      const auto key = a.k_new ? std::int64_t(read(a.cache_lens, {s.index})) + token : -1;
-      for (std::int64_t head = 0; key >= 0 && key < s.kv_len && head < a.k.shape[2]; ++head) {
-        const Index row = key_index(after, s, key, head);
-        if (row[0] < 0 || row[0] >= a.k.shape[0]) continue;
-        copy(&Arguments::k, row, after.shape.head_dim);
-        copy(&Arguments::v, row, after.shape.v_head_dim);
-      }
-    }
+KernelOptions options_for(const Backend& backend, const Shape& shape) {
+  KernelOptions options = backend.options;
+  if (shape.topology != Topology::paged &&
+      !(shape.topology == Topology::dense && backend.decodes_dense)) {
+    options.decode = no_decode;
   }
+  return options;
 }
 
 template <class Accept>
@@ -139,37 +121,32 @@ std::vector<Backend> backends() {
 }
 
 Kernel kernel_for(const Backend& backend, const Shape& shape, DType dtype) {
-  KernelOptions options = backend.options;
-  if (shape.topology != Topology::paged &&
-      !(shape.topology == Topology::dense && backend.decodes_dense)) {
-    options.decode = no_decode;
-  }
-  for (;;) {
-    try {
-      return runtime().get_kernel(shape, dtype, options);
-    } catch (const Error& error) {
-      const bool prefill = std::string_view(error.what()).starts_with("cannot prefill");
-      std::string& choice = prefill ? options.prefill : options.decode;
-      if (error.code() != ErrorCode::invalid_argument || choice.empty()) throw;
-      const bool awkward = dtype == DType::fp32 || (shape.head_dim | shape.v_head_dim) % 16 != 0 ||
-                           std::max(shape.head_dim, shape.v_head_dim) > 256;
-      EXPECT_TRUE(awkward) << error.what();
-      choice.clear();
-    }
+  return runtime().get_kernel(shape, dtype, options_for(backend, shape));
+}
+
+bool skips(const Backend& backend, const Workload& workload) {
+  const Shape shape = normalize(workload.shape, workload.dtype);
+  const KernelOptions options = options_for(backend, shape);
+  try {
+    explain_dispatch(shape, workload.dtype, runtime().target(options)->info(), options.prefill,
+                     options.decode);
+    return false;
+  } catch (const Error& error) {
+    const bool awkward = workload.dtype == DType::fp32 ||
+                         (shape.head_dim | shape.v_head_dim) % 16 != 0 ||
+                         std::max(shape.head_dim, shape.v_head_dim) > 256;
+    EXPECT_TRUE(awkward) << error.what();
+    [&] { GTEST_SKIP() << error.what(); }();
+    return true;
   }
 }
 
 Call run(const Backend& backend, const Call& call) {
   const reference::Trial trial(kernel_for(backend, call.shape, call.dtype), call);
   trial.launch();
-  Call after = call, expected = call;
+  Call after = call;
   trial.download(after);
-  copy_outputs(after, expected);
-  for (std::size_t i = 0; i < call.blocks().size(); ++i) {
-    const Call::Block &got = after.blocks()[i], &wanted = expected.blocks()[i];
-    EXPECT_EQ(std::memcmp(got.data(), wanted.data(), got.size()), 0)
-        << "a stray write in block " << i << " of " << describe(call.shape, call.dtype);
-  }
+  EXPECT_EQ(stray_write(call, after), "") << describe(call.shape, call.dtype);
   return after;
 }
 
@@ -177,9 +154,7 @@ testing::AssertionResult matches_reference(const Call& result, std::int64_t max_
   const reference::Errors errors = compare(result, max_rows);
   if (errors.within(result.dtype)) return testing::AssertionSuccess();
   return testing::AssertionFailure()
-         << describe(result.shape, result.dtype) << ": error " << errors.total << ", worst row "
-         << errors.worst_row << " (" << errors.worst << "), lse " << errors.lse << ", appended "
-         << errors.appended;
+         << describe(result.shape, result.dtype) << ": " << errors.text();
 }
 
 testing::AssertionResult identical(const Tensor& one, const Tensor& other) {

@@ -36,8 +36,12 @@ std::vector<Backend> backends();
 /// The default runtime, with the emulator's targets.
 Runtime& runtime();
 
-/// Where a forced kernel cannot take a shape, such as fp32 on a matrix unit, Kiln chooses.
+/// Throws if a forced kernel cannot take the shape.
 Kernel kernel_for(const Backend& backend, const Shape& shape, DType dtype);
+
+/// Whether a forced kernel cannot take the shape, such as fp32 on a matrix unit. If so, the test is
+/// marked as skipped, with the reason, and may go on with its other shapes.
+bool skips(const Backend& backend, const Workload& workload);
 
 /// Launches, and returns the call as it is afterwards. Fails the test if anything was written but
 /// the outputs and the appended rows.

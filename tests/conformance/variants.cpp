@@ -1,34 +1,21 @@
 // A user's variant means the same in every kernel, on every topology.
-#include "tests/conformance/variants.h"
-
 #include <algorithm>
 #include <cmath>
 #include <random>
 
+#include "lib/reference/meaning.h"
+#include "tests/conformance/suite.h"
+
 namespace kiln::test {
 namespace {
 
-using reference::generate;
-using reference::Pair;
-using reference::read;
+/// Both inclusive.
+struct Bounds {
+  std::int64_t first, last;
+};
 
-constexpr double hidden = -INFINITY;
-
-/// All in one, so that a back end compiles it once for each shape. Values turn its parts off.
-Variant everything() {
-  return Variant({.score = "score * gain + bias[h][kv_idx - q_pos + reach]",
-                  .mask = "if (!masks) return true;\n"
-                          "return seen[b][q_idx][kv_idx] || kv_idx == q_pos;",
-                  .first_key = "first[b][q_idx]",
-                  .last_key = "last[b][q_idx]",
-                  .parameters = {{"gain"},
-                                 {"reach", DType::int32},
-                                 {"masks", DType::boolean},
-                                 {"bias", DType::bf16, "h*"},
-                                 {"seen", DType::boolean, "bqk"},
-                                 {"first", DType::int32, "bq"},
-                                 {"last", DType::int64, "bq"}}});
-}
+/// For one query: of its position, and a random number.
+using GetBounds = Bounds (*)(std::int64_t, std::int64_t);
 
 /// A paged batch mixes a prefill with decodes.
 Workload ragged(Topology topology, Mask mask) {
@@ -36,49 +23,32 @@ Workload ragged(Topology topology, Mask mask) {
   return standard(topology, mask, {{70, 300}, {1, 700}, {0, 5}, {5, 420}, {3, 0}, {20, 9}});
 }
 
-}  // namespace
-
+/// A call of the sample variant, whose mask hides keys if `masks`. Keys that its bounds hide from
+/// every query are NaN.
 Call with_everything(Workload workload, bool masks, GetBounds bounds) {
-  constexpr std::int64_t reach = 9;
-  workload.shape.variant = everything();
-  Call call = make_call(workload);
-  const auto& lengths = workload.sequences;
-  const auto longest = [&](std::int64_t Lengths::* length) {
-    return std::max<std::int64_t>(std::ranges::max(lengths, {}, length).*length, 1);
-  };
-  const std::int64_t batch = std::ssize(lengths), queries = longest(&Lengths::q);
-  const Tensor bias = call.allocate(DType::bf16, {call.shape.q_heads, 2 * reach + 1});
-  const Tensor seen = call.allocate(DType::boolean, {batch, queries, longest(&Lengths::kv)});
-  const Tensor first = call.allocate(DType::int32, {batch, queries});
-  const Tensor last = call.allocate(DType::int64, {batch, queries});
-
+  workload.shape.variant = reference::sample_variant();
+  workload.meaning = reference::meaning_of(workload.shape.variant);
+  const std::int64_t queries = std::ranges::max(workload.sequences, {}, &Lengths::q).q;
+  reference::GivenValue back{"back", {}, {std::ssize(workload.sequences), queries}},
+      ahead{"ahead", {}, back.extents};
   std::mt19937 random(7);
-  generate(bias, [&](const Index&) { return double(random() % 64) / 16 - 2; });
-  generate(seen, [&](const Index&) { return random() % 3 == 0; });
-  reference::for_each_index(first, [&](const Index& i) {
-    const Bounds keys = bounds(i[1] + lengths[i[0]].kv - lengths[i[0]].q, std::int64_t(random()));
-    reference::write(first, i, double(keys.first));
-    reference::write(last, i, double(keys.last));
-  });
-  call.arguments.variant = {{"gain", 0.75}, {"reach", reach}, {"masks", masks}, {"bias", bias},
-                            {"seen", seen}, {"first", first}, {"last", last}};
-  call.variant = [=](const Pair& at, double score) {
-    const Index query{at.sequence.index, at.token};
-    if (double(at.key) < read(first, query) || double(at.key) > read(last, query)) return hidden;
-    if (masks && read(seen, {query[0], query[1], at.key}) == 0 && at.key != at.position)
-      return hidden;
-    return 0.75 * score +
-           read(bias, {at.head, std::clamp(at.key - at.position, -reach, reach) + reach});
-  };
-  return call;
+  for (const auto [q, kv] : workload.sequences) {
+    for (std::int64_t at = kv - q; at < kv - q + queries; ++at) {
+      const auto [first, last] = bounds(at, std::int64_t(random()));
+      back.numbers.push_back(double(at - first));
+      ahead.numbers.push_back(double(last - at));
+    }
+  }
+  workload.values = {{"gain", {0.75}}, {"reach", {9}}, {"masks", {masks ? 1.0 : 0.0}}, back, ahead};
+  return make_call(workload);
 }
-
-namespace {
 
 TEST_P(Conformance, AVariantChangesScoresAndHidesKeys) {
   constexpr std::int64_t far = std::int64_t{1} << 40;
   constexpr auto kinds = std::to_array<std::pair<const char*, GetBounds>>({
-      {"none", [](auto, auto) { return Bounds{INT32_MIN, far}; }},
+      {"none", [](auto at, auto) { return Bounds{at - INT32_MAX, far}; }},
+      {"left padding", [](auto, auto) { return Bounds{37, far}; }},
+      {"islands", [](auto at, auto) { return Bounds{at % 7 * 45, at % 7 * 45 + 9}; }},
       {"documents", [](auto at, auto) { return Bounds{at / 37 * 37, at}; }},
       {"a late band", [](auto at, auto) { return Bounds{at - 140, at + 3}; }},
       {"up and down, some empty",
@@ -88,7 +58,7 @@ TEST_P(Conformance, AVariantChangesScoresAndHidesKeys) {
   for (const Topology topology : topologies) {
     for (std::size_t i = 0; i < kinds.size(); ++i) {
       Call call = with_everything(ragged(topology, Mask::full), i % 2 == 0, kinds[i].second);
-      call.arguments.num_splits = i == 3 ? 3 : 0;
+      call.arguments.num_splits = i % 3 == 2 ? 3 : 0;
       EXPECT_TRUE(matches_reference(run(call), 600)) << "bounds: " << kinds[i].first;
     }
   }
@@ -111,10 +81,41 @@ TEST_P(Conformance, AVariantsBoundsNarrowACausalMaskInFp8AndOnSmallPages) {
            pages = ragged(Topology::paged, Mask::causal);
   fp8.dtype = DType::fp8;
   pages.shape.page_size = 1;
-  const auto bounds = [](auto at, auto dice) { return Bounds{at - dice % 250, at + 9}; };
+  const auto band = [](auto at, auto dice) { return Bounds{at - dice % 250, at + 9}; };
+  const auto islands = [](auto at, auto) { return Bounds{at % 5 * 45 + 3, at % 5 * 45 + 9}; };
   for (const Workload& workload : {fp8, pages}) {
-    EXPECT_TRUE(matches_reference(run(with_everything(workload, true, bounds)), 600));
+    EXPECT_TRUE(matches_reference(run(with_everything(workload, true, band)), 600));
+    EXPECT_TRUE(matches_reference(run(with_everything(workload, true, islands)), 600));
   }
+}
+
+/// The usual ways to say "no limit", and bounds that lie between two keys.
+TEST_P(Conformance, AVariantsNumbersMayBeOfAnySize) {
+  Workload workload = standard(Topology::varlen, Mask::full, {{5, 9}, {40, 30}});
+  workload.shape.variant =
+      Variant({.mask = "kv_idx <= q_pos + w && kv_idx >= q_pos - ws[b] && kv_idx * w / w == kv_idx",
+               .first_key = "if (floats) return x; auto key = q_pos; key -= 0; return key - w;",
+               .last_key = "if (floats) return y; return max(q_pos + w, q_pos + 2147483647);",
+               .parameters = {{"w", DType::int32},
+                              {"ws", DType::int32, "*"},
+                              {"floats", DType::boolean},
+                              {"x"},
+                              {"y"}}});
+  const auto lse_with = [&](double floats, double x, double y) {
+    workload.values = {
+        {"w", {INT32_MAX}}, {"ws", {INT32_MAX}, {1}}, {"floats", {floats}}, {"x", {x}}, {"y", {y}}};
+    const Call call = make_call(workload);
+    reference::fill(call.arguments.q, 0);
+    const Call result = run(call);
+    return reference::read(result.arguments.lse, {5, 0});
+  };
+  EXPECT_NEAR(lse_with(0, 0, 0), std::log(30), 1e-4);
+  EXPECT_NEAR(lse_with(1, -1e30, 1e30), std::log(30), 1e-4);
+  EXPECT_NEAR(lse_with(1, -INFINITY, INFINITY), std::log(30), 1e-4);
+  EXPECT_NEAR(lse_with(1, 2.5, 7.5), std::log(5), 1e-4);
+  EXPECT_EQ(lse_with(1, -3, -0.5), -INFINITY);
+  EXPECT_EQ(lse_with(1, 0, NAN), -INFINITY);
+  EXPECT_EQ(lse_with(1, INFINITY, INFINITY), -INFINITY);
 }
 
 /// Each name and function, at the ends of its range too. A wrong one hides the key.

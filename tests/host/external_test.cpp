@@ -131,7 +131,7 @@ TEST_F(External, StatesItsWorkspace) {
   Arguments arguments = on_vendor();
   EXPECT_EQ(kernel.workspace_size({.batch = 1, .q_tokens = 100}), 300);
   EXPECT_EQ(kernel.workspace_size_for(arguments), 30);
-  arguments.workspace = {arguments.q.data, 29};
+  arguments.workspace = {unread_tensor(DType::fp8, {29}).data, 29};
   EXPECT_TRUE(rejects({"workspace has 29", "needs 30"}, [&] { kernel.launch(arguments); }));
   arguments.workspace.size = 30;
   kernel.launch(arguments);

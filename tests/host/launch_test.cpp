@@ -1,6 +1,7 @@
 // What a launch checks before it queues anything.
 #include <cmath>
 #include <random>
+#include <set>
 
 #include "tests/host/support.h"
 
@@ -28,9 +29,10 @@ Arguments arguments_for(const Shape& s, std::int64_t batch, std::int64_t queries
     a.cache_lens = unread_tensor(int32, {batch});
   }
   a.v = a.k;
+  a.v.data = unread_tensor(fp16, {1}).data;
   a.out = a.q;
   if (s.rope != Rope::none) a.rope_cos = a.rope_sin = unread_tensor(fp32, {1 << 24, 8});
-  a.workspace = {a.q.data, SIZE_MAX};
+  a.workspace = {unread_tensor(fp16, {1}).data, SIZE_MAX};
   return a;
 }
 
@@ -85,6 +87,63 @@ TEST_F(Launches, NameABadLayout) {
   refused(dense, {"out is written to"}, [&] { a.out.strides[1] = 0; });
 }
 
+TEST_F(Launches, NameAnOverlapOfWhatIsWritten) {
+  constexpr ErrorCode layout = ErrorCode::layout;
+  const auto append = [&] { a.k_new = a.v_new = unread_tensor(fp16, {20, 2, 64}); };
+  const auto past = [](const Tensor& t, int bytes) { return static_cast<char*>(t.data) + bytes; };
+  refused(dense, {"out is written to", "repeat"}, [&] { a.out.strides[1] = 3 * 64; });
+  refused(dense, {"out overlaps q"}, [&] { a.out.data = past(a.q, 128); }, layout);
+  refused(dense, {"out overlaps v"}, [&] { a.out.data = a.v.data; }, layout);
+  refused(varlen, {"lse overlaps out", "both"}, [&] {
+    a.lse = Tensor::contiguous(past(a.out, 20 * 4 * 128 - 4), fp32, a.q.device, {20, 4});
+  });
+  refused(
+      paged, {"k_new overlaps v", "copy it"}, [&] { append(), a.k_new.data = a.v.data; }, layout);
+  refused(paged, {"v overlaps k", "both"}, [&] { append(), a.v.data = past(a.k, 128); });
+  refused(paged, {"out overlaps k", "both"}, [&] { append(), a.out.data = a.k.data; });
+  refused(paged, {"workspace overlaps cache_lens"}, [&] {
+    a.num_splits = 4;
+    a.workspace.data = past(a.cache_lens, -64);
+  });
+}
+
+/// Against a list of the bytes of each, so views that interleave must pass.
+TEST_F(Launches, OverlapsAreFoundExactly) {
+  const Kernel kernel =
+      rig.runtime.get_kernel({.q_heads = 3, .head_dim = 8}, fp16,
+                             {.target = rig.on_fake.target, .prefill = "warp", .decode = "none"});
+  std::mt19937 random(1);
+  std::array<int, 3> verdicts{};
+  for (int trial = 0; trial < 3000; ++trial) {
+    a = arguments_for(kernel.shape(), 2, 3, 2);
+    char* const start = static_cast<char*>(a.k.data);
+    const auto scatter = [&](Tensor& t) {
+      const int first = int(random() % 64);
+      t.data = start + 2 * std::ptrdiff_t{first};
+      for (int axis = 0; axis < 3; ++axis) t.strides[axis] = int(random() % 400) - 200;
+      std::multiset<std::int64_t> elements;
+      for (std::int64_t i = 0; i < 2 * t.shape[1] * 24; ++i) {
+        elements.insert(first + i % 8 + i / 8 % 3 * t.strides[2] + i / 24 % 2 * t.strides[0] +
+                        i / 48 * t.strides[1]);
+      }
+      return elements;
+    };
+    const std::multiset<std::int64_t> out = scatter(a.out), k = scatter(a.k);
+    const auto launch = [&] { kernel.launch(a); };
+    if (std::ranges::adjacent_find(out) != out.end()) {
+      ASSERT_TRUE(rejects({"repeat"}, launch)) << trial;
+      ++verdicts[0];
+    } else if (std::ranges::find_first_of(out, k) != out.end()) {
+      ASSERT_TRUE(fails(ErrorCode::layout, {"out overlaps k"}, launch)) << trial;
+      ++verdicts[1];
+    } else {
+      ASSERT_NO_THROW(launch()) << trial;
+      ++verdicts[2];
+    }
+  }
+  EXPECT_GT(std::ranges::min(verdicts), 20);
+}
+
 TEST_F(Launches, NameAMissingArgument) {
   Shape turned = varlen;
   turned.rope = Rope::neox;
@@ -105,6 +164,8 @@ TEST_F(Launches, NameAnArgumentThatWouldBeIgnored) {
   refused(dense, {"alibi_slopes is given"}, [&] { a.alibi_slopes = per_head; });
   refused(dense, {"rope_cos is given"}, [&] { a.rope_cos = per_head; });
   refused(dense, {"k_scale is given", "fp8"}, [&] { a.k_scale.value = 2; });
+  refused(dense, {"zero_padding is given", "cu_seqlens_q"}, [&] { a.zero_padding.out = true; });
+  refused(varlen, {"zero_padding is given", "lse"}, [&] { a.zero_padding.lse = true; });
   refused(varlen, {"k_new is given", "paged"}, [&] { a.k_new = a.k; });
   refused(paged, {"cu_seqlens_k is given"}, [&] { a.cu_seqlens_k = a.cu_seqlens_q; });
 }

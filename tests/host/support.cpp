@@ -127,8 +127,9 @@ void HostTest::set_variable(const std::string& variable, const std::string& valu
 }
 
 Tensor unread_tensor(DType dtype, std::initializer_list<std::int64_t> shape) {
-  alignas(256) static std::array<char, 256> memory;
-  return Tensor::contiguous(memory.data(), dtype, {DeviceKind::cuda, 0}, shape);
+  static std::atomic<std::uint16_t> made = 0;
+  const auto address = (std::uintptr_t{made++} + 1) << 47;
+  return Tensor::contiguous(std::bit_cast<void*>(address), dtype, {DeviceKind::cuda, 0}, shape);
 }
 
 Arguments dense_arguments() {

@@ -57,7 +57,7 @@ inline constexpr Shape dense{.q_heads = 4, .kv_heads = 2, .head_dim = 64};
 inline constexpr Shape paged{
     .topology = Topology::paged, .q_heads = 4, .kv_heads = 2, .head_dim = 64, .page_size = 16};
 
-/// An aligned address, for tensors that nothing reads.
+/// At an aligned address of its own, which nothing may read.
 Tensor unread_tensor(DType dtype, std::initializer_list<std::int64_t> shape);
 
 /// For an fp16 kernel of `dense`.

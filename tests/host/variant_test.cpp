@@ -52,6 +52,43 @@ TEST_F(Variants, NameWhatIsWrongWithTheirSource) {
   EXPECT_TRUE(rejects({"attn_mask has dtype int32"}, [] { Variant::tensor_mask(DType::int32); }));
 }
 
+TEST_F(Variants, AreRefusedIfTheyWouldMeanSomethingElseThanTheySeemTo) {
+  const auto getting = [&](const char* mask) {
+    return [=, this] {
+      rig.get(dense_with(
+          {.mask = mask, .parameters = {{"w", DType::int32}, {"on", DType::boolean, "k"}}}));
+    };
+  };
+  for (const auto& [mask, words] : std::vector<std::pair<const char*, Words>>{
+           {"0 <= q_pos - kv_idx < 4", {"mask, at the '<' of line 1", "&&"}},
+           {"int d = 1;\nreturn on[0] && (4 > d >= 0);", {"'>=' of line 2"}},
+           {"b == h == 0", {"compares the result"}},
+           {"kv_idx = q_pos", {"assigns", "=="}},
+           {"int d = 0; if (d = w) return true; return false;", {"assigns"}},
+           {"q_pos // w == kv_idx // w", {"starts a comment"}},
+           {"kv_idx < (q_pos + 1) // 2", {"starts a comment"}},
+           {"~(kv_idx > q_pos)", {"always true"}},
+           {"~on[kv_idx]", {"always true"}},
+           {"not kv_idx > q_pos", {"negates only"}},
+           {"kv_idx & 1 == 0", {"(a & 1) == 0"}}}) {
+    EXPECT_TRUE(rejects(words, getting(mask))) << mask;
+  }
+  for (const char* mask : {
+           "0 <= q_pos - kv_idx && q_pos - kv_idx < 4 // w is the window",
+           "kv_idx <= q_pos // causal",
+           "kv_idx < w == q_pos < w",
+           "kv_idx < w ? h > 0 : q_pos < w",
+           "static_cast<long>(kv_idx) < min<int>(w, q_pos >> 1) & kv_idx << 1 > 3",
+           "kv_idx < int(w) or kv_idx > (q_pos & ~(w - 1))",
+           "~on[kv_idx] & (kv_idx < w)",
+           "int n = 0, m = 1; for (n = 0; n < 3; ++n) m = m * 2; kv_idx -= m;\n// w\nreturn kv_idx "
+           "< w;",
+           "if (int d = q_pos - kv_idx; d < 0) return false; return [=] { return h < 1; }();",
+       }) {
+    EXPECT_NO_THROW(getting(mask)()) << mask;
+  }
+}
+
 TEST_F(Variants, AreCachedLikeAnyShapeWhateverTheirValues) {
   VariantSource reordered = documents, edited = documents, retyped = documents;
   std::swap(reordered.parameters[0], reordered.parameters[1]);

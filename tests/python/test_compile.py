@@ -143,12 +143,25 @@ def test_other_tracers_record_the_call(pytorch, rng, trace):
     reference.assert_close(pytorch.get(out), reference.attention(**problem, causal=True)[0])
 
 
-def test_a_kernel_object_runs_between_graphs(pytorch, rng):
-    shape = kiln.Shape(q_heads=problems.HEADS, kv_heads=problems.KV_HEADS, head_dim=problems.DIM)
-    kernel = kiln.get_kernel(shape, "fp16", pytorch.target)
-    problem = problems.dense(rng)
-    negated = torch.compile(lambda q, k, v: -kernel(q, k, v), backend="aot_eager")
-    reference.assert_close(pytorch.call(negated, problem), -reference.attention(**problem)[0])
+@pytest.mark.parametrize("variant", [None, kiln.Variant(last_key="n", n=999)], ids=repr)
+def test_a_kernel_object_traces(pytorch, rng, variant):
+    heads = {"q_heads": problems.HEADS, "kv_heads": problems.KV_HEADS}
+    shape = kiln.Shape(**heads, head_dim=problems.DIM, mask="causal", variant=variant)
+    kernel = kiln.get_kernel(shape, "fp16", pytorch.target, decode="none")
+    problem, compiles = problems.dense(rng), kiln.stats()["compiles"]
+    negated = compiled(lambda q, k, v, **options: -kernel(q, k, v, **options))
+    expected, _ = reference.attention(**problem, causal=True)
+    reference.assert_close(pytorch.call(negated, problem), -expected)
+    assert kiln.stats()["compiles"] == compiles
+    with pytest.raises(kiln.Error, match=r"^causal contradicts the kernel"):
+        pytorch.call(negated, problem, causal=False)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
+def test_the_old_tracer_is_refused(rng):
+    tensors = tuple(Torch("cpu").put_all(problems.dense(rng)).values())
+    with pytest.raises(kiln.Error, match=r"^torch.jit.trace cannot record"):
+        torch.jit.trace(lambda q, k, v: kiln.attention(q, k, v), tensors)
 
 
 def test_bad_arguments_are_named_as_in_a_plain_call(pytorch, rng):

@@ -92,7 +92,7 @@ def test_packed_forms(pytorch, rng):
 
 
 def cached(rng, queries, new, **others):
-    """Two sequences, in a cache of four that is as long as a page, so that kernels are shared."""
+    """Two sequences, in a cache of four that is as long as a page."""
     problem = problems.dense(rng, queries, new)
     caches = problems.dense(rng, kv_len=problems.PAGE, batch=4)
     lengths = {"cache_seqlens": np.array([9, 4], np.int32)}
@@ -155,6 +155,64 @@ def test_with_kvcache(pytorch, rng, case):
 def test_with_kvcache_traces(pytorch, rng, case):
     traced = torch.compile(flash_attn.flash_attn_with_kvcache, fullgraph=True, backend="aot_eager")
     check_case(pytorch, rng, case, traced)
+
+
+@pytest.mark.parametrize("queries", [1, 3], ids=["by indexing", "by the kernel"])
+@pytest.mark.parametrize(
+    ("change", "appended"),
+    [
+        ({"cache_batch_idx": [-1, -1]}, {}),
+        ({"cache_batch_idx": [-1, 2]}, {(2, 4): (1, 0), (2, 5): (1, 1), (2, 6): (1, 2)}),
+        ({"block_table": [[4, 0], [-1, 1]], "cache_seqlens": [14, -9]}, {(0, 0): (0, 2)}),
+        ({"cache_seqlens": [15, 99]}, {(0, 15): (0, 0)}),
+    ],
+)
+def test_no_row_is_appended_outside_the_table_or_the_pool(pytorch, rng, queries, change, appended):
+    problem = cached(rng, queries, 3, causal=True)
+    problem |= {name: np.array(values, np.int32) for name, values in change.items()}
+    tensors = pytorch.put_all(problem)
+    flash_attn.flash_attn_with_kvcache(**tensors)
+    for name in "kv":
+        for slot, row in appended.items():
+            problem[f"{name}_cache"][slot] = problem[name][row]
+        np.testing.assert_array_equal(
+            pytorch.get(tensors[f"{name}_cache"]), problem[f"{name}_cache"]
+        )
+
+
+@pytest.mark.parametrize("queries", [3, 20])
+def test_left_padding_may_hold_nan(pytorch, rng, queries):
+    caches = problems.dense(rng, queries, kv_len=200)
+    lengths = {"cache_seqlens": np.array([200, 150]), "cache_leftpad": np.array([37, 130])}
+    problem = {"q": caches["q"], "k_cache": caches["k"], "v_cache": caches["v"], **lengths}
+    for b, padding in enumerate(lengths["cache_leftpad"]):
+        caches["k"][b, :padding] = caches["v"][b, :padding] = np.nan
+    actual = flash_attn.flash_attn_with_kvcache(
+        **pytorch.put_all(problem), causal=True, return_softmax_lse=True
+    )
+    assert_matches(pytorch, actual, attend_cache(**problem, k=None, v=None, causal=True))
+
+
+def test_caches_of_any_length_share_one_kernel(pytorch, rng):
+    compiles = []
+    for length in (16, 64, 100, 333):
+        caches = problems.dense(rng, kv_len=length)
+        problem = cached(rng, 20, 20, causal=True, k_cache=caches["k"], v_cache=caches["v"])
+        problem |= {"k": None, "v": None, "cache_seqlens": np.array([length, length - 3])}
+        actual = flash_attn.flash_attn_with_kvcache(
+            **pytorch.put_all(problem), return_softmax_lse=True
+        )
+        assert_matches(pytorch, actual, attend_cache(**problem))
+        compiles.append(kiln.stats()["compiles"])
+    assert len(set(compiles)) == 1
+
+
+def test_an_empty_side_merges(pytorch, rng):
+    q, k, v = pytorch.put_all(problems.dense(rng)).values()
+    out, lse, _ = flash_attn.flash_attn_func(q, k, v, return_attn_probs=True)
+    none, no_lse, _ = flash_attn.flash_attn_func(q, k[:, :0], v[:, :0], return_attn_probs=True)
+    assert (no_lse == torch.inf).all()
+    torch.testing.assert_close(kiln.merge(none, no_lse.mT, out, lse.mT), (out, lse.mT))
 
 
 @pytest.mark.parametrize(

@@ -105,3 +105,57 @@ def test_slices_of_a_fused_tensor_are_not_copied(rng):
     tracemalloc.stop()
     assert peak < k.nbytes / 4
     reference.assert_close(out, reference.attention(q, k, v)[0])
+
+
+def test_new_rows_may_be_views_of_the_caches(backend, rng):
+    """Each is also where another is appended."""
+    problem = problems.paged(rng, cache_lens=(1,), q_lens=(9,), append=True)
+    page = int(problem["block_table"][0, 0])
+    tensors = backend.put_all(problem)
+    for new, cache in (("k_new", "v_cache"), ("v_new", "k_cache")):
+        problem[new] = problem[cache][page, :9].copy()
+        tensors[new] = tensors[cache][page, :9]
+    out = kiln.attention_paged(**tensors, causal=True)
+    reference.assert_close(backend.get(out), reference.attention_paged(**problem, causal=True)[0])
+    for name in ("k_cache", "v_cache"):
+        np.testing.assert_array_equal(backend.get(tensors[name]), problem[name])
+
+
+@pytest.mark.parametrize("last_stride", [1, 2])
+def test_an_out_that_overlaps_itself_is_refused(rng, last_stride):
+    problem = problems.dense(rng)
+    memory = np.zeros(problem["q"].size * 2, np.float16)
+    strides = [2 * each for each in (8, 64, 32, last_stride)]
+    out = np.lib.stride_tricks.as_strided(memory, problem["q"].shape, strides)
+    with pytest.raises(kiln.Error, match=r"^out is written to, but its strides"):
+        kiln.attention(**problem, out=out)
+    assert not memory.any()
+
+
+def padded(rng, name, offsets):
+    problem = problems.varlen(rng) if name == "varlen" else problems.paged(rng, q_lens=(5, 1, 72))
+    for key in {"cu_seqlens_k", "block_table", "cache_lens"} & problem.keys():
+        problem[key] = problem[key][: len(offsets) - (key != "cu_seqlens_k")]
+    return problem | {"cu_seqlens_q": np.array(offsets, np.int32), "causal": True}
+
+
+@pytest.mark.parametrize("name", ["varlen", "paged"])
+def test_padded_rows_of_a_callers_out_are_left_alone(backend, rng, name):
+    problem, attend = padded(rng, name, [0, 5, 5, 40]), getattr(kiln, f"attention_{name}")
+    expected = backend.call(attend, problem)[:40]
+    sevens = np.full(problem["q"].shape, 7, np.float16)
+    for out in (backend.put(sevens), every_other(backend, sevens)):
+        attend(**backend.put_all(problem), out=out)
+        np.testing.assert_array_equal(backend.get(out + 0), np.concatenate([expected, sevens[40:]]))
+
+
+@pytest.mark.parametrize("offsets", [[2, 5, 5, 40], [0, 1, 2, 0], [0]], ids=str)
+@pytest.mark.parametrize("name", ["varlen", "paged"])
+def test_padded_rows_of_kilns_own_results_are_zero(rng, monkeypatch, name, offsets):
+    monkeypatch.setattr(np, "empty", lambda shape, dtype: np.full(shape, 7, dtype))
+    out, lse = getattr(kiln, f"attention_{name}")(**padded(rng, name, offsets), return_lse=True)
+    real = slice(min(offsets), max(offsets))
+    for result in (out, lse):
+        assert not np.delete(result, real, axis=0).any()
+    if offsets[-1] == max(offsets) or name == "paged":
+        assert (lse[real] != 0).all()

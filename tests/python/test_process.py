@@ -128,3 +128,16 @@ def test_no_tensor_is_kept(backend, rng):
     references = [weakref.ref(tensor) for tensor in tensors.values()]
     tensors.clear()
     assert all(ref() is None for ref in references)
+
+
+def test_a_cache_that_was_prewarmed_for_one_length_serves_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("KILN_CACHE_DIR", str(tmp_path))
+    in_new_process(
+        "kiln.prewarm(topology='paged', page_size=9, head_dim=8, dtype='fp32', target='cpu')"
+    )
+    monkeypatch.setenv("KILN_NO_COMPILE", "1")
+    in_new_process("""
+        cache, zero = np.ones((1, 9, 32, 8), np.float32), np.zeros(1, np.int32)
+        out = kiln.attention_paged(cache[0, :1], cache, cache, zero[None], zero + 5, any_page_size=True)
+        assert (out == 1).all()
+    """)

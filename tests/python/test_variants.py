@@ -67,6 +67,12 @@ def test_a_query_that_sees_nothing_gives_zero(backend, problem):
     assert np.isfinite(lse[:, ::2]).all()
 
 
+def test_a_bound_past_every_key_hides_none(backend, problem):
+    variant = kiln.Variant(first_key="q_pos - w", last_key="b ? infinity : x", w=2**31 - 1, x=1e30)
+    out = backend.call(kiln.attention, problem, variant=variant)
+    reference.assert_close(out, reference.attention(**problem)[0])
+
+
 def test_a_kernel_keeps_its_variant_and_takes_new_values(problem):
     def prefix_lm(prefix):
         return kiln.Variant(last_key="max(q_pos, prefix - 1)", prefix=prefix)
@@ -94,6 +100,7 @@ def test_a_kernel_keeps_its_variant_and_takes_new_values(problem):
         (kiln.Variant(mask="true", n=1 << 40), "variant's n is .* int32"),
         (kiln.Variant(mask="true", t=np.ones(3)), "variant's t has dtype float64"),
         (kiln.Variant(mask="true", **{"1 + 1": 2}), "needs a name"),
+        (kiln.Variant(mask="0 <= q_pos - kv_idx < 4"), "compares the result of a comparison"),
         (kiln.Variant(mask="kv_idx <= qidx"), "mask:1:11: error.*qidx"),
         (kiln.Variant.from_mask(np.ones((1, 1, LENGTH, 3), bool)), "attn_mask has shape"),
         (kiln.Variant.from_mask(np.ones(LENGTH, np.int32)), "attn_mask has dtype int32"),

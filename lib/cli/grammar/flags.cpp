@@ -1,6 +1,7 @@
 #include "lib/cli/grammar/flags.h"
 
 #include "lib/base/text.h"
+#include "lib/cli/run_flags.h"
 
 namespace kiln::cli {
 namespace {
@@ -70,9 +71,18 @@ void add_shape(CLI::App& app, ShapeFlags& flags) {
            app.add_flag("--softcap", shape.softcap, "Cap the scores with tanh"),
            app.add_flag("--alibi", shape.alibi, "Add ALiBi biases"),
            app.add_flag("--sinks", shape.sinks, "Give each head a sink logit"),
+           add_parsed(app, "--variant", shape.variant, Variant::from_json, "JSON",
+                      "A variant, as a manifest holds it"),
        }) {
     option->group("Shape");
   }
+}
+
+CLI::Option* add_values(CLI::App& app, std::vector<reference::GivenValue>& values) {
+  return add_list(app, "--value", values, parse_value,
+                  "For a variant's parameter: a number, an array in JSON, or LOW..HIGH (random)")
+      ->type_name("NAME=VALUE")
+      ->delimiter('\0');
 }
 
 CLI::Option* add_target(CLI::App& app, KernelOptions& kernel) {

@@ -65,6 +65,7 @@ inline CLI::Option* add_counts(CLI::App& app, const std::string& flag,
 /// The files and the flags that `plan_prewarm` takes.
 void add_choices(CLI::App& app, std::vector<std::string>& files, ShapeChoices& choices);
 void add_shape(CLI::App& app, ShapeFlags& flags);
+CLI::Option* add_values(CLI::App& app, std::vector<reference::GivenValue>& values);
 CLI::Option* add_target(CLI::App& app, KernelOptions& kernel);
 void add_forced_kernels(CLI::App& app, KernelOptions& kernel);
 

@@ -8,7 +8,6 @@ namespace {
 void add_flags(CLI::App& app, TuneFlags& flags) {
   add_choices(app, flags.files, flags.choices);
   app.get_option("--prefill")->description("Also try this kernel, as tile or hopper:keys=96");
-  app.get_option("--variant")->group("");  // Hidden, and refused with the reason.
   app.get_option("--decode")->description("Likewise, unless varlen");
   CLI::Option* reset = app.add_flag("--reset", flags.reset, "Store the defaults, and time nothing");
   for (CLI::Option* option : {
@@ -17,6 +16,7 @@ void add_flags(CLI::App& app, TuneFlags& flags) {
            add_counts(app, "--q-len", flags.q_len,
                       "Queries in each: up to 16 is a decode, unless varlen (as --seq, and 1)"),
            add_number(app, "--window-left", flags.window_left, "Of a window mask (1023)", {0}),
+           add_values(app, flags.values),
        }) {
     option->group("Sizes to time (A,B gives both)")->excludes(reset);
   }

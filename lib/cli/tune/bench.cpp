@@ -6,6 +6,7 @@
 #include "lib/base/fail.h"
 #include "lib/cli/stopwatch.h"
 #include "lib/cli/tune/sizes.h"
+#include "lib/reference/meaning.h"
 
 namespace kiln::cli {
 namespace {
@@ -30,11 +31,16 @@ std::string_view gist(std::string_view message) {
 
 }  // namespace
 
-DeviceBench::DeviceBench(Runtime& runtime, const Space& space, std::span<const Sizes> sizes)
-    : runtime_(runtime), space_(space) {
+DeviceBench::DeviceBench(Runtime& runtime, const Space& space, std::span<const Sizes> sizes,
+                         std::vector<reference::GivenValue> values)
+    : runtime_(runtime),
+      space_(space),
+      values_(std::move(values)),
+      meaning_(reference::meaning_of(space.shape.variant)) {
   std::vector<Cost> costs;
   for (const Sizes& size : sizes) {
-    costs.push_back(affordable_cost(space.shape, space.dtype, size, space.target.device_kind));
+    costs.push_back(
+        affordable_cost(space.shape, space.dtype, {&size, 1}, space.target.device_kind));
   }
   const std::string name = space.full_name();
   auto compiling = runtime.get_kernel_async(space.shape, space.dtype, space.forcing(name));
@@ -58,7 +64,9 @@ void DeviceBench::add_case(std::vector<reference::Lengths> sequences, Window win
   reference::Call call = reference::make_call({.shape = space_.shape,
                                                .dtype = space_.dtype,
                                                .sequences = std::move(sequences),
-                                               .window = window});
+                                               .window = window,
+                                               .values = values_,
+                                               .meaning = meaning_});
   reference::Answers answers(call, rows);
   cases_.push_back({std::move(call), std::move(answers), copies});
 }

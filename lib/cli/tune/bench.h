@@ -14,8 +14,10 @@ namespace kiln::cli {
 /// Inputs and the reference's answers are made once, and serve every candidate.
 class DeviceBench final : public Bench {
  public:
-  /// Throws if the default does not compile, or is wrong. `sizes` is not empty.
-  DeviceBench(Runtime& runtime, const Space& space, std::span<const Sizes> sizes);
+  /// Throws if the default does not compile, or is wrong. `sizes` is not empty, and `values` are
+  /// for the variant.
+  DeviceBench(Runtime& runtime, const Space& space, std::span<const Sizes> sizes,
+              std::vector<reference::GivenValue> values);
 
   std::vector<std::string> admit(std::span<const std::string> kernels) override;
   /// A time is the geometric mean over the sizes, so that each has the same weight.
@@ -39,6 +41,8 @@ class DeviceBench final : public Bench {
 
   Runtime& runtime_;
   Space space_;
+  std::vector<reference::GivenValue> values_;
+  std::shared_ptr<const reference::VariantMeaning> meaning_;
   std::vector<Case> cases_;
   std::map<std::string, Kernel> admitted_;
   int usual_spill_ = 0;

@@ -4,6 +4,7 @@
 // on the tensor cores: a turn is one block's product with V and the next block's with K.
 #pragma once
 
+#include "common/padding.h"
 #include "kernels/hopper/epilogue.h"
 #include "kernels/hopper/loader.h"
 
@@ -158,6 +159,9 @@ struct HopperAttention {
       hopper::Loader<Config>(p, shared, warp).run();
     } else {
       hopper::claim_registers<consumer_registers>();
+      if constexpr (!Config::Topology::uniform && !Memory::paged) {
+        zero_padding<Config>(p, block, warp - 4, 4 * Memory::groups);
+      }
       hopper::Consumer<Config>(p, shared, warp - 4).run();
     }
   }

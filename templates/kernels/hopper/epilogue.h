@@ -24,7 +24,7 @@ class Epilogue {
       const Softmax<> total = with_sink<Config>(p, tile.sequence, query.head, keys);
       factor_[r] = share_of(total, keys.top) * value_scale<Config>(p, tile.sequence, tile.head);
       if ((lane_index() & row_lanes) == 0 && tile.has(query))
-        store_lse(p, tile.sequence, query, total);
+        store_lse<Config>(p, tile.sequence, query, total);
     }
     KILN_UNROLL
     for (int i = 0; i < 4; ++i) {

@@ -16,10 +16,11 @@ class Loader {
   using Topology = typename Config::Topology;
   using KV = typename Config::KV;
 
-  /// The copy engine can bring stray rows, which belong to nobody or to another sequence. The mask
-  /// hides their keys, but a NaN among their values would survive a weight of 0. A dense block has
-  /// none: it starts at a visible key, and ends in the zeros past its tensor.
-  static constexpr bool strays = Memory::route == Route::bulk && !Topology::uniform;
+  /// TMA can bring stray rows, which no query of the sequence sees. The mask hides their keys, but
+  /// a NaN among their values would survive a weight of 0. A dense block with no variant's bounds
+  /// has none: it starts at a visible key, and ends in the zeros past its tensor.
+  static constexpr bool strays =
+      Memory::route == Route::bulk && (!Topology::uniform || bounded<Config>);
 
  public:
   KILN_FN Loader(const Arguments& p, Memory& shared, int warp)
@@ -144,8 +145,17 @@ class Loader {
   KILN_FN int first_key(int block) const { return tile_.first_key + block * Config::keys; }
   KILN_FN int outer_index() const { return Topology::uniform ? tile_.sequence.index : 0; }
 
+  /// Holds all that the tile sees. But for gaps, some query of the sequence sees each of these.
   KILN_FN KeyRange usable_keys() const {
+    if constexpr (bounded<Config>) return tile_.seen;
     return unmasked_keys<Config::mask>(p_, tile_.sequence, 0, tile_.sequence.q_len - 1);
+  }
+
+  KILN_FN bool has_gaps() const { return bounded<Config> && tile_.seen.gaps; }
+
+  KILN_FN bool is_in_gap(int key) const {
+    return has_gaps() && !is_seen<Config>(p_, tile_.sequence, max(tile_.first_token, 0),
+                                          tile_.last_token(Config::rows >> p_.pack), key);
   }
 
   template <class To>
@@ -199,7 +209,7 @@ class Loader {
   }
 
   KILN_FN bool has_strays(int block) const {
-    return strays && !usable_keys().from(first_key(block)).covers(0, Config::keys);
+    return strays && (has_gaps() || !usable_keys().from(first_key(block)).covers(0, Config::keys));
   }
 
   /// Each of `warps` warps takes a column of 16 bytes in turn.
@@ -207,15 +217,24 @@ class Loader {
   KILN_FN void zero_strays(To& to, int block, int warp, int warps) const {
     const KeyRange usable = usable_keys().from(first_key(block));
     const int units = To::slab_count * slab_bytes / 16 / warps;
+    const auto zero = [&](u32 row, u32 unit) {
+      *static_cast<Pack<u32, 4>*>(to.at(row, (unit * warps + warp) * (16 / sizeof(KV)))) = {};
+    };
     const auto zero_rows = [&](int begin, int end) {
       KILN_NO_UNROLL
       for (int i = begin * units + lane_index(); i < end * units; i += lanes) {
-        const u32 unit = u32(i) % units * warps + warp;
-        *static_cast<Pack<u32, 4>*>(to.at(u32(i) / units, unit * (16 / sizeof(KV)))) = {};
+        zero(u32(i) / units, u32(i) % units);
       }
     };
-    zero_rows(0, max(usable.begin, 0));
-    zero_rows(min(usable.end, Config::keys), Config::keys);
+    const int begin = max(usable.begin, 0), end = min(usable.end, Config::keys);
+    zero_rows(0, begin);
+    zero_rows(end, Config::keys);
+    KILN_NO_UNROLL
+    for (int row = begin + lane_index(); has_gaps() && row < end; row += lanes) {
+      if (!is_in_gap(first_key(block) + row)) continue;
+      KILN_NO_UNROLL
+      for (int unit = 0; unit < units; ++unit) zero(row, unit);
+    }
     fence_async();
     sync_warp();
   }
@@ -223,7 +242,7 @@ class Loader {
   /// Each warp brings a quarter of a block, and each lane finds one of those rows.
   KILN_FN const KV* own_row(const View& view, int block) const {
     const int first = first_key(block), row = warp_ * Memory::share + lane_index() % Memory::share;
-    if (!usable_keys().from(first).has(row)) return nullptr;
+    if (!usable_keys().from(first).has(row) || is_in_gap(first + row)) return nullptr;
     return Topology::template kv_row<const KV>(p_, view, tile_.sequence, first + row, kv_head_);
   }
 

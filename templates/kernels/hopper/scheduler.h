@@ -12,11 +12,16 @@ struct Tile {
   Sequence sequence;
   int head, first_token;
   int first_key, blocks;  ///< Blocks of `Config::keys` keys; -1 says that no tile is left.
+  SeenKeys seen;          ///< Only under a variant's bounds.
 
   KILN_FN Query query(const Arguments& p, int row) const {
     return {int(u32(first_token) + (row >> p.pack)), head + (row & ((1 << p.pack) - 1))};
   }
   KILN_FN bool has(Query query) const { return u32(query.token) < u32(sequence.q_len); }
+  /// The last of its `tokens` that is in the sequence.
+  KILN_FN int last_token(int tokens) const {
+    return int(min<i64>(i64(first_token) + tokens, sequence.q_len)) - 1;
+  }
 };
 
 /// What a block remembers from one tile to the next. It waits in shared memory, since the loading
@@ -56,7 +61,7 @@ class Scheduler {
  private:
   /// If so, a block's first tile is that of its own index, which saves it a trip to the counter.
   static constexpr bool start_together = Topology::page_size == 0;
-  static constexpr Tile none{{}, 0, 0, 0, -1};
+  static constexpr Tile none{{}, 0, 0, 0, -1, {}};
 
   struct Place {
     u32 pack, row_tile;
@@ -122,12 +127,14 @@ class Scheduler {
     // whole blocks keeps the diagonal in as few blocks as it was.
     const int spare = int(row_tiles_of(sequence.q_len) * tokens() - sequence.q_len);
     const int first_token = int(row_tile) * tokens() - spare / Config::keys * Config::keys;
-    const int last_token = int(min<i64>(i64(first_token) + tokens(), sequence.q_len)) - 1;
-    const KeyRange keys = keys_seen_by_any<Config>(p_, sequence, max(first_token, 0), last_token);
+    Tile tile{sequence, int(pack << p_.pack), first_token, 0, 0, {}};
+    const SeenKeys keys =
+        keys_seen_by_any<Config>(p_, sequence, max(first_token, 0), tile.last_token(tokens()));
     constexpr int alignment = max(Config::page_rows, 1);
-    const int first_key = keys.begin / alignment * alignment;
-    const int blocks = keys.size() > 0 ? ceil_div(keys.end - first_key, Config::keys) : 0;
-    return {sequence, int(pack << p_.pack), first_token, first_key, blocks};
+    tile.first_key = keys.begin / alignment * alignment;
+    if (keys.size() > 0) tile.blocks = ceil_div(keys.end - tile.first_key, Config::keys);
+    if constexpr (bounded<Config>) tile.seen = keys;
+    return tile;
   }
 
   const Arguments& p_;

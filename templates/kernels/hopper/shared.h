@@ -31,8 +31,9 @@ struct Shared {
   static constexpr int transposers = route == Route::bulk ? 2 : 4;
 
   template <int Dim>
-  using KeyTile =
-      SwizzledTile<T, Config::keys, Dim, copies_whole_rows(Config::page_rows, Dim, sizeof(T))>;
+  using KeyTile = SwizzledTile<T, Config::keys, Dim,
+                               copies_whole_rows(Config::Topology::page_size, Config::page_rows,
+                                                 Dim, sizeof(T))>;
   using QTile = SwizzledTile<T, Config::rows, Config::head_dim>;
   using KTile = KeyTile<Config::head_dim>;
   using RawTile = KeyTile<Config::v_head_dim>;
