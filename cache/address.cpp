@@ -10,7 +10,7 @@ namespace kiln::cache {
 namespace {
 
 [[noreturn]] void reject_url(std::string_view fault) {
-  reject("KILN_REMOTE {}; its form is redis://[[user:]password@]host[:port][/database]", fault);
+  reject("KILN_REMOTE {}; its form is redis[s]://[[user:]password@]host[:port][/database]", fault);
 }
 
 std::optional<int> url_number(std::string_view text, int most, int base = 10) {
@@ -34,19 +34,20 @@ std::string percent_decoded(std::string_view text) {
 
 }  // namespace
 
-Address Address::parse(std::string_view url) {
+Address Address::parse(std::string_view url, const std::filesystem::path& ca_file) {
   if (url.empty()) reject_url("is not set");
   auto [scheme_text, rest] = cut(trimmed(url), ':');
   const std::string scheme = lowered(scheme_text);
-  if (scheme == "rediss" || scheme == "valkeys") {
-    reject_url("asks for TLS, which Kiln does not speak: point it at a local TLS proxy");
-  }
-  if ((scheme != "redis" && scheme != "valkey") || !rest.starts_with("//")) {
-    reject_url("does not start with redis:// or valkey://");
+  const bool tls = scheme == "rediss" || scheme == "valkeys";
+  if ((!tls && scheme != "redis" && scheme != "valkey") || !rest.starts_with("//")) {
+    reject_url("does not start with redis://, rediss://, valkey:// or valkeys://");
   }
   rest.remove_prefix(2);
+  // Whoever set it believes that the password is not sent in the clear.
+  if (!tls && !ca_file.empty()) reject_url("lacks the rediss:// that KILN_REMOTE_CA is for");
 
   Address address;
+  if (tls) address.tls = std::make_shared<Trust>(ca_file);
   // The last, so that a password need not have its own escaped.
   if (const std::size_t at = rest.rfind('@'); at != std::string_view::npos) {
     const std::string_view login = rest.substr(0, at);
@@ -75,7 +76,8 @@ Address Address::parse(std::string_view url) {
 
 std::string Address::shown() const {
   const bool ipv6 = host.find(':') != std::string::npos;
-  return fmt::format("redis://{}:{}/{}", ipv6 ? "[" + host + "]" : host, port, database);
+  return fmt::format("{}://{}:{}/{}", tls ? "rediss" : "redis", ipv6 ? "[" + host + "]" : host,
+                     port, database);
 }
 
 }  // namespace kiln::cache

@@ -1,7 +1,11 @@
 #pragma once
 
+#include <filesystem>
+#include <memory>
 #include <string>
 #include <string_view>
+
+#include "cache/tls.h"
 
 namespace kiln::cache {
 
@@ -9,7 +13,7 @@ namespace kiln::cache {
 struct Address {
   /// Throws `invalid_argument`, with no part of the URL in the message: a URL that is not
   /// understood may have its password anywhere.
-  static Address parse(std::string_view url);
+  static Address parse(std::string_view url, const std::filesystem::path& ca_file = {});
 
   /// With neither user nor password.
   std::string shown() const;
@@ -17,6 +21,7 @@ struct Address {
   std::string user{}, password{}, host{};
   int port = 6379;
   int database = 0;
+  std::shared_ptr<Trust> tls{};  ///< Null for plain TCP.
 };
 
 }  // namespace kiln::cache

@@ -7,6 +7,7 @@
 #include <csignal>
 #include <future>
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "lib/base/fail.h"
@@ -29,6 +30,7 @@ class RedisConnection {
     if (!context_) throw std::bad_alloc();
     check(context_->err == 0 ? redisSetTimeout(context_.get(), limit) : REDIS_ERR);
     fcntl(context_->fd, F_SETFD, FD_CLOEXEC);
+    if (address.tls) tls_.emplace(context_->fd, address.host, *address.tls, timeout);
 
     // Each is awaited, so that nothing is done as another user, or in another database.
     if (!address.password.empty()) {
@@ -55,12 +57,23 @@ class RedisConnection {
       words.push_back(word.data());
       sizes.push_back(word.size());
     }
-    check(redisAppendCommandArgv(context_.get(), int(words.size()), words.data(), sizes.data()));
+    char* text = nullptr;
+    const auto size = redisFormatCommandArgv(&text, int(words.size()), words.data(), sizes.data());
+    if (size < 0) throw std::bad_alloc();
+    const std::unique_ptr<char, void (*)(char*)> owner(text, redisFreeCommand);
+    tls_ ? tls_->write({text, std::size_t(size)})
+         : check(redisAppendFormattedCommand(context_.get(), text, size));
   }
 
   std::unique_ptr<redisReply, void (*)(void*)> receive() {
     void* reply = nullptr;
-    check(redisGetReply(context_.get(), &reply));
+    if (!tls_) check(redisGetReply(context_.get(), &reply));
+    while (reply == nullptr) {
+      check(redisGetReplyFromReader(context_.get(), &reply));
+      if (reply != nullptr) break;
+      const std::string bytes = tls_->read();
+      redisReaderFeed(context_->reader, bytes.data(), bytes.size());  // The reader keeps any error.
+    }
     return {static_cast<redisReply*>(reply), freeReplyObject};
   }
 
@@ -69,11 +82,15 @@ class RedisConnection {
     if (context_->err == REDIS_ERR_IO && errno == EAGAIN) {
       fail(ErrorCode::cache, "no answer in {} ms", timeout_.count());
     }
-    fail(ErrorCode::cache, "{}", context_->errstr);
+    const bool hung_up =
+        context_->err == REDIS_ERR_EOF || (context_->err == REDIS_ERR_IO && errno == ECONNRESET);
+    fail(ErrorCode::cache, "{}{}", context_->errstr,
+         hung_up ? " (a server that wants TLS needs rediss://)" : "");
   }
 
   std::chrono::milliseconds timeout_;
   std::unique_ptr<redisContext, void (*)(redisContext*)> context_;
+  std::optional<TlsStream> tls_;  ///< With it, hiredis only connects, formats and parses.
 };
 
 }  // namespace

@@ -21,8 +21,15 @@ class Remote {
   };
 
   /// Throws `invalid_argument` for a bad URL. Does not connect.
-  Remote(std::string_view url, std::string secret, std::chrono::milliseconds timeout)
-      : address_(Address::parse(url)), secret_(std::move(secret)), timeout_(timeout) {}
+  Remote(const RuntimeOptions& options, std::chrono::milliseconds timeout)
+      : address_(Address::parse(options.remote, options.remote_ca)),
+        secret_(options.remote_secret),
+        timeout_(timeout) {}
+
+  /// For when nobody is being served, so that the server can be given more time.
+  static Remote patient(const RuntimeOptions& options) {
+    return {options, 10 * *options.remote_timeout};
+  }
 
   std::string name() const { return address_.shown(); }
   void ping() { ask({{"PING"}}); }

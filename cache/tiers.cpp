@@ -28,9 +28,7 @@ Tiers::Tiers(const RuntimeOptions& options)
   directory_ = &shelves_.emplace_back(Tier::local, options.cache_dir.string());
   if (options.remote.empty()) return;
   try {
-    for (auto* remote : {&reader_, &writer_}) {
-      remote->emplace(options.remote, options.remote_secret, *options.remote_timeout);
-    }
+    for (auto* remote : {&reader_, &writer_}) remote->emplace(options, *options.remote_timeout);
   } catch (const Error& error) {
     url_fault_ = error.what();
   }

@@ -29,7 +29,7 @@ target_sources(kiln PUBLIC FILE_SET HEADERS BASE_DIRS ${root}/include FILES ${pu
 target_compile_features(kiln PUBLIC cxx_std_20)
 target_include_directories(kiln SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR} ${ZSTD_INCLUDE_DIR}
                            ${HIREDIS_INCLUDE_DIR} ${SODIUM_INCLUDE_DIR})
-target_link_libraries(kiln PRIVATE kiln-protocol SQLite::SQLite3 ${ZSTD_LIBRARY}
+target_link_libraries(kiln PRIVATE kiln-protocol SQLite::SQLite3 OpenSSL::SSL ${ZSTD_LIBRARY}
                       ${HIREDIS_LIBRARY} ${SODIUM_LIBRARY} nlohmann_json::nlohmann_json
                       OpenMP::OpenMP_CXX Threads::Threads)
 

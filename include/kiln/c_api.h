@@ -128,6 +128,9 @@ typedef struct kiln_runtime_options {
   /// If null, warnings go to standard error, and with KILN_LOG so does the rest.
   void (*log)(void* user, kiln_log_level level, const char* text);
   void* log_user;
+  const char* remote_ca;         ///< KILN_REMOTE_CA
+  kiln_switch read_environment;  ///< By default on. If off, no KILN_ variable is read.
+  int32_t reserved;              ///< Must be 0.
 } kiln_runtime_options;
 
 typedef struct kiln_stats {
@@ -148,6 +151,10 @@ KILN_API kiln_status kiln_default_runtime(kiln_runtime** runtime);
 /// Waits for what `kiln_get_kernel_async` has begun. Kernels, futures and buffers stay valid.
 KILN_API void kiln_runtime_destroy(kiln_runtime* runtime);
 KILN_API kiln_status kiln_runtime_stats(const kiln_runtime* runtime, kiln_stats* stats);
+/// With the environment and the defaults applied, in the form that `kiln_runtime_create` takes. A
+/// text that is not set is null. The strings, secrets among them, last as long as the runtime.
+KILN_API kiln_status kiln_runtime_get_options(const kiln_runtime* runtime,
+                                              kiln_runtime_options* options);
 
 // ---- Variants: attention of your own, as docs/variants.md describes
 

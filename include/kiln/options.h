@@ -29,7 +29,8 @@ struct RuntimeOptions {
   /// KILN_BUNDLES, with `:` between them: exported files, which are searched first and never
   /// written.
   std::vector<std::filesystem::path> bundles{};
-  /// KILN_REMOTE: `redis://[[user:]password@]host[:port][/database]`, which is searched last.
+  /// KILN_REMOTE: `redis://[[user:]password@]host[:port][/database]`, or `rediss://` for TLS. It is
+  /// searched last.
   std::string remote{};
   /// KILN_REMOTE_SECRET: signs what is sent there. What it has not signed is never taken.
   std::string remote_secret{};
@@ -62,6 +63,9 @@ struct RuntimeOptions {
   std::chrono::milliseconds compile_timeout = std::chrono::seconds(120);
   /// If false, no KILN_ variable is read: an empty `remote`, say, then means none.
   bool read_environment = true;
+  /// KILN_REMOTE_CA: a PEM file of the authorities that may vouch for a `rediss://` server; else
+  /// the system's.
+  std::filesystem::path remote_ca{};
 };
 
 struct Stats {

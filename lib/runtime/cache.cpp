@@ -52,12 +52,6 @@ class Cache::Access {
     return result;
   }
 
-  /// Nobody is being served, so it is given more time.
-  cache::Remote remote() const {
-    const RuntimeOptions& options = cache_.options_;
-    return {options.remote, options.remote_secret, 10 * *options.remote_timeout};
-  }
-
  private:
   const Cache& cache_;
   cache::Local local_;
@@ -178,20 +172,20 @@ CacheTransfer Cache::import_bundle(const std::filesystem::path& file) const {
 }
 
 std::string Cache::check_remote() const {
-  cache::Remote remote = Access(*this).remote();
+  cache::Remote remote = cache::Remote::patient(options_);
   remote.ping();
   return remote.name();
 }
 
 CacheTransfer Cache::push(const CacheFilter& filter) const {
   const Access access(*this);
-  cache::Remote remote = access.remote();
+  cache::Remote remote = cache::Remote::patient(options_);
   return cache::push(access.origin(), filter, remote);
 }
 
 CacheTransfer Cache::pull(const CacheFilter& filter) const {
   const Access access(*this);
-  cache::Remote remote = access.remote();
+  cache::Remote remote = cache::Remote::patient(options_);
   return cache::pull(remote, filter, access.local());
 }
 

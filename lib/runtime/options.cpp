@@ -82,6 +82,7 @@ RuntimeOptions with_environment(RuntimeOptions options) {
   fill(options.cache_dir, "KILN_CACHE_DIR");
   fill(options.remote, "KILN_REMOTE");
   fill(options.remote_secret, "KILN_REMOTE_SECRET");
+  fill(options.remote_ca, "KILN_REMOTE_CA");
   fill(options.nvrtc, "KILN_NVRTC");
   fill(options.hiprtc, "KILN_HIPRTC");
   fill(options.corex, "KILN_COREX");
@@ -92,7 +93,7 @@ RuntimeOptions with_environment(RuntimeOptions options) {
   if (options.cache_dir.empty()) options.cache_dir = default_cache_dir();
   if (options.worker.empty()) options.worker = default_worker();
   for (auto* path : {&options.cache_dir, &options.nvrtc, &options.hiprtc, &options.corex,
-                     &options.clang, &options.worker, &options.record}) {
+                     &options.clang, &options.worker, &options.record, &options.remote_ca}) {
     anchor(*path);
   }
   fill_tiers(options);

@@ -28,10 +28,11 @@ TEST(CAbi, FieldsStayWhereTheyAre) {
   EXPECT_TRUE(
       laid_out(t, 88, t.data, t.dtype, t.device.kind, t.device.index, t.rank, t.shape, t.strides));
   const kiln_runtime_options r{};
-  EXPECT_TRUE(laid_out(r, 160, r.struct_size, r.cache_dir, r.cache_size, r.bundles, r.bundle_count,
+  EXPECT_TRUE(laid_out(r, 176, r.struct_size, r.cache_dir, r.cache_size, r.bundles, r.bundle_count,
                        r.remote, r.remote_secret, r.remote_timeout_ms, r.nvrtc, r.hiprtc, r.clang,
                        r.corex, r.worker, r.cpu_isa, r.record, r.cache_shared, r.check,
-                       r.no_compile, r.memo_capacity, r.compile_timeout_ms, r.log, r.log_user));
+                       r.no_compile, r.memo_capacity, r.compile_timeout_ms, r.log, r.log_user,
+                       r.remote_ca, r.read_environment, r.reserved));
   const kiln_stats n{};
   EXPECT_TRUE(laid_out(n, 56, n.struct_size, n.compiles, n.disk_hits, n.bundle_hits, n.remote_hits,
                        n.memory_hits, n.compile_seconds));

@@ -29,7 +29,7 @@ TEST_F(CRuntime, EveryOptionArrives) {
   set_variable("KILN_CHECK", "1");
   const std::array bundles{"/b1", "/b2"};
   start({.cache_dir = "/cache",
-         .cache_size = 5,
+         .cache_size = 5'000'000,
          .bundles = bundles.data(),
          .bundle_count = 2,
          .remote = "redis://localhost",
@@ -45,24 +45,33 @@ TEST_F(CRuntime, EveryOptionArrives) {
          .cache_shared = KILN_ON,
          .check = KILN_OFF,
          .memo_capacity = 7,
-         .compile_timeout_ms = 8});
+         .compile_timeout_ms = 8,
+         .remote_ca = "/ca"});
+  // What is read back makes the same runtime again.
+  const auto first = std::move(runtime);
+  auto again = sized<kiln_runtime_options>();
+  ASSERT_TRUE(ok(kiln_runtime_get_options(first, &again)));
+  EXPECT_NE(again.log, nullptr);
+  ASSERT_TRUE(ok(kiln_runtime_create(&again, runtime.renew())));
+
   const RuntimeOptions& o = applied();
-  EXPECT_EQ((Words{o.cache_dir, o.bundles.at(0), o.bundles.at(1), o.remote, o.remote_secret,
-                   o.nvrtc, o.hiprtc, o.clang, o.corex, o.worker, o.cpu_isa, o.record}),
-            (Words{"/cache", "/b1", "/b2", "redis://localhost", "secret", "/nvrtc", "/hiprtc",
-                   "/clang", "/corex", "/worker", "generic", "/record"}));
+  EXPECT_EQ(
+      (Words{o.cache_dir, o.bundles.at(0), o.bundles.at(1), o.remote, o.remote_secret, o.nvrtc,
+             o.hiprtc, o.clang, o.corex, o.worker, o.cpu_isa, o.record, o.remote_ca}),
+      (Words{"/cache", "/b1", "/b2", "redis://localhost", "secret", "/nvrtc", "/hiprtc", "/clang",
+             "/corex", "/worker", "generic", "/record", "/ca"}));
   EXPECT_EQ(std::tie(*o.cache_size, *o.remote_timeout, o.memo_capacity, o.compile_timeout),
-            std::tuple(5, 6ms, 7UL, 8ms));
+            std::tuple(5'000'000, 6ms, 7UL, 8ms));
   EXPECT_EQ(std::tie(*o.cache_shared, *o.check, *o.no_compile), std::tuple(true, false, false));
 }
 
 TEST_F(CRuntime, ZeroIsTheDefaultAndMinusOneIsNone) {
   set_variable("KILN_CHECK", "1");
-  set_variable("KILN_CACHE_SIZE", "1000");
+  set_variable("KILN_CACHE_SIZE", "1M");
   start({});
   EXPECT_EQ(applied().cache_dir, cache_dir);
   EXPECT_EQ(applied().check, true);
-  EXPECT_EQ(applied().cache_size, 1000);
+  EXPECT_EQ(applied().cache_size, 1'000'000);
   EXPECT_EQ(applied().memo_capacity, RuntimeOptions().memo_capacity);
   EXPECT_EQ(applied().compile_timeout, RuntimeOptions().compile_timeout);
 
@@ -71,7 +80,29 @@ TEST_F(CRuntime, ZeroIsTheDefaultAndMinusOneIsNone) {
   EXPECT_EQ(applied().memo_capacity, 0);
 
   ASSERT_TRUE(ok(kiln_runtime_create(nullptr, runtime.renew())));
-  EXPECT_EQ(applied().cache_size, 1000);
+  EXPECT_EQ(applied().cache_size, 1'000'000);
+}
+
+TEST_F(CRuntime, TheEnvironmentCanBeReadBackOrIgnored) {
+  set_variable("KILN_NO_COMPILE", "1");
+  set_variable("KILN_CACHE_SIZE", "0");
+  set_variable("KILN_BUNDLES", "/b1:/b2");
+  auto options = sized<kiln_runtime_options>();
+  ASSERT_TRUE(ok(kiln_runtime_create(nullptr, runtime.renew())));
+  ASSERT_TRUE(ok(kiln_runtime_get_options(runtime, &options)));
+  EXPECT_EQ(options.cache_dir, cache_dir);
+  EXPECT_EQ(Words(options.bundles, options.bundles + options.bundle_count), (Words{"/b1", "/b2"}));
+  EXPECT_EQ(std::tie(options.no_compile, options.check, options.cache_size, options.memo_capacity),
+            std::tuple(KILN_ON, KILN_OFF, -1, 256));
+  EXPECT_TRUE(options.remote == nullptr && options.log == nullptr);
+
+  start({.read_environment = KILN_OFF});
+  ASSERT_TRUE(ok(kiln_runtime_get_options(runtime, &options)));
+  EXPECT_NE(options.cache_dir, cache_dir);
+  EXPECT_EQ(std::tie(options.no_compile, options.bundle_count, options.read_environment),
+            std::tuple(KILN_OFF, 0UL, KILN_OFF));
+  EXPECT_TRUE(refuses({"runtime is null"}, kiln_runtime_get_options(nullptr, &options)));
+  EXPECT_TRUE(refuses({"options is null"}, kiln_runtime_get_options(runtime, nullptr)));
 }
 
 TEST_F(CRuntime, RefusesBadOptions) {
@@ -83,6 +114,7 @@ TEST_F(CRuntime, RefusesBadOptions) {
   EXPECT_TRUE(refuses({"cache_size is -2"}, create({.cache_size = -2})));
   EXPECT_TRUE(refuses({"bundles is null"}, create({.bundle_count = 1})));
   EXPECT_TRUE(refuses({"bundles[0] is null"}, create({.bundles = &none, .bundle_count = 1})));
+  EXPECT_TRUE(refuses({"reserved is 1"}, create({.reserved = 1})));
   EXPECT_TRUE(refuses({"check is 2"}, create({.check = 2})));
   EXPECT_TRUE(refuses({"compile_timeout is -1"}, create({.compile_timeout_ms = -1})));
 }

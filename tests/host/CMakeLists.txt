@@ -5,7 +5,7 @@ add_library(kiln-cache-parts STATIC ${cache_sources} ../../lib/base/digest.cpp
 target_include_directories(kiln-cache-parts SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR} ${ZSTD_INCLUDE_DIR}
                            ${HIREDIS_INCLUDE_DIR} ${SODIUM_INCLUDE_DIR})
 target_link_libraries(kiln-cache-parts PUBLIC kiln kiln-protocol SQLite::SQLite3
-                      PRIVATE ${ZSTD_LIBRARY} ${HIREDIS_LIBRARY} ${SODIUM_LIBRARY})
+                      PRIVATE OpenSSL::SSL ${ZSTD_LIBRARY} ${HIREDIS_LIBRARY} ${SODIUM_LIBRARY})
 target_compile_options(kiln-cache-parts PRIVATE -O0)
 set_target_properties(kiln-cache-parts PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0
                       EXPORT_COMPILE_COMMANDS OFF)

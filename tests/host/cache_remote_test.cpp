@@ -253,10 +253,11 @@ TEST(RemoteUrl, HasDefaultsAndEscapes) {
   EXPECT_EQ(parts("redis://cache"), (Words{"redis://cache:6379/0", "", ""}));
   EXPECT_EQ(parts(" REDIS://pw@Cache:7/\n"), (Words{"redis://cache:7/0", "", "pw"}));
   EXPECT_EQ(parts("valkey://me:1%40%2@[::1]:7/2"), (Words{"redis://[::1]:7/2", "me", "1@%2"}));
+  EXPECT_EQ(parts("valkeys://cache"), (Words{"rediss://cache:6379/0", "", ""}));
 }
 
 TEST(RemoteUrl, ThatIsBadIsNotQuoted) {
-  for (const char* url : {"hunter2", "http://:hunter2@a", "rediss://:hunter2@a", "redis://:hunter2",
+  for (const char* url : {"hunter2", "http://:hunter2@a", "rediss:/:hunter2@a", "redis://:hunter2",
                           "redis://a:hunter2", "redis://a?password=hunter2", "redis://a/hunter2",
                           "redis://:hunter2@a:0", "redis://:hunter2@a:65536"}) {
     const auto parse = [&] { cache::Address::parse(url); };
