@@ -306,6 +306,9 @@ typedef struct kiln_arguments {
   size_t workspace_size;
 
   const kiln_variant_values* variant_values;  ///< One for each parameter of the shape's variant.
+
+  // With cu_seqlens_q: the rows of no sequence get zeros in this result. Otherwise they stay.
+  kiln_switch zero_padding_out, zero_padding_lse;
 } kiln_arguments;
 
 /// Upper bounds on the launches that one workspace must serve.

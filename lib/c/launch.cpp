@@ -51,7 +51,9 @@ Arguments to_arguments(const kiln_arguments& a) {
           .v_scale = to_scale("v_scale", a.v_scale, a.v_scale_tensor),
           .num_splits = a.num_splits,
           .batch_invariant = to_flag("batch_invariant", a.batch_invariant),
-          .workspace = {a.workspace, a.workspace_size}};
+          .workspace = {a.workspace, a.workspace_size},
+          .zero_padding = {to_flag("zero_padding_out", a.zero_padding_out),
+                           to_flag("zero_padding_lse", a.zero_padding_lse)}};
 }
 
 /// Returns `use(converted)`, where those hold the variant's values too.

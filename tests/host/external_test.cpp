@@ -117,7 +117,8 @@ TEST_F(External, NeverSeesABadOrEmptyLaunch) {
 
   const Tensor rows = unread_tensor(DType::fp16, {3, 1, 8});
   const std::array<int, 2> offsets{0, 4};
-  Arguments ragged = on_vendor({.q = rows, .k = rows, .v = rows, .out = rows});
+  const Tensor keys = unread_tensor(DType::fp16, {3, 1, 8});
+  Arguments ragged = on_vendor({.q = rows, .k = keys, .v = keys, .out = rows});
   ragged.cu_seqlens_q = ragged.cu_seqlens_k =
       Tensor::contiguous(offsets.data(), DType::int32, ragged.q.device, {2});
   const Kernel varlen = get({.topology = Topology::varlen, .q_heads = 1, .head_dim = 8});
