@@ -30,7 +30,7 @@ class Epilogue {
     for (int i = 0; i < 4; ++i) {
       const Query query = tile.query(p, 16 * warp + 4 * i + lane_index() / 8);
       to_[i] = tile.sequence.template row<u16>(p.out, query) + lane_index() % 8 * 8;
-      asm volatile("" : "+l"(to_[i]));
+      compute_now(to_[i]);
       exists_[i] = tile.has(query);
     }
   }
@@ -54,9 +54,9 @@ class Epilogue {
       KILN_UNROLL
       for (int i = 0; i < 4; ++i) {
         const int column = lane % 8 * 8;
-        const auto line = *static_cast<const uint4*>(staging.at(4 * i + lane / 8, column));
+        const auto line = *static_cast<const Chunk*>(staging.at(4 * i + lane / 8, column));
         if (exists_[i] && first + column < Config::v_head_dim) {
-          *reinterpret_cast<uint4*>(to_[i] + first) = line;
+          *reinterpret_cast<Chunk*>(to_[i] + first) = line;
         }
       }
       sync_warp();
