@@ -36,6 +36,15 @@ class AsyncCopies {
     }
   }
 
+  /// Keeps the queues' memory, for the next block.
+  void clear() {
+    for (Queue& queue : queues_) {
+      queue.copies.clear();
+      queue.group_ends.clear();
+      queue.landed = 0;
+    }
+  }
+
   void require_landed() const {
     for (const Queue& queue : queues_) {
       if (queue.landed == std::ssize(queue.copies)) continue;
@@ -56,7 +65,7 @@ class AsyncCopies {
   };
 
   Queue& own() {
-    if (queues_.empty()) queues_.resize(block_.threads());
+    if (std::ssize(queues_) < block_.threads()) queues_.resize(block_.threads());
     return queues_[block_.thread()];
   }
 

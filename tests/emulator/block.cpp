@@ -119,7 +119,8 @@ void Block::suspend(WaitQueue& queue, const Description& describe) {
 }
 
 void Block::wake(WaitQueue& queue) {
-  for (const int i : queue) warps_[i / lanes()].ready |= std::uint64_t{1} << i % lanes();
+  const int lane_bits = std::countr_zero(unsigned(lanes())), last_lane = lanes() - 1;
+  for (const int i : queue) warps_[i >> lane_bits].ready |= std::uint64_t{1} << (i & last_lane);
   queue.clear();
 }
 

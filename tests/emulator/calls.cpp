@@ -27,10 +27,10 @@ struct HopperUnits {
 
 struct Multiprocessor {
   Block& block;
+  AsyncCopies& copies;
   const KernelAttributes& kernel;
   void* shared;
   NamedBarriers barriers{block};
-  AsyncCopies copies{block};
   std::optional<HopperUnits> units{};  ///< Once the kernel has used one.
 
   /// What is asynchronous happens only when no warp can go on, and then as little of it as will do.
@@ -61,9 +61,11 @@ HopperUnits& hopper() {
 void run_block(const KernelAttributes& kernel, void* shared, bool backwards, void (*body)(void*),
                void* closure) {
   thread_local Block block;
+  thread_local AsyncCopies copies(block);
+  copies.clear();
   std::memset(shared, 0xff, kernel.shared_bytes);
   block.start(kernel, backwards, body, closure);
-  Multiprocessor own{block, kernel, shared};
+  Multiprocessor own{block, copies, kernel, shared};
   sm = &own;
   try {
     own.run();
