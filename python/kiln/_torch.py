@@ -38,6 +38,6 @@ def merge(tensors: tuple[Tensor, ...], watched: bool) -> tuple[Tensor, Tensor]:
 
 
 def _needs_operator(watched: bool, arguments: Iterable[object]) -> bool:
-    if torch.jit.is_tracing():
+    if not torch.compiler.is_dynamo_compiling() and torch._C._is_tracing():
         raise Error("torch.jit.trace cannot record Kiln's calls; use torch.export or torch.compile")
     return watched or any(isinstance(each, Tensor) and intercepts(each) for each in arguments)

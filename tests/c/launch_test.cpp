@@ -93,6 +93,16 @@ TEST_F(CLaunch, EveryArgumentArrives) {
                {got.v_scale.tensor, a.v_scale_tensor}});
 }
 
+TEST_F(CLaunch, ZeroPaddingArrives) {
+  for (kiln_switch kiln_arguments::* field :
+       {&kiln_arguments::zero_padding_out, &kiln_arguments::zero_padding_lse}) {
+    kiln_arguments a = full_arguments();
+    a.*field = KILN_ON;
+    EXPECT_TRUE(
+        refuses({"zero_padding is given"}, kiln_kernel_launch(get(full, "spy"), &a, nullptr)));
+  }
+}
+
 TEST_F(CLaunch, SoDoThoseOfVarlen) {
   kiln_shape shape = small;
   shape.topology = KILN_TOPOLOGY_VARLEN;

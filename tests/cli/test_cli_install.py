@@ -55,8 +55,9 @@ def test_the_program_uses_the_library_and_worker_beside_it(new_cli, prefix):
 def test_the_examples_build_and_run_against_it(kiln, configure, prefix, source_dir, tmp_path):
     configure(source_dir / "examples", tmp_path, f"CMAKE_PREFIX_PATH={prefix}")
     assert f"kiln_DIR:PATH={prefix}" in (tmp_path / "CMakeCache.txt").read_text()
-    cmake("--build", tmp_path, "--target", "attention")
-    subprocess.run([tmp_path / "attention"], env=kiln.env, check=True, timeout=120)
+    cmake("--build", tmp_path)
+    for source in (*source_dir.glob("examples/*.c"), *source_dir.glob("examples/*.cpp")):
+        subprocess.run([tmp_path / source.stem], env=kiln.env, check=True, timeout=120)
     assert kiln.json("cache stats")["entries"] > 0
 
 

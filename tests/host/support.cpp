@@ -111,7 +111,7 @@ HostTest::HostTest() {
   set_variable("KILN_CACHE_DIR", cache_dir);
   for (const char* variable :
        {"KILN_CHECK", "KILN_NO_COMPILE", "KILN_CACHE_SIZE", "KILN_CACHE_SHARED", "KILN_BUNDLES",
-        "KILN_REMOTE", "KILN_REMOTE_SECRET", "KILN_REMOTE_TIMEOUT"}) {
+        "KILN_REMOTE", "KILN_REMOTE_CA", "KILN_REMOTE_SECRET", "KILN_REMOTE_TIMEOUT"}) {
     set_variable(variable, "");
   }
 }

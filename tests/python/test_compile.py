@@ -158,8 +158,9 @@ def test_a_kernel_object_traces(pytorch, rng, variant):
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
-def test_the_old_tracer_is_refused(rng):
-    tensors = tuple(Torch("cpu").put_all(problems.dense(rng)).values())
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch no longer has it")
+def test_the_old_tracer_is_refused(pytorch, rng):
+    tensors = tuple(pytorch.put_all(problems.dense(rng)).values())
     with pytest.raises(kiln.Error, match=r"^torch.jit.trace cannot record"):
         torch.jit.trace(lambda q, k, v: kiln.attention(q, k, v), tensors)
 

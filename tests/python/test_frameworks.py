@@ -104,7 +104,7 @@ def test_a_subclass_that_never_unwraps_is_refused(rng):
                 return func(*args, **kwargs or {})
 
     q, k, v = Torch("cpu").put_all(problems.dense(rng)).values()
-    hollow = torch.Tensor._make_wrapper_subclass(Hollow, v.shape, dtype=v.dtype, storage_offset=64)
+    hollow = torch.Tensor._make_wrapper_subclass(Hollow, v.shape, v.stride(), 64, dtype=v.dtype)
     with pytest.raises(kiln.Error, match="subclass"):
         kiln.attention(q, k, hollow)
 

@@ -16,7 +16,6 @@ import kiln
 from kiln import _core
 
 ROOT = Path(__file__).resolve().parents[2]
-BUILD = Path(_core.__file__).parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 
 builds = pytest.mark.skipif(not os.environ.get("KILN_TEST_PIP"), reason="needs KILN_TEST_PIP=1")
@@ -49,13 +48,13 @@ def assert_works(run, home, python, command):
     assert entry["target"].startswith("cpu")
 
 
-def test_what_a_wheel_holds_works_elsewhere(run, tmp_path):
+def test_what_a_wheel_holds_works_elsewhere(run, build_dir, tmp_path):
     """Lays out this build as a wheel would be."""
     settings = PROJECT["tool"]["scikit-build"]
     package = tmp_path / settings["wheel"]["install-dir"]
     shutil.copytree(ROOT / settings["wheel"]["packages"][0], package)
     for component in settings["install"]["components"]:
-        run("cmake", "--install", BUILD, "--component", component, "--prefix", package)
+        run("cmake", "--install", build_dir, "--component", component, "--prefix", package)
     module, function = PROJECT["project"]["scripts"]["kiln"].split(":")
     command = (sys.executable, "-c", f"import {module}; {module}.{function}()")
     assert_works(run, tmp_path, sys.executable, command)
@@ -76,11 +75,11 @@ def test_pip_installs_it(run, tmp_path, route):
     run(programs / "kiln", "prewarm", "--q-heads", "1", "--head-dim", "64", "--target", "sm_80")
 
 
-def test_the_manual_names_each_library_that_a_wheel_needs(run):
+def test_the_manual_names_each_library_that_a_wheel_needs(run, build_dir):
     everywhere = {"libc", "libm", "libgcc_s", "libstdc++", "libz", "libkiln"}
     manual = (ROOT / "docs" / "python.md").read_text()
-    files = [_core.__file__, *BUILD.glob("lib/libkiln.so"), *BUILD.glob("libexec/kiln/*")]
-    headers = run("readelf", "--dynamic", BUILD / "bin" / "kiln", *files)
+    files = [_core.__file__, *build_dir.glob("lib/libkiln.so"), *build_dir.glob("libexec/kiln/*")]
+    headers = run("readelf", "--dynamic", build_dir / "bin" / "kiln", *files)
     needed = set(re.findall(r"NEEDED.*\[(lib.+?)(?:-\d+)?\.so", headers))
     assert "libsqlite3" in needed
     assert [name for name in needed - everywhere if f"`{name}`" not in manual] == []
