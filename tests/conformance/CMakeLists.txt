@@ -1,4 +1,4 @@
-add_executable(kiln-conformance cpu_isas.cpp cuda_contexts.cpp
+add_executable(kiln-conformance cpu_isas.cpp cuda_contexts.cpp hopper.cpp
   known_values.cpp serving.cpp shapes.cpp suite.cpp sweep.cpp variants.cpp)
 target_link_libraries(kiln-conformance PRIVATE kiln-emulator kiln-reference GTest::gtest_main
                       ${CMAKE_DL_LIBS})
@@ -11,3 +11,5 @@ set_target_properties(kiln-conformance PROPERTIES ENABLE_EXPORTS ON)
 gtest_discover_tests(kiln-conformance DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
   PROPERTIES ENVIRONMENT KILN_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache
              ENVIRONMENT_MODIFICATION OMP_WAIT_POLICY=set:passive)
+
+include(hopper.cmake)

@@ -7,6 +7,7 @@
 
 #include "lib/base/environment.h"
 #include "tests/borrowed_target.h"
+#include "tests/conformance/hopper.h"
 #include "tests/emulator/target.h"
 
 namespace kiln::test {
@@ -91,6 +92,7 @@ Runtime& runtime() {
 }
 
 std::vector<Backend> backends() {
+  if (const auto hopper = emulated_hopper()) return {*hopper};
   std::vector<Backend> all{{"cpu", {.target = "cpu"}}};
   const auto add = [&](const std::string& family, const TargetInfo& target) {
     if (target.matrix_unit == MatrixUnit::hopper) {
