@@ -7,7 +7,7 @@ import re
 import pytest
 
 CACHE = ["list", "show", "stats", "verify", "prune", "remove", "export", "import", "push", "pull"]
-COMMANDS = ["run", "prewarm", *(f"cache {command}" for command in CACHE), "plan", "doctor"]
+COMMANDS = ["check", "run", "prewarm", *(f"cache {command}" for command in CACHE), "plan", "doctor"]
 
 
 def test_version(kiln):
