@@ -23,7 +23,8 @@ file(GLOB steps CONFIGURE_DEPENDS ${root}/cache/*.cpp launch/*.cpp plan/*.cpp pr
 file(GLOB c_api CONFIGURE_DEPENDS c/*.cpp)
 add_library(kiln SHARED ${steps} embedded_templates.cpp
   base/background.cpp base/digest.cpp base/fork.cpp
-  compile/locate.cpp compile/process.cpp compile/search.cpp compile/worker_compiler.cpp ${c_api})
+  compile/locate.cpp compile/locate_nvrtc.cpp compile/process.cpp compile/search.cpp
+  compile/worker_compiler.cpp ${c_api})
 add_library(kiln::kiln ALIAS kiln)
 target_sources(kiln PUBLIC FILE_SET HEADERS BASE_DIRS ${root}/include FILES ${public_headers})
 target_compile_features(kiln PUBLIC cxx_std_20)
@@ -53,7 +54,7 @@ target_compile_definitions(kiln PRIVATE KILN_VERSION="${PROJECT_VERSION}"
 
 add_executable(kiln-compile
   compile/worker/corex.cpp compile/worker/hiprtc.cpp compile/worker/main.cpp
-  compile/worker/nvrtc.cpp compile/worker/rtc.cpp)
+  compile/worker/nvrtc.cpp compile/worker/rtc.cpp targets/cuda/driver.cpp)
 target_link_libraries(kiln-compile PRIVATE kiln-protocol nlohmann_json::nlohmann_json)
 set_target_properties(kiln-compile PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${KILN_WORKER_DIR})

@@ -21,7 +21,8 @@ namespace kiln {
 KILN_API std::string_view version();
 
 struct KernelOptions {
-  /// A name from `Runtime::targets`. If empty: the target of `device`.
+  /// A name from `Runtime::targets`, or that of another GPU, such as "sm_110" or "gfx950". If
+  /// empty: the target of `device`.
   std::string target{};
   /// If not given: the calling thread's current GPU, else the CPU.
   std::optional<Device> device{};
@@ -44,7 +45,7 @@ class KILN_API Runtime {
   Runtime& operator=(const Runtime&) = delete;
 
   /// From the memo, else the cache, else the compiler. For a named target that this machine lacks,
-  /// the binaries are compiled and cached, and the result cannot launch.
+  /// the binaries are compiled and cached, no driver is started, and the result cannot launch.
   Kernel get_kernel(const Shape& shape, DType dtype, const KernelOptions& options = {});
   /// `get_kernel` for the device that is current now, on a thread of Kiln's. The future gives the
   /// kernel or the error; dropping it neither waits nor cancels. For a memo hit it is ready at
@@ -56,8 +57,9 @@ class KILN_API Runtime {
   /// hit digests the source, so keep the result. A `compile` error holds the compiler's log.
   CustomKernel get_custom_kernel(const KernelTemplate& kernel, const KernelOptions& options = {});
 
-  /// Fills the cache for `get_kernel`, tuned or not, and loads nothing. Waits for its writes to the
-  /// remote tier. Throws `cache` if the cache cannot be written, or did not keep a binary.
+  /// Fills the cache for `get_kernel`, tuned or not. Loads nothing and starts no driver, so the
+  /// process may fork afterwards. Waits for its writes to the remote tier. Throws `cache` if the
+  /// cache cannot be written, or did not keep a binary.
   std::vector<BinaryInfo> prewarm(const Shape& shape, DType dtype,
                                   const KernelOptions& options = {});
   /// Likewise for many, as from `plan_prewarm`. A kernel that fails is in the report, and stops no
@@ -73,9 +75,12 @@ class KILN_API Runtime {
   void set_tuning(const Shape& shape, DType dtype, const Tuning& tuning,
                   const KernelOptions& options = {});
 
-  /// The target that `get_kernel` would use.
+  /// The target that `get_kernel` would use. Starts no driver.
   std::shared_ptr<Target> target(const KernelOptions& options = {}) const;
+  /// The usual ones, those of this machine's GPUs, and those that were named or added.
   std::vector<std::shared_ptr<Target>> targets() const;
+  /// Such as "CUDA 12.4", for a built-in target whose GPU this machine has. Otherwise empty.
+  static std::string driver(const Target& target);
   /// Throws if its name is taken.
   void add_target(std::shared_ptr<Target> target);
 

@@ -45,8 +45,8 @@ class KILN_API Compiler {
   /// Everything but the source and the version that changes the code. Part of the cache key.
   virtual std::vector<std::string> options() const = 0;
 
-  /// The compiler's name and version: the other part of the key. Throws `unavailable` if it is not
-  /// installed; Kiln then takes any version's entry from the cache.
+  /// The compiler's name and version: the other part of the key. Throws `unavailable` if none that
+  /// fits is installed; Kiln then takes any version's entry from the cache.
   virtual std::string version() = 0;
 
   /// If `version` is slow: a quick text that changes whenever the version may have. The cache

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <link.h>
 
+#include <filesystem>
 #include <memory>
 #include <string>
 
@@ -37,5 +38,22 @@ class SharedLibrary {
   std::unique_ptr<void, int (*)(void*)> handle_;
   ErrorCode code_;
 };
+
+/// The library in this process whose file's name starts so. Empty if there is none.
+inline std::filesystem::path already_loaded(std::string_view name) {
+  struct Query {
+    std::string_view name;
+    std::filesystem::path found;
+  } query{name, {}};
+  dl_iterate_phdr(
+      [](dl_phdr_info* library, std::size_t /*size*/, void* data) {
+        auto& [wanted, found] = *static_cast<Query*>(data);
+        const std::filesystem::path file = library->dlpi_name;
+        if (file.filename().string().starts_with(wanted)) found = file;
+        return int(!found.empty());
+      },
+      &query);
+  return query.found;
+}
 
 }  // namespace kiln

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <charconv>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -42,6 +43,15 @@ inline std::vector<std::string_view> split(std::string_view text, char mark) {
     text = rest;
   }
   return parts;
+}
+
+/// 0 if `label` is not in the text, or no number follows it.
+inline int number_after(std::string_view text, std::string_view label) {
+  int value = 0;
+  if (const std::size_t at = text.find(label); at != std::string_view::npos) {
+    std::from_chars(text.data() + at + label.size(), text.data() + text.size(), value);
+  }
+  return value;
 }
 
 inline std::string_view trimmed(std::string_view text) {

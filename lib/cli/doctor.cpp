@@ -66,19 +66,22 @@ Report doctor() {
 
   Table targets;
   bool usual_compiles = false;
-  std::map<std::string, std::string> versions;  // By location: to ask for one takes a process.
+  std::map<std::string, std::string> versions;  // By fingerprint: to ask for one takes a process.
   for (const auto& target : runtime.targets()) {
     const std::string& name = target->info().name;
     const std::string location = target->compiler().location();
     const auto compiler = missing.try_to_find("compiler", name, [&] {
-      if (!versions.contains(location)) versions.emplace(location, target->compiler().version());
-      return versions[location];
+      const std::string stamp = target->compiler().fingerprint();
+      if (!versions.contains(stamp)) versions.emplace(stamp, target->compiler().version());
+      return versions[stamp];
     });
     const auto device =
         missing.try_to_find("device", name, [&] { return target->context(std::nullopt)->model(); });
+    const std::string driver = Runtime::driver(*target);
     usual_compiles |= name == usual && compiler;
     targets.push_back({{"target", name},
                        {"device", or_null(device)},
+                       {"driver", driver.empty() ? Value() : Value(driver)},
                        {"compiler", or_null(compiler)},
                        {"location", compiler ? Value(location) : Value()}});
   }

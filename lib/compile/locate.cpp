@@ -1,9 +1,8 @@
 #include "lib/compile/locate.h"
 
 #include <fmt/ranges.h>
-#include <link.h>
 
-#include "lib/base/fail.h"
+#include "lib/base/shared_library.h"
 #include "lib/compile/search.h"
 
 namespace kiln {
@@ -11,33 +10,18 @@ namespace {
 
 namespace fs = std::filesystem;
 
-Located use_chosen(const fs::path& chosen, std::string_view variable) {
-  std::error_code ignored;
-  if (fs::is_regular_file(chosen, ignored)) return {chosen, {}};
-  return {{},
-          fmt::format("{} is {}, which is not a file; name the library itself, or unset it",
-                      variable, chosen.string())};
-}
-
-Toolkit cuda_toolkit() {
-  return {{"CUDA_HOME", "CUDA_PATH"},
-          "/lib64",
-          {"/nvidia/cu[0-9]*/lib", "/nvidia/cuda_nvrtc/lib"},
-          {"/usr/local/cuda/lib64", "/usr/local/cuda-*/lib64", "/opt/cuda/lib64"}};
-}
-
 Toolkit rocm_toolkit() {
   return {{"ROCM_PATH", "HIP_PATH"},
           "/lib",
           {"/_rocm_sdk_core/lib", "/torch/lib"},
-          {"/opt/rocm/lib", "/opt/rocm-*/lib"}};
+          {"/opt/rocm/lib", "/opt/rocm/core-*/lib", "/opt/rocm-*/lib"}};
 }
 
 Located locate_in_rocm(const std::string& library, const std::string& system_root) {
   const std::vector<std::string> directories = directories_of(rocm_toolkit(), system_root);
   for (const std::string& directory : directories) {
     // PyTorch's copies have no version in their names.
-    const char* version = directory.ends_with("/torch/lib") ? "" : ".[6-9]";
+    const char* version = directory.ends_with("/torch/lib") ? "" : ".{[6-9],[1-9][0-9]}";
     const fs::path found = newest_match(fmt::format("{}/{}{}", directory, library, version));
     if (!found.empty()) return {found, {}};
   }
@@ -54,38 +38,14 @@ Located locate_in_corex(const fs::path& prefix, const std::string& library) {
   return {{}, fmt::format("{0} is not in {1}/lib64 or {1}/lib", library, root)};
 }
 
-/// The library in this process whose file's name starts so. Empty if there is none.
-fs::path already_loaded(std::string_view name) {
-  struct Query {
-    std::string_view name;
-    fs::path found;
-  } query{name, {}};
-  dl_iterate_phdr(
-      [](dl_phdr_info* library, std::size_t /*size*/, void* data) {
-        auto& [wanted, found] = *static_cast<Query*>(data);
-        const fs::path file = library->dlpi_name;
-        if (file.filename().string().starts_with(wanted)) found = file;
-        return int(!found.empty());
-      },
-      &query);
-  return query.found;
-}
-
 }  // namespace
 
-Located locate_nvrtc(const fs::path& chosen, const std::string& system_root) {
-  if (!chosen.empty()) return use_chosen(chosen, "KILN_NVRTC");
-  const std::vector<std::string> directories = directories_of(cuda_toolkit(), system_root);
-  for (const std::string& directory : directories) {
-    // Version 12 was the first with C++20.
-    const fs::path found = newest_match(directory + "/libnvrtc.so.1[2-9]");
-    if (!found.empty() && !is_corex(found)) return {found, {}};
-  }
+Located use_chosen(const fs::path& chosen, std::string_view variable) {
+  std::error_code ignored;
+  if (fs::is_regular_file(chosen, ignored)) return {chosen, {}};
   return {{},
-          fmt::format("NVRTC (libnvrtc.so.12 or later) is not in {}. Install it with `pip install "
-                      "nvidia-cuda-nvrtc`, `conda install -c conda-forge cuda-nvrtc` or the CUDA "
-                      "toolkit, or set KILN_NVRTC to the library",
-                      fmt::join(directories, ", "))};
+          fmt::format("{} is {}, which is not a file; name the library itself, or unset it",
+                      variable, chosen.string())};
 }
 
 Located locate_hiprtc(const fs::path& chosen, const std::string& system_root) {

@@ -19,8 +19,10 @@ struct Located {
   }
 };
 
+/// The library that the user has named in `variable`, if it is there.
+Located use_chosen(const std::filesystem::path& chosen, std::string_view variable);
+
 // If `chosen` is not empty, nothing else is searched. `system_root` stands in for "/".
-Located locate_nvrtc(const std::filesystem::path& chosen, const std::string& system_root = {});
 Located locate_hiprtc(const std::filesystem::path& chosen, const std::string& system_root = {});
 Located locate_clang(const std::filesystem::path& chosen);
 

@@ -10,6 +10,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Header, path, text)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Source, entry, text, headers)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Resources, registers, spill_bytes, shared_bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Binary, code, resources, log)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Chip, name, shared_memory, driver)
 
 namespace worker {
 
@@ -65,6 +66,7 @@ std::string encode(const Request& request) { return to_bytes(request); }
 
 std::string encode(const Reply& reply) {
   Json message = reply;
+  if (!reply.chips.empty()) message["chips"] = reply.chips;
   if (reply.error) message["error"] = *reply.error;
   return to_bytes(message);
 }
@@ -76,6 +78,7 @@ Request decode_request(std::string_view bytes) {
 Reply decode_reply(std::string_view bytes) {
   return from_bytes(bytes, [](const Json& message) {
     auto reply = message.get<Reply>();
+    if (message.contains("chips")) message["chips"].get_to(reply.chips);
     if (!message.contains("error")) return reply;
     // The message is still worth showing if its code is none that a worker gives.
     const auto code = message["error"].get<std::uint64_t>();

@@ -8,6 +8,7 @@
 
 #include "kiln/error.h"
 #include "kiln/target.h"
+#include "lib/targets/chip.h"
 
 namespace kiln::worker {
 
@@ -16,7 +17,9 @@ namespace kiln::worker {
 inline constexpr int reply_descriptor = 3;
 
 struct Request {
-  std::string compiler;  ///< "nvrtc", "hiprtc", "corex" or "clang".
+  /// "nvrtc", "hiprtc", "corex" or "clang". Or, to ask for the chips that a driver sees,
+  /// "nvidia-driver", "amd-driver" or "iluvatar-driver".
+  std::string compiler;
   std::string library;
   std::vector<std::string> options;
   Source source;  ///< With no text, only the version is asked for.
@@ -27,6 +30,7 @@ struct Reply {
   std::string message{};
   std::string version{};
   Binary binary{};
+  std::vector<Chip> chips{};
 };
 
 std::string encode(const Request& request);

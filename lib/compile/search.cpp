@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <glob.h>
 
+#include <algorithm>
 #include <cstring>
 #include <ranges>
 #include <span>
@@ -32,22 +33,28 @@ const fs::path& library_directory() { return own_directory; }
 std::string literal(std::string_view text) {
   std::string pattern;
   for (const char c : text) {
-    if (c == '*' || c == '?' || c == '[' || c == '\\') pattern += '\\';
+    if (std::string_view("*?[{},\\").find(c) != std::string_view::npos) pattern += '\\';
     pattern += c;
   }
   return pattern;
 }
 
-fs::path newest_match(const std::string& pattern) {
-  glob_t matches{};
-  fs::path found;
-  glob(pattern.c_str(), GLOB_NOSORT, nullptr, &matches);
-  for (const char* match : std::span(matches.gl_pathv, matches.gl_pathc)) {
+std::vector<fs::path> matches(const std::string& pattern) {
+  glob_t found{};
+  std::vector<fs::path> files;
+  glob(pattern.c_str(), GLOB_NOSORT | GLOB_BRACE, nullptr, &found);
+  for (const char* match : std::span(found.gl_pathv, found.gl_pathc)) {
     std::error_code ignored;
-    if (fs::is_regular_file(match, ignored) && strverscmp(match, found.c_str()) > 0) found = match;
+    if (fs::is_regular_file(match, ignored)) files.emplace_back(match);
   }
-  globfree(&matches);
-  return found;
+  globfree(&found);
+  std::ranges::sort(files, [](auto& a, auto& b) { return strverscmp(a.c_str(), b.c_str()) > 0; });
+  return files;
+}
+
+fs::path newest_match(const std::string& pattern) {
+  const std::vector<fs::path> files = matches(pattern);
+  return files.empty() ? fs::path() : files.front();
 }
 
 std::vector<std::string> directories_of(const Toolkit& toolkit, const std::string& system_root) {

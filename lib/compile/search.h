@@ -14,7 +14,9 @@ const std::filesystem::path& library_directory();
 /// A pattern that matches `text` alone.
 std::string literal(std::string_view text);
 
-/// Of the files that match, the one with the highest version numbers in its path. Empty if none.
+/// The files that match, from the one with the highest version numbers in its path.
+std::vector<std::filesystem::path> matches(const std::string& pattern);
+/// The first of those. Empty if there is none.
 std::filesystem::path newest_match(const std::string& pattern);
 
 /// The ways in which a vendor's toolkit is installed.

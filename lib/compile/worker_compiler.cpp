@@ -1,5 +1,6 @@
 #include "lib/compile/worker_compiler.h"
 
+#include <fmt/ranges.h>
 #include <sys/stat.h>
 
 #include "lib/base/fail.h"
@@ -21,8 +22,10 @@ std::string stamp_of(const std::filesystem::path& path) {
 std::string WorkerCompiler::fingerprint() {
   const std::filesystem::path library = location();
   std::string stamp = stamp_of(library);
+  if (stamp.empty()) return {};
   // hiprtc is a thin layer over comgr, which is a package of its own, in the same folder.
-  if (!stamp.empty() && setup_.compiler == "hiprtc") stamp += " " + stamp_of(library.parent_path());
+  if (setup_.compiler == "hiprtc") stamp += " " + stamp_of(library.parent_path());
+  if (setup_.may_lack_target) stamp += fmt::format(" {}", fmt::join(setup_.options, " "));
   return stamp;
 }
 

@@ -20,6 +20,8 @@ class WorkerCompiler final : public Compiler {
     std::vector<std::string> options;
     std::filesystem::path worker;
     std::chrono::milliseconds timeout;
+    /// Only the compiler can tell whether it knows the chip, which it does when asked its version.
+    bool may_lack_target = false;
   };
 
   explicit WorkerCompiler(Setup&& setup) : setup_(std::move(setup)) {}

@@ -3,7 +3,9 @@
 #include <future>
 
 #include "lib/base/fail.h"
+#include "lib/compile/warnings.h"
 #include "lib/specialize/specialize.h"
+#include "lib/targets/vendor.h"
 
 namespace kiln {
 namespace {
@@ -14,6 +16,20 @@ Fetched load(const Site& site, const std::string& function, const CacheEntry& wa
   binary.resources.shared_bytes = wanted.resources.shared_bytes;
   return {{wanted.kernel, key, compiled, binary.resources},
           site.context ? site.context->load(function, binary) : nullptr};
+}
+
+/// Empty if none that fits is installed.
+std::string version_of(Compiler& compiler) try {
+  return compiler.version();
+} catch (const Error& error) {
+  if (error.code() != ErrorCode::unavailable) throw;
+  return {};
+}
+
+/// A driver would refuse such an entry too, but with no reason, and only where it is loaded.
+std::string misfit_of(const CacheEntry& entry, const Target& target) {
+  const auto* gpu = dynamic_cast<const GpuTarget*>(&target);
+  return gpu != nullptr ? gpu->misfit(entry.toolchain) : "";
 }
 
 }  // namespace
@@ -38,7 +54,8 @@ std::vector<Binaries::Job> Binaries::jobs_for(std::span<const KernelSpec* const>
                           .resources = {.shared_bytes = spec->shared_bytes}},
                          recipe_of(*spec, source, flags),
                          version.empty() || *options_.no_compile};
-    jobs.push_back({site, std::move(source), std::move(wanted)});
+    jobs.push_back(
+        {site, std::move(source), std::move(wanted), spec->variant || !spec->headers.empty()});
   }
   return jobs;
 }
@@ -73,28 +90,31 @@ std::vector<Fetched> Binaries::fetch(std::span<const KernelSpec* const> specs, c
   return fetched;
 }
 
-std::string Binaries::toolchain(Compiler& compiler) try {
+std::string Binaries::toolchain(Compiler& compiler) {
   const std::string fingerprint = compiler.fingerprint();
-  if (fingerprint.empty()) return compiler.version();
+  if (fingerprint.empty()) return version_of(compiler);
   // Asking a compiler takes a process, and many times longer than the rest of a hit.
   if (auto known = versions_.find(fingerprint)) return *known;
   std::optional<std::string> version = tiers_.toolchain(fingerprint);
   if (!version && !*options_.no_compile) {
-    version = compiler.version();
-    tiers_.put_toolchain(fingerprint, *version);
+    version = version_of(compiler);
+    if (!version->empty()) tiers_.put_toolchain(fingerprint, *version);
   }
   // Not asked inside the memo, where threads would wait out a hung worker one after another.
   return versions_.get(fingerprint, [&] { return version.value_or(""); });
-} catch (const Error& error) {
-  if (error.code() != ErrorCode::unavailable) throw;
-  return {};
 }
 
-std::vector<std::optional<Fetched>> Binaries::load_cached(std::span<const Job> jobs, Reach reach) {
+std::vector<std::optional<Fetched>> Binaries::load_cached(std::span<const Job> jobs, Reach reach,
+                                                          std::string* misfit) {
   std::vector<std::optional<Fetched>> fetched(jobs.size());
   tiers_.find(
       wanted_by(jobs), reach, [&](std::size_t i, const CacheEntry& entry, std::string code) {
         const Job& job = jobs[i];
+        const std::string why = job.wanted.any_toolchain ? misfit_of(entry, *job.site.target) : "";
+        if (!why.empty()) {
+          if (misfit != nullptr) *misfit = why;
+          throw Error(ErrorCode::driver, why);
+        }
         Binary binary{std::move(code), entry.resources};
         fetched[i] = load(job.site, job.source.entry, job.wanted.entry, entry.key, binary, false);
       });
@@ -104,11 +124,12 @@ std::vector<std::optional<Fetched>> Binaries::load_cached(std::span<const Job> j
 Fetched Binaries::fetch_once(const Job& job) {
   // Whoever held the lock has most likely stored what this was about to compile.
   const auto lock = job.wanted.any_toolchain ? nullptr : tiers_.claim(job.wanted);
-  if (auto cached = load_cached({&job, 1}, Reach::everywhere)[0]) return *cached;
+  std::string misfit;
+  if (auto cached = load_cached({&job, 1}, Reach::everywhere, &misfit)[0]) return *cached;
   const std::string why = tiers_.missed(job.wanted);
   if (*options_.no_compile) {
     fail(ErrorCode::not_cached, "the {} kernel is not in the cache ({})", job.wanted.entry.kernel,
-         why);
+         misfit.empty() ? why : "its entry from " + misfit);
   }
   return compile(job);  // With no compiler, this throws and says how to install one.
 }
@@ -123,12 +144,25 @@ Fetched Binaries::compile(const Job& job) {
   compile_seconds_ += entry.compile_seconds;
   options_.log(LogLevel::info, fmt::format("compiled {} {} for {} in {:.2f} s", entry.key,
                                            entry.kernel, entry.shape, entry.compile_seconds));
+  report_warnings(job, binary.log);
 
   // Loading comes first, so that what the device refuses is never stored.
   Fetched fetched = load(job.site, job.source.entry, entry, entry.key, binary, true);
   entry.resources = binary.resources;
   tiers_.put(entry, {job.source.text, std::move(binary.code)}, job.wanted.recipe);
   return fetched;
+}
+
+void Binaries::report_warnings(const Job& job, std::string_view log) {
+  const std::string text = warnings_in(log);
+  // The binaries of one kernel share its variant, and so its warnings.
+  bool fresh = false;
+  if (!text.empty()) warnings_.get(text, [&] { return fresh = true; });
+  if (!fresh) return;
+  const CacheEntry& entry = job.wanted.entry;
+  // A user can do nothing about what some compiler makes of Kiln's own templates.
+  options_.log(job.has_users_code ? LogLevel::warning : LogLevel::info,
+               fmt::format("compiling {} for {}:\n{}", entry.kernel, entry.shape, text));
 }
 
 Stats Binaries::stats() const {

@@ -42,21 +42,26 @@ class Binaries {
     const Site& site;
     Source source;
     cache::Wanted wanted;
+    bool has_users_code;
   };
 
   std::vector<Job> jobs_for(std::span<const KernelSpec* const> specs, const Site& site,
                             const std::string& shape);
   static std::vector<cache::Wanted> wanted_by(std::span<const Job> jobs);
-  /// Empty if the compiler is not installed, or may not be started to ask.
+  /// Empty if no compiler that fits is installed, or may not be started to ask.
   std::string toolchain(Compiler& compiler);
 
-  std::vector<std::optional<Fetched>> load_cached(std::span<const Job> jobs, Reach reach);
+  /// `misfit`, if given, gets the reason for passing over an entry of another toolchain.
+  std::vector<std::optional<Fetched>> load_cached(std::span<const Job> jobs, Reach reach,
+                                                  std::string* misfit = nullptr);
   Fetched fetch_once(const Job& job);
   Fetched compile(const Job& job);
+  void report_warnings(const Job& job, std::string_view log);
 
   const RuntimeOptions& options_;
   cache::Tiers tiers_;
   Memo<std::string, std::string, std::hash<std::string>> versions_{16};  ///< By fingerprint.
+  Memo<std::string, bool, std::hash<std::string>> warnings_{64};         ///< Those given.
   std::atomic<std::uint64_t> compiles_ = 0;
   std::atomic<double> compile_seconds_ = 0;
 };

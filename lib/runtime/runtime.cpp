@@ -148,12 +148,12 @@ class Runtime::Impl {
 
   TunedKey memo_key(const Shape& normal, DType dtype, const Placement& place,
                     const KernelOptions& choice) const {
-    return {{normal, dtype, place.target, place.context.get(), choice.prefill, choice.decode},
+    return {{normal, dtype, place.target.get(), place.context.get(), choice.prefill, choice.decode},
             tunings.stored()};
   }
 
   Site site_of(const KernelOptions& choice) const {
-    return registry.site(registry.place(choice), choice);
+    return Registry::site(registry.place(choice), choice);
   }
 
   const RuntimeOptions options;
@@ -175,7 +175,7 @@ Kernel Runtime::get_kernel(const Shape& shape, DType dtype, const KernelOptions&
   const Shape normal = normalize(shape, dtype);
   const Placement place = impl_->registry.place(options);
   return impl_->kernels.get(impl_->memo_key(normal, dtype, place, options), [&] {
-    return Kernel(impl_->build({normal, dtype}, impl_->registry.site(place, options), options));
+    return Kernel(impl_->build({normal, dtype}, Registry::site(place, options), options));
   });
 }
 
@@ -192,7 +192,7 @@ std::future<Kernel> Runtime::get_kernel_async(const Shape& shape, DType dtype,
       promise->set_value(*kernel);
       return future;
     }
-    const Site site = impl_->registry.site(place, options);
+    const Site site = Registry::site(place, options);
     impl_->background.run([impl = impl_.get(), promise, key, site, options] {
       const auto build = [&] { return Kernel(impl->build({key.shape, key.dtype}, site, options)); };
       try {
@@ -210,8 +210,8 @@ std::future<Kernel> Runtime::get_kernel_async(const Shape& shape, DType dtype,
 MergeKernel Runtime::get_merge_kernel(DType dtype, const KernelOptions& options) {
   check_merge_dtype(dtype);
   const Placement place = impl_->registry.place(options);
-  return impl_->merges.get({{}, dtype, place.target, place.context.get()}, [&] {
-    return impl_->build_merge(dtype, impl_->registry.site(place, options));
+  return impl_->merges.get({{}, dtype, place.target.get(), place.context.get()}, [&] {
+    return impl_->build_merge(dtype, Registry::site(place, options));
   });
 }
 
@@ -223,8 +223,8 @@ CustomKernel Runtime::get_custom_kernel(const KernelTemplate& kernel,
   const TargetInfo& target = place.target->info();
   const KernelSpec spec = custom_spec(kernel, target);
   return impl_->customs.get(
-      {kernel_key(specialize(spec, target), target, {}), place.target, place.context.get()},
-      [&] { return impl_->build_custom(spec, impl_->registry.site(place, options)); });
+      {kernel_key(specialize(spec, target), target, {}), place.target.get(), place.context.get()},
+      [&] { return impl_->build_custom(spec, Registry::site(place, options)); });
 }
 
 std::vector<BinaryInfo> Runtime::prewarm(const Shape& shape, DType dtype,
@@ -279,6 +279,12 @@ std::shared_ptr<Target> Runtime::target(const KernelOptions& options) const {
 }
 
 std::vector<std::shared_ptr<Target>> Runtime::targets() const { return impl_->registry.all(); }
+
+std::string Runtime::driver(const Target& target) {
+  const auto* gpu = dynamic_cast<const GpuTarget*>(&target);
+  const Chip* chip = gpu != nullptr ? gpu->chip() : nullptr;
+  return chip != nullptr ? chip->driver : "";
+}
 
 void Runtime::add_target(std::shared_ptr<Target> target) { impl_->registry.add(std::move(target)); }
 

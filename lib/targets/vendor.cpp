@@ -1,92 +1,67 @@
 #include "lib/targets/vendor.h"
 
-#include <mutex>
+#include <algorithm>
 
 #include "lib/base/fail.h"
 
 namespace kiln {
 
-class Vendor::Connection {
- public:
-  explicit Connection(Setup setup) : setup_(std::move(setup)) {}
+GpuTarget::GpuTarget(TargetInfo info, WorkerCompiler::Setup compiler,
+                     std::shared_ptr<Connection> connection)
+    : info_(std::move(info)), compiler_(std::move(compiler)), connection_(std::move(connection)) {
+  info_.device_kind = connection_->device_kind();
+}
 
-  /// Null if there is no driver.
-  std::shared_ptr<GpuContext> find(std::optional<int> index) {
-    std::call_once(once_, [&] {
-      try {
-        find_ = setup_.connect();
-      } catch (const Error& error) {
-        why_not_ =
-            fmt::format("no {} GPU is usable ({}); {}", setup_.name, error.what(), setup_.remedy);
-      }
-    });
-    return find_ ? find_(index) : nullptr;
-  }
-
-  DeviceKind device_kind() const { return setup_.device_kind; }
-  const std::string& why_not() const { return why_not_; }
-
- private:
-  Setup setup_;
-  std::once_flag once_;
-  Find find_;
-  std::string why_not_;
-};
-
-class Vendor::GpuTarget final : public Target {
- public:
-  GpuTarget(TargetInfo info, WorkerCompiler::Setup compiler, std::shared_ptr<Connection> connection)
-      : info_(std::move(info)),
-        compiler_(std::move(compiler)),
-        connection_(std::move(connection)) {}
-
-  const TargetInfo& info() const override { return info_; }
-  Compiler& compiler() override { return compiler_; }
-
-  std::shared_ptr<Context> context(std::optional<int> index) override {
-    auto context = connection_->find(index);
-    if (!context) throw Error(ErrorCode::unavailable, connection_->why_not());
-    if (context->target_name() != info_.name) {
-      fail(ErrorCode::unavailable, "{} is {}", to_string(context->device()),
-           context->target_name());
+std::shared_ptr<Context> GpuTarget::context(std::optional<int> index) {
+  const auto own_index = [&](const Connection::View& view) {
+    if (const Chip& chip = view.chip(index); chip.name != info_.name) {
+      fail(ErrorCode::unavailable, "{} is {}", to_string(view.device(index)), chip.name);
     }
-    return context;
-  }
-
- private:
-  TargetInfo info_;
-  WorkerCompiler compiler_;
-  std::shared_ptr<Connection> connection_;
-};
-
-Vendor::Vendor(Setup setup) : connection_(std::make_shared<Connection>(std::move(setup))) {}
-
-void Vendor::add(TargetInfo info, WorkerCompiler::Setup compiler) {
-  info.device_kind = device_kind();
-  targets_.push_back(
-      std::make_shared<GpuTarget>(std::move(info), std::move(compiler), connection_));
+    return view.device(index).index;
+  };
+  own_index(connection_->look());
+  return connection_->context(own_index(connection_->open()));
 }
 
-DeviceKind Vendor::device_kind() const { return connection_->device_kind(); }
+Vendor::Vendor(std::shared_ptr<Connection> connection, const std::vector<const char*>& listed,
+               Derive derive)
+    : connection_(std::move(connection)), derive_(std::move(derive)) {
+  for (const char* name : listed) targets_.push_back(derive_(name));
+}
 
-const std::string& Vendor::why_not() const { return connection_->why_not(); }
+std::shared_ptr<GpuTarget> Vendor::target(std::string_view name) const {
+  const auto known = [&] {
+    return std::ranges::find_if(targets_, [&](auto& one) { return one->info().name == name; });
+  };
+  std::unique_lock lock(mutex_);
+  if (const auto found = known(); found != targets_.end()) return *found;
+  lock.unlock();
 
-Placement Vendor::place(std::optional<int> index) const {
-  auto context = connection_->find(index);
-  if (!context) return {};
-  for (const auto& target : targets_) {
-    if (target->info().name == context->target_name()) return {target.get(), std::move(context)};
+  const std::shared_ptr<GpuTarget> derived = derive_(name);
+  if (!derived) return nullptr;
+  // A chip may have less than its family. If it has more, that goes unused, so that it is served
+  // by what was compiled for its name elsewhere.
+  if (const Chip* chip = derived->chip()) {
+    derived->info_.shared_memory = std::min(derived->info_.shared_memory, chip->shared_memory);
   }
+  lock.lock();
+  if (const auto found = known(); found != targets_.end()) return *found;
+  return targets_.emplace_back(derived);
+}
+
+std::shared_ptr<GpuTarget> Vendor::target(const Connection::View& view,
+                                          std::optional<int> index) const {
+  const std::string& name = view.chip(index).name;
+  if (auto found = target(name)) return found;
   fail(ErrorCode::unavailable,
-       "{} ({}) is {}, for which Kiln has no target; ask for the target 'cpu', or another device",
-       to_string(context->device()), context->model(), context->target_name());
+       "{} is {}, which is of no family that Kiln knows; ask for the target 'cpu', or another "
+       "device",
+       to_string(view.device(index)), name);
 }
 
-void require_device(Device device, int count) {
-  if (device.index < 0 || device.index >= count) {
-    fail(ErrorCode::unavailable, "there is no {}; this process sees {} GPUs", to_string(device),
-         count);
-  }
+std::vector<std::shared_ptr<GpuTarget>> Vendor::targets() const {
+  const std::lock_guard lock(mutex_);
+  return targets_;
 }
 
 }  // namespace kiln

@@ -65,6 +65,12 @@ def test_a_shape_gets_its_kernels_and_the_reasons_for_the_rest(kiln):
     assert not kiln.cache_dir.exists()
 
 
+def test_an_unlisted_chip_is_planned_by_its_family(kiln):
+    plan = kiln.json("plan --target gfx1030 --head-dim 64")
+    assert (plan["target"], plan["chosen"][0]["kernel"]) == ("gfx1030", "warp")
+    assert "gfx950" in kiln.error("plan --target gfx9500 --head-dim 64", status=2)
+
+
 def test_a_forced_kernel_is_planned_or_refused(kiln):
     assert kiln.json("plan --target sm_90 --prefill warp")["chosen"][0]["kernel"] == "warp"
     assert "wgmma" in kiln.error("plan --target sm_80 --prefill hopper", status=2)

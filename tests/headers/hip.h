@@ -43,6 +43,7 @@ constexpr bool declares<Result(Args...), TheirResult(TheirArgs...)> =
                 "wrong: " #theirs)
 
 KILN_FIELD(name, name);
+KILN_FIELD(shared_memory, sharedMemPerBlock);
 KILN_FIELD(processors, multiProcessorCount);
 KILN_FIELD(architecture, gcnArchName);
 static_assert(sizeof(Properties) == sizeof(hipDeviceProp_t), "wrong: hipDeviceProp_t");

@@ -17,7 +17,8 @@ target_link_libraries(kiln-host-tests PRIVATE kiln kiln-internal kiln-cache-part
 target_compile_options(kiln-host-tests PRIVATE -O0)
 
 # The library hides its search for compilers. This copy is shown a machine that has none.
-target_sources(kiln-host-tests PRIVATE ../../lib/compile/locate.cpp ../../lib/compile/search.cpp)
+target_sources(kiln-host-tests PRIVATE ../../lib/compile/locate.cpp
+  ../../lib/compile/locate_nvrtc.cpp ../../lib/compile/search.cpp)
 target_compile_definitions(kiln-host-tests PRIVATE
   KILN_WORKER_FROM_LIBRARY="kiln-compile" KILN_CLANG_LIBRARY="/absent/libclang-cpp.so.99"
   KILN_CLANG_MAJOR=99)

@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "kiln/cache.h"
+#include "lib/base/environment.h"
 #include "tests/borrowed_target.h"
 #include "tests/host/support.h"
 
@@ -48,6 +49,7 @@ constexpr Shape d64 = causal(Topology::dense, 64), d128 = causal(Topology::dense
 constexpr Shape ragged = causal(Topology::varlen, 128), pages = causal(Topology::paged, 128, 16);
 constexpr Shape fp8_pages = causal(Topology::paged, 64, 16, DType::fp8);
 constexpr Shape features = with_every_feature(causal(Topology::varlen, 96));
+constexpr Shape d64_prefill = causal(Topology::varlen, 64);
 constexpr Shape odd = causal(Topology::dense, 100);
 
 constexpr const char* biased = R"json({"score": "score + exp(bias[h][kv_idx - q_pos])",
@@ -61,7 +63,8 @@ constexpr const char *mfma_fp16 = "v_mfma_f32_16x16x16_f16",
 constexpr const char *wmma_fp16 = "v_wmma_f32_16x16x16_f16",
                      *wmma_bf16 = "v_wmma_f32_16x16x16_bf16";
 
-// Each target has a case. Each kind of matrix unit has both types, D64 and D128, and a paged shape.
+// Each listed target has a case, as has each family. Each kind of matrix unit has both types, D64
+// and D128, and a paged shape.
 constexpr auto cases = std::to_array<Case>({
     {"sm_90", "d64", "hopper", "HGMMA", d64},
     {"sm_90", "d128", "hopper", "HGMMA", d128, DType::fp16},
@@ -87,13 +90,16 @@ constexpr auto cases = std::to_array<Case>({
     {"sm_80", "dense_window", "tile", hmma_bf16, with_window(d128)},
     {"sm_86", "d128", "tile", hmma_fp16, d128, DType::fp16},
     {"sm_87", "d64", "tile", hmma_bf16, d64},
+    {"sm_88", "d64", "tile", hmma_fp16, d64_prefill, DType::fp16},
     {"sm_89", "fp8_cache", "tile", hmma_fp16, fp8_pages, DType::fp16},
     {"sm_89", "dense_window", "tile", hmma_bf16, with_window(d64)},
     {"sm_100", "d128", "tile", hmma_bf16, d128},
     {"sm_103", "d64", "tile", hmma_fp16, d64, DType::fp16},
+    {"sm_110", "d128", "tile", hmma_bf16, d128},
     {"sm_120", "d128", "tile", hmma_bf16, d128},
     {"sm_121", "d64", "tile", hmma_bf16, d64},
 
+    {"gfx908", "d64", "tile", "v_mfma_f32_16x16x16f16", d64_prefill, DType::fp16},
     {"gfx90a", "d64", "tile", "v_mfma_f32_16x16x16f16", d64, DType::fp16},
     {"gfx90a", "varlen", "tile", "v_mfma_f32_16x16x16bf16_1k", ragged},
     {"gfx942", "pages", "tile", mfma_bf16, pages},
@@ -101,9 +107,11 @@ constexpr auto cases = std::to_array<Case>({
     {"gfx942", "features", "tile", mfma_bf16, features},
     {"gfx942", "variant_bound", "tile", mfma_bf16, ragged, DType::bf16, documents},
     {"gfx942", "fp32", "warp", "v_fma", odd, DType::fp32},
+    {"gfx1030", "d128", "warp", "v_fma", d128},
     {"gfx1100", "d64", "tile", wmma_fp16, d64, DType::fp16},
     {"gfx1100", "pages", "tile", wmma_bf16, pages},
     {"gfx1100", "fp32", "warp", "v_fma", odd, DType::fp32},
+    {"gfx1151", "d64", "tile", wmma_bf16, d64_prefill},
     {"gfx1201", "fp8_cache", "tile", wmma_fp16, fp8_pages, DType::fp16},
     {"gfx1201", "variant_score", "tile", wmma_bf16, d64, DType::bf16, biased},
     {"gfx1201", "varlen", "tile", wmma_bf16, ragged},
@@ -133,8 +141,9 @@ TEST_P(Compile, UsesTheMatrixUnitAndSpillsNothing) {
   KernelOptions options{.target = given.target};
   // A dense decode differs from a paged one only in its addresses, so one shape will do.
   if (shape.topology == Topology::dense && shape != d64) options.decode = no_decode;
-  const std::vector<BinaryInfo> binaries =
-      Runtime({.cache_dir = cache_dir}).prewarm(shape, given.dtype, options);
+  Rig rig(cache_dir);
+  const std::vector<BinaryInfo> binaries = rig.runtime.prewarm(shape, given.dtype, options);
+  EXPECT_FALSE(mentions(rig.log, {"warning"})) << rig.log;
   EXPECT_EQ(binaries.front().kernel, std::string(given.prefill) + "_prefill");
   for (const BinaryInfo& binary : binaries) {
     EXPECT_GT(binary.resources.registers, 0) << binary.kernel;
@@ -155,6 +164,22 @@ TEST_P(Compile, UsesTheMatrixUnitAndSpillsNothing) {
 INSTANTIATE_TEST_SUITE_P(, Compile, testing::Range(0, int(cases.size())), [](const auto& test) {
   return fmt::format("{}_{}", cases[test.param].target, cases[test.param].name);
 });
+
+TEST_F(HostTest, TheOldestNvrtcCompilesEachKernelInSilence) {
+  const std::string library = environment("KILN_TEST_OLDEST_NVRTC");
+  ASSERT_FALSE(library.empty()) << "KILN_TEST_OLDEST_NVRTC is not set; `./dev test` sets it";
+  Rig rig(cache_dir, {.nvrtc = library});
+  EXPECT_TRUE(rig.runtime.target({"sm_90"})->compiler().version().starts_with("nvrtc 12.0."));
+  Shape capped = d64_prefill;
+  capped.softcap = true;
+  for (const auto& [target, shape, kernel] : {std::tuple{"sm_90", d64_prefill, "hopper_prefill"},
+                                              {"sm_89", fp8_pages, "tile_prefill"},
+                                              {"sm_70", capped, "warp_prefill"},
+                                              {"sm_61", capped, "warp_prefill"}}) {
+    EXPECT_EQ(rig.runtime.prewarm(shape, DType::bf16, {target}).front().kernel, kernel);
+  }
+  EXPECT_FALSE(mentions(rig.log, {"warning"})) << rig.log;
+}
 
 /// The CUDA builtins that Iluvatar's vendor header may use, with bodies that only have to compile.
 constexpr const char* cuda_builtins = R"(

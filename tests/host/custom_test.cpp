@@ -53,6 +53,16 @@ TEST_F(Custom, RunsEachIndexOnceWhetherFoldedOrTiled) {
   }
 }
 
+TEST_F(Custom, ACompilersWarningIsPassedOn) {
+  KernelTemplate kernel = visit_template();
+  rig.runtime.get_custom_kernel(kernel, {.target = "cpu"});
+  EXPECT_EQ(rig.warnings, Words{});
+  kernel.source += "\nconstexpr int half = 0.5;";
+  rig.runtime.get_custom_kernel(kernel, {.target = "cpu"});
+  ASSERT_EQ(rig.warnings.size(), 1);
+  EXPECT_TRUE(mentions(rig.warnings[0], {"custom/source.h:11", "warning", "0.5"}));
+}
+
 TEST_F(Custom, TheSameSourceCompilesForAGpu) {
   const CustomKernel kernel = rig.runtime.get_custom_kernel(visit_template(), {.target = "sm_90"});
   EXPECT_GT(kernel.binary().resources.registers, 0);

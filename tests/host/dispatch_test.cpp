@@ -124,6 +124,52 @@ TEST_F(Dispatching, TheIluvatarRuleChangesNoOtherTarget) {
   }
 }
 
+TEST_F(Dispatching, AnUnlistedChipGetsTheKernelsOfItsFamily) {
+  struct Chip {
+    const char* name;
+    int lanes, shared_kib;
+    const char *fp16, *bf16;
+  };
+  const Runtime runtime;
+  for (const auto& [name, lanes, shared_kib, fp16, bf16] : {Chip{"sm_61", 32, 48, "warp", "warp"},
+                                                            {"sm_70", 32, 96, "warp", "warp"},
+                                                            {"sm_88", 32, 99, "tile", "tile"},
+                                                            {"sm_107", 32, 227, "tile", "tile"},
+                                                            {"sm_110", 32, 227, "tile", "tile"},
+                                                            {"sm_130", 32, 99, "tile", "tile"},
+                                                            {"gfx906", 64, 64, "warp", "warp"},
+                                                            {"gfx908", 64, 64, "tile", "warp"},
+                                                            {"gfx950", 64, 160, "tile", "tile"},
+                                                            {"gfx1030", 32, 64, "warp", "warp"},
+                                                            {"gfx1101", 32, 64, "tile", "tile"},
+                                                            {"gfx1102", 32, 64, "tile", "tile"},
+                                                            {"gfx1150", 32, 64, "tile", "tile"},
+                                                            {"gfx1151", 32, 64, "tile", "tile"},
+                                                            {"gfx1200", 32, 64, "tile", "tile"},
+                                                            {"gfx1250", 32, 64, "warp", "warp"}}) {
+    const TargetInfo& target = runtime.target({name})->info();
+    EXPECT_EQ(std::tie(target.name, target.lanes), std::tie(name, lanes));
+    EXPECT_EQ(target.shared_memory, shared_kib << 10) << name;
+    EXPECT_EQ(explain_dispatch(paged_d128, DType::fp16, target).chosen[0].kernel, fp16) << name;
+    EXPECT_EQ(explain_dispatch(paged_d128, DType::bf16, target).chosen[0].kernel, bf16) << name;
+  }
+}
+
+TEST_F(Dispatching, ANameOfNoFamilyNeverReachesACompiler) {
+  const Runtime runtime;
+  for (const char* name :
+       {"sm_", "sm_35", "sm_91", "sm_999", "sm_0110", "sm_90a", "sm_110 -G", "SM_110", "gfx",
+        "gfx803", "gfx999", "gfx9999", "gfx950:xnack-", "gfx950 -O0", "gfx11*", "gfx10300"}) {
+    EXPECT_TRUE(rejects({"no target", name, "sm_90"}, [&] { runtime.target({name}); }));
+  }
+  EXPECT_TRUE(rejects({"no target"}, [&] { runtime.target({std::string("gfx950\0x", 8)}); }));
+}
+
+TEST_F(Dispatching, AProgramsOwnTargetMayHaveAnUnlistedChipsName) {
+  Rig rig(cache_dir, {}, "gfx1030");
+  EXPECT_EQ(rig.runtime.target({"gfx1030"}), rig.target);
+}
+
 TEST_F(HostTest, ADenseLaunchRunsThePrefillOrTheDecode) {
   Rig rig(cache_dir);
   const auto last_kernel = [&](std::int64_t queries, const std::string& decode) {

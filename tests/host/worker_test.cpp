@@ -98,7 +98,24 @@ TEST_P(RealCompiler, AKernelIsCompiledOnceAndThenNeedsNoCompiler) {
   EXPECT_EQ(compiles(no_compiler), 0);
 }
 
+TEST_P(RealCompiler, AVariantsWarningIsGivenOnce) {
+  Rig rig(cache_dir);
+  Shape shape = dense;
+  shape.variant = Variant::from_json(R"({"score": "score == 1; return score;"})");
+  rig.runtime.prewarm(shape, DType::fp16, {target});
+  ASSERT_EQ(rig.warnings.size(), 1);
+  EXPECT_TRUE(mentions(rig.warnings[0], {"warning", "score == 1"}));
+  EXPECT_FALSE(mentions(rig.warnings[0], {"ptxas"}));
+}
+
 using Worker = HostTest;
+
+TEST_F(Worker, AChipThatTheCompilerDoesNotKnowIsNamed) {
+  for (const char* target : {"sm_199", "gfx199f"}) {
+    EXPECT_TRUE(fails(ErrorCode::unavailable, {std::string("knows no ") + target, "install"},
+                      [&] { Runtime().get_merge_kernel(DType::fp16, {target}); }));
+  }
+}
 
 TEST_F(Worker, ClangsBinariesLoadAndRunOneAfterAnother) {
   const auto context = Runtime().target({"cpu"})->context(std::nullopt);

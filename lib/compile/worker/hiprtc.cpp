@@ -4,6 +4,7 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 
+#include "lib/base/text.h"
 #include "lib/compile/worker/backends.h"
 #include "lib/compile/worker/rtc.h"
 
@@ -51,6 +52,41 @@ Resources read_resources(std::string_view code, const std::string& entry) {
   return {};
 }
 
+/// The first option names it. hiprtc crashes on a chip that its compiler, comgr, does not know.
+void require_chip(const Rtc& hiprtc, const Request& request) {
+  hiprtc.create({"empty", "\n", {}});  // This loads comgr.
+  const std::string file = already_loaded("libamd_comgr");
+  if (file.empty()) return;
+  const SharedLibrary comgr(file, ErrorCode::unavailable);
+  const std::string wanted(cut(request.options.at(0), '=').second);
+  std::size_t count = 0;
+  comgr.find<int(std::size_t*)>("amd_comgr_get_isa_count")(&count);
+  for (std::size_t i = 0; i < count; ++i) {
+    const char* isa = "";
+    comgr.find<int(std::size_t, const char**)>("amd_comgr_get_isa_name")(i, &isa);
+    if (isa == "amdgcn-amd-amdhsa--" + wanted) return;
+  }
+  fail(ErrorCode::unavailable,
+       "hiprtc ({}) knows no {}. If there is such a chip, install a newer ROCm, and set ROCM_PATH "
+       "to its prefix or KILN_HIPRTC to its library",
+       request.library, wanted);
+}
+
+Rtc::Program compile_with(const Rtc& hiprtc, const Source& source,
+                          std::vector<std::string> options) {
+  // It would warn of each of the templates' loops that it leaves rolled despite a pragma.
+  options.emplace_back("-Wno-pass-failed");
+  // ROCm 6.0 to 6.2 refuse this, which only saves time. They cannot be asked for their release.
+  constexpr const char* shortcut = "--hiprtc-no-builtin-header";
+  try {
+    return hiprtc.compile(source, options);
+  } catch (const Error& error) {
+    if (std::strstr(error.what(), shortcut) == nullptr) throw;
+  }
+  std::erase(options, shortcut);
+  return hiprtc.compile(source, options);
+}
+
 /// `hiprtcVersion` gives the same answer in every release, so the compiler is made to say.
 std::string hiprtc_version(const Rtc& hiprtc, const std::vector<std::string>& options) {
   const Source probe{"version",
@@ -62,7 +98,7 @@ std::string hiprtc_version(const Rtc& hiprtc, const std::vector<std::string>& op
         ", clang " DOTTED(__clang_major__, __clang_minor__, __clang_patchlevel__);
   )",
                      {}};
-  const std::string code = hiprtc.fetch(hiprtc.compile(probe, options), "Code");
+  const std::string code = hiprtc.fetch(compile_with(hiprtc, probe, options), "Code");
   const std::size_t at = code.find("hiprtc ");
   if (at == std::string::npos) fail(ErrorCode::compile, "hiprtc does not tell its version");
   return code.substr(at, code.find('\0', at) - at);
@@ -78,11 +114,12 @@ void run_hiprtc(const Request& request, Reply& reply) {
   unsetenv("HIPRTC_LINK_OPTIONS_APPEND");
 
   const Rtc hiprtc(request.library, "hiprtc");
+  require_chip(hiprtc, request);
   if (request.source.text.empty()) {
     reply.version = hiprtc_version(hiprtc, request.options);
     return;
   }
-  const Rtc::Program program = hiprtc.compile(request.source, request.options);
+  const Rtc::Program program = compile_with(hiprtc, request.source, request.options);
   const std::string code = hiprtc.fetch(program, "Code");
   reply.binary = {code, read_resources(code, request.source.entry), hiprtc.log(program)};
 }

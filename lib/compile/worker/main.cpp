@@ -9,6 +9,8 @@
 #include "lib/base/file.h"
 #include "lib/base/shared_library.h"
 #include "lib/compile/worker/backends.h"
+#include "lib/targets/cuda/driver.h"
+#include "lib/targets/hip/driver.h"
 
 namespace kiln::worker {
 namespace {
@@ -20,6 +22,15 @@ void run_clang(const Request& request, Reply& reply) {
   const auto directory = std::filesystem::read_symlink("/proc/self/exe").parent_path();
   const SharedLibrary module(directory / "kiln-compile-clang.so", ErrorCode::unavailable, flags);
   module.find<decltype(kiln_run_clang)>("kiln_run_clang")(request, reply);
+}
+
+std::vector<Chip> chips_of(const Request& request) try {
+  if (request.compiler == "amd-driver") return hip::Driver(request.library).chips();
+  const bool nvidia = request.compiler == "nvidia-driver";
+  return cuda::Driver(request.library, nvidia ? cuda::Maker::nvidia : cuda::Maker::iluvatar)
+      .chips();
+} catch (const Error& error) {
+  throw Error(ErrorCode::unavailable, error.what());
 }
 
 Reply serve() {
@@ -34,6 +45,8 @@ Reply serve() {
       run_corex(request, reply);
     } else if (request.compiler == "clang") {
       run_clang(request, reply);
+    } else if (request.compiler.ends_with("-driver")) {
+      reply.chips = chips_of(request);
     } else {
       fail(ErrorCode::worker, "kiln-compile has no compiler '{}'", request.compiler);
     }

@@ -1,25 +1,35 @@
-#include <charconv>
+#include <fmt/ranges.h>
+
+#include <algorithm>
 #include <filesystem>
 
+#include "lib/base/text.h"
 #include "lib/compile/worker/backends.h"
 #include "lib/compile/worker/rtc.h"
 
 namespace kiln::worker {
 namespace {
 
-/// 0 if `label` is not in the text, or no number follows it.
-int number_after(std::string_view text, std::string_view label) {
-  int value = 0;
-  if (const std::size_t at = text.find(label); at != std::string_view::npos) {
-    std::from_chars(text.data() + at + label.size(), text.data() + text.size(), value);
-  }
-  return value;
+/// The first option names it.
+void require_architecture(const Rtc& nvrtc, const Request& request) {
+  const int wanted = number_after(request.options.at(0), "sm_");
+  int count = 0;
+  nvrtc.find<int(int*)>("GetNumSupportedArchs")(&count);
+  std::vector<int> known(count);
+  nvrtc.find<int(int*)>("GetSupportedArchs")(known.data());
+  if (std::ranges::count(known, wanted) != 0) return;
+  fail(
+      ErrorCode::unavailable,
+      "NVRTC {}.{} ({}) knows no sm_{}, only sm_{}. If there is such a chip, install an NVRTC that "
+      "knows it (`pip install --upgrade nvidia-cuda-nvrtc`), or set KILN_NVRTC to one",
+      nvrtc.major(), nvrtc.minor(), request.library, wanted, fmt::join(known, ", sm_"));
 }
 
 }  // namespace
 
 void run_nvrtc(const Request& request, Reply& reply) {
   const Rtc nvrtc(request.library, "nvrtc");
+  require_architecture(nvrtc, request);
   const std::string release = fmt::format("{}.{}", nvrtc.major(), nvrtc.minor());
   // NVRTC opens this by its bare name, which finds nothing in a wheel's directory.
   const auto builtins = std::filesystem::canonical(request.library)
@@ -28,8 +38,11 @@ void run_nvrtc(const Request& request, Reply& reply) {
 
   // A header from the working directory would not be part of the key.
   std::vector<std::string> options{"--ptxas-options=-v", "--no-source-include"};
+  const int number = nvrtc.major() * 100 + nvrtc.minor();
+  // These call a structured binding unused, even where its other name is used.
+  if (number < 1206) options.emplace_back("--diag-suppress=177");
   // Its own cache would keep a second copy, and leave out the report.
-  if (nvrtc.major() * 100 + nvrtc.minor() >= 1209) options.emplace_back("--no-cache");
+  if (number >= 1209) options.emplace_back("--no-cache");
 
   if (request.source.text.empty()) {
     // The patch release changes the code, and only the banner of PTX tells it.

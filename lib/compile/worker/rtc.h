@@ -18,6 +18,7 @@ class Rtc {
   int major() const { return major_; }
   int minor() const { return minor_; }
 
+  Program create(const Source& source) const;
   /// Throws `ErrorCode::compile`, with the log.
   Program compile(const Source& source, const std::vector<std::string>& options) const;
 
@@ -26,11 +27,16 @@ class Rtc {
   bool offers(const std::string& product) const;
   std::string log(Program program) const;
 
- private:
+  /// The function of this name, after the prefix.
   template <class Function>
   Function* find(const std::string& name) const {
     return library_.find<Function>((prefix_ + name).c_str());
   }
+
+ private:
+  using Texts = const char* const*;
+
+  void check(int status, const Source& source, Program program) const;
 
   SharedLibrary library_;
   std::string prefix_;

@@ -89,15 +89,8 @@ CudaContext::CudaContext(const Driver& driver, Handle handle, unsigned long long
     : driver_(driver), handle_(handle), id_(id) {
   const Current current(*this);
   driver.context_device(&index_);
-  const auto attribute = [&](DeviceAttribute which) {
-    int value = 0;
-    driver.device_attribute(&value, which, index_);
-    return value;
-  };
-  processors_ = attribute(processor_count);
-  if (!driver.cuda12) return;
-  architecture_ = 10 * attribute(major_version) + attribute(minor_version);
-  target_name_ = fmt::format("sm_{}", architecture_);
+  processors_ = driver.attribute(processor_count, index_);
+  architecture_ = driver.architecture(index_);
   if (architecture_ == 90) create_tile_counters();
 }
 

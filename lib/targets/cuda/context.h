@@ -4,9 +4,9 @@
 #include <optional>
 #include <span>
 
+#include "kiln/target.h"
 #include "lib/targets/cuda/driver.h"
 #include "lib/targets/cuda/tile_counters.h"
-#include "lib/targets/vendor.h"
 
 namespace kiln::cuda {
 
@@ -17,11 +17,10 @@ struct TensorMapAxis {
 };
 
 /// One context of the driver's. There is one such object for each, shared by all runtimes.
-class CudaContext final : public GpuContext, public std::enable_shared_from_this<CudaContext> {
+class CudaContext final : public Context, public std::enable_shared_from_this<CudaContext> {
  public:
   CudaContext(const Driver& driver, Handle handle, unsigned long long id);
 
-  const std::string& target_name() const override { return target_name_; }
   Device device() const override { return {DeviceKind::cuda, index_}; }
   std::string model() const override;
   int processors() const override { return processors_; }
@@ -50,13 +49,8 @@ class CudaContext final : public GpuContext, public std::enable_shared_from_this
   Handle handle_;
   unsigned long long id_;
   int index_ = 0, processors_ = 0;
-  int architecture_ = 0;  ///< 90 for sm_90, and 0 if the GPU is not NVIDIA's.
-  std::string target_name_ = "iluvatar";
+  int architecture_ = 0;  ///< As `Driver::architecture`.
   std::unique_ptr<TileCounters> counters_;
 };
-
-/// Opens a driver. The result finds the calling thread's context, if that is on the GPU asked for
-/// or none is; otherwise the GPU's primary one, which is what the CUDA runtime uses.
-Vendor::Find connect(const std::string& library, Maker maker);
 
 }  // namespace kiln::cuda

@@ -6,7 +6,9 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
+#include "lib/targets/chip.h"
 #include "lib/targets/driver_library.h"
 
 namespace kiln::cuda {
@@ -19,7 +21,8 @@ enum class Maker : std::uint8_t { nvidia, iluvatar };
 enum DeviceAttribute : std::uint8_t {
   processor_count = 16,
   major_version = 75,
-  minor_version = 76
+  minor_version = 76,
+  most_shared_bytes = 97,
 };
 
 inline constexpr int max_dynamic_shared_bytes = 8;  ///< Of a function.
@@ -41,13 +44,19 @@ struct LaunchConfig {
 
 class Driver final : public DriverLibrary {
  public:
-  /// Throws if the library is not this maker's, is too old, or sees no GPU.
+  /// Starts it. Throws if the library is too old, or sees no GPU.
   Driver(const std::string& path, Maker maker);
+
+  std::vector<Chip> chips() const;
+  int attribute(DeviceAttribute which, int device) const;
+  /// 90 for sm_90, and 0 if the GPU is not NVIDIA's.
+  int architecture(int device) const;
 
   /// Nothing for a context that was destroyed. Before CUDA 12 there is only its address to go by.
   std::optional<unsigned long long> identify(Handle context) const;
 
   Call<unsigned> init{this, "cuInit"};
+  Call<int*> version{this, "cuDriverGetVersion"};
   Call<int, const char**> error_string{this, "cuGetErrorString"};
   Call<int*> device_count{this, "cuDeviceGetCount"};
   Call<char*, int, int> device_name{this, "cuDeviceGetName"};

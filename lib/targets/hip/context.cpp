@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <atomic>
 
+#include "lib/targets/hip/driver.h"
+
 namespace kiln::hip {
 namespace {
 
@@ -69,15 +71,12 @@ class HipModule final : public Module {
   mutable std::atomic<bool> captured_ = false;
 };
 
-class HipContext final : public GpuContext {
+class HipContext final : public Context {
  public:
   explicit HipContext(const Gpu& gpu) : gpu_(gpu) {
     gpu.driver.properties(&properties_, gpu.index);
-    const std::string_view architecture = properties_.architecture.data();
-    target_name_ = architecture.substr(0, architecture.find(':'));
   }
 
-  const std::string& target_name() const override { return target_name_; }
   Device device() const override { return {DeviceKind::hip, gpu_.index}; }
   std::string model() const override { return properties_.name.data(); }
   int processors() const override { return properties_.processors; }
@@ -116,24 +115,45 @@ class HipContext final : public GpuContext {
  private:
   Gpu gpu_;
   Properties properties_{};
-  std::string target_name_;
+};
+
+class Devices final : public Gpus {
+ public:
+  explicit Devices(const std::string& library) : driver_(library) {
+    for (int index = 0; index < std::ssize(chips_); ++index) {
+      contexts_.push_back(std::make_shared<HipContext>(Gpu{driver_, index}));
+    }
+  }
+
+  std::span<const Chip> chips() const override { return chips_; }
+  std::shared_ptr<Context> context(int index) override { return contexts_[index]; }
+
+  int current() const override {
+    int index = 0;
+    driver_.current_device(&index);
+    return index;
+  }
+
+ private:
+  const Driver driver_;
+  const std::vector<Chip> chips_ = driver_.chips();
+  std::vector<std::shared_ptr<Context>> contexts_;
 };
 
 }  // namespace
 
-Devices::Devices(const std::string& library) : driver_(library) {
-  int count = 0;
-  driver_.device_count(&count);
-  for (int index = 0; index < count; ++index) {
-    contexts_.push_back(std::make_shared<HipContext>(Gpu{driver_, index}));
-  }
+bool started(const std::string& library) {
+  void* const loaded = dlopen(library.c_str(), RTLD_NOW | RTLD_NOLOAD);
+  if (loaded == nullptr) return false;
+  dlclose(loaded);
+  // Any call of HIP's would start it, so the HSA runtime beneath it is asked.
+  constexpr int major_version = 0, not_initialized = 0x100b;
+  std::uint16_t answer = 0;
+  return SharedLibrary(library, ErrorCode::unavailable)
+             .find<int(int, void*)>("hsa_system_get_info")(major_version, &answer) !=
+         not_initialized;
 }
 
-std::shared_ptr<GpuContext> Devices::find(std::optional<int> index) const {
-  int chosen = index.value_or(0);
-  if (!index) driver_.current_device(&chosen);
-  require_device({DeviceKind::hip, chosen}, int(contexts_.size()));
-  return contexts_[chosen];
-}
+Gpus& start(const std::string& library) { return open_driver<Devices>(library); }
 
 }  // namespace kiln::hip

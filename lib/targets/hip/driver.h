@@ -3,7 +3,10 @@
 
 #include <array>
 #include <cstddef>
+#include <vector>
 
+#include "lib/base/text.h"
+#include "lib/targets/chip.h"
 #include "lib/targets/driver_library.h"
 
 namespace kiln::hip {
@@ -13,7 +16,9 @@ using Handle = DriverHandle;
 /// `hipDeviceProp_t` of ROCm 6, whose layout the suffix of its getter fixes.
 struct alignas(8) Properties {
   std::array<char, 256> name;
-  std::array<std::byte, 132> before_processors;
+  std::array<std::byte, 40> before_shared_memory;
+  std::size_t shared_memory;
+  std::array<std::byte, 84> before_processors;
   int processors;
   std::array<std::byte, 768> before_architecture;
   std::array<char, 256> architecture;  ///< With features, as in "gfx942:sramecc+:xnack-".
@@ -27,7 +32,22 @@ class Driver final : public DriverLibrary {
  public:
   explicit Driver(const std::string& path) : DriverLibrary(path) { init(0); }
 
+  std::vector<Chip> chips() const {
+    int count = 0, number = 0;
+    device_count(&count);
+    version(&number);
+    std::vector<Chip> all;
+    for (int i = 0; i < count; ++i) {
+      Properties gpu{};
+      properties(&gpu, i);
+      all.push_back({std::string(cut(gpu.architecture.data(), ':').first), int(gpu.shared_memory),
+                     fmt::format("HIP {}.{}", number / 10'000'000, number / 100'000 % 100)});
+    }
+    return all;
+  }
+
   Call<unsigned> init{this, "hipInit"};
+  Call<int*> version{this, "hipRuntimeGetVersion"};
   Call<int*> device_count{this, "hipGetDeviceCount"};
   Call<int*> current_device{this, "hipGetDevice"};
   Call<int> set_device{this, "hipSetDevice"};

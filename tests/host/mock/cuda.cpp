@@ -1,6 +1,7 @@
 // A CUDA driver with one GPU. It is Iluvatar's, which stops at CUDA 10.2, unless KILN_MOCK_CUDA12
 // is defined. Calls that the tests do not reach are refused.
 #include <cstring>
+#include <map>
 #include <utility>
 
 #include "tests/host/mock/driver.h"
@@ -14,11 +15,23 @@ thread_local std::vector<int> former_devices;
 State state{.thread = []() -> Thread& { return thread; }};
 void* const primary = &state;
 
+int shared_limit() { return setting("MOCK_CUDA_SHARED_KIB", 128) << 10; }
+
 }  // namespace
 
 KILN_MOCK State* mock_state() { return &state; }
 
-KILN_MOCK int cuInit(unsigned flags) { return flags == 0 ? ok : invalid_value; }
+/// The tests hide a real GPU with -1, so this one is hidden only by the number of another.
+KILN_MOCK int cuInit(unsigned flags) {
+  if (setting("CUDA_VISIBLE_DEVICES", -1) > 0) return no_device;
+  state.started = true;
+  return flags == 0 ? ok : invalid_value;
+}
+
+KILN_MOCK int cuDriverGetVersion(int* version) {
+  *version = setting("MOCK_CUDA_VERSION", 13000);
+  return ok;
+}
 
 KILN_MOCK int cuGetErrorString(int /*status*/, const char** text) {
   *text = "refused";
@@ -27,7 +40,7 @@ KILN_MOCK int cuGetErrorString(int /*status*/, const char** text) {
 
 KILN_MOCK int cuDeviceGetCount(int* count) {
   *count = 1;
-  return ok;
+  return state.started ? ok : not_initialized;
 }
 
 KILN_MOCK int cuDeviceGetName(char* name, int size, int /*device*/) {
@@ -35,21 +48,25 @@ KILN_MOCK int cuDeviceGetName(char* name, int size, int /*device*/) {
   return ok;
 }
 
-/// Either maker's has the compute capability 8.0, which must not make Iluvatar's an sm_80.
+/// By default either maker's has compute capability 8.0, which must not make Iluvatar's an sm_80.
 KILN_MOCK int cuDeviceGetAttribute(int* value, int attribute, int /*device*/) {
-  constexpr int processors = 16, major = 75;
-  *value = attribute == processors ? 16 : attribute == major ? 8 : 0;
+  const int chip = setting("MOCK_CUDA_CHIP", 80);
+  constexpr int processors = 16, major = 75, minor = 76, shared = 97;
+  const std::map<int, int> values{
+      {processors, 16}, {major, chip / 10}, {minor, chip % 10}, {shared, shared_limit()}};
+  *value = values.at(attribute);
   return ok;
 }
 
 KILN_MOCK int cuDevicePrimaryCtxRetain(void** context, int /*device*/) {
+  ++state.retained;
   *context = primary;
   return ok;
 }
 
 KILN_MOCK int cuCtxGetCurrent(void** context) {
   *context = thread.device == 0 ? primary : nullptr;
-  return ok;
+  return state.started ? ok : not_initialized;
 }
 
 KILN_MOCK int cuCtxGetDevice(int* device) {
@@ -84,7 +101,7 @@ KILN_MOCK int cuModuleGetFunction(LoadedModule** function, LoadedModule* module,
 
 KILN_MOCK int cuFuncSetAttribute(LoadedModule* function, int attribute, int value) {
   constexpr int max_dynamic_shared_bytes = 8;
-  if (attribute != max_dynamic_shared_bytes || value > 128 << 10) return invalid_value;
+  if (attribute != max_dynamic_shared_bytes || value > shared_limit()) return invalid_value;
   function->shared_limit = value;
   return ok;
 }

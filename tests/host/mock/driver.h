@@ -5,6 +5,7 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <cstdlib>
 #include <mutex>
 #include <string>
 #include <vector>
@@ -17,10 +18,18 @@ namespace kiln::mock {
 enum Status : std::uint16_t {
   ok = 0,
   invalid_value = 1,
+  not_initialized = 3,
+  no_device = 100,
   invalid_image = 200,
   invalid_context = 201,
   breaks_capture = 900,
 };
+
+/// A test sets a mock up through the environment, which reaches the copy in a worker too.
+inline int setting(const char* variable, int usual) {
+  const char* value = std::getenv(variable);
+  return value != nullptr ? int(std::strtol(value, nullptr, 10)) : usual;
+}
 
 struct Launch {
   std::string entry;
@@ -45,6 +54,8 @@ struct Thread {
 /// The test finds it through the function `mock_state`. Any thread may call the driver.
 struct State {
   Thread& (*thread)();  ///< The caller's. A pointer, so that the test reaches the mock's copy.
+  std::atomic<bool> started = false;
+  std::atomic<int> retained = 0;  ///< Primary contexts.
   std::atomic<int> modules = 0, allocations = 0;
   std::atomic<void*> capturing = nullptr;  ///< The stream that a graph is recording.
   std::mutex mutex{};                      ///< Over the records below.

@@ -1,38 +1,13 @@
 // The built-in GPU targets, against mocks of their drivers.
-#include "tests/host/mock/driver.h"
-
 #include <future>
 
-#include "lib/base/shared_library.h"
-#include "tests/host/support.h"
+#include "tests/host/mock/drivers.h"
 
 namespace kiln::test {
 namespace {
 
-const fs::path mocks = KILN_MOCKS;
-const fs::path hip_runtime = mocks / "rocm/lib/libamdhip64.so.6";
-const fs::path corex_driver = mocks / "corex/lib/libcuda.so.1";
-
-constexpr Device first_amd{DeviceKind::hip, 0}, second_amd{DeviceKind::hip, 1};
-
-class Drivers : public HostTest {
+class Drivers : public MockedMachine {
  protected:
-  Drivers() {
-    set_variable("CUDA_VISIBLE_DEVICES", "-1");
-    set_variable("HIP_VISIBLE_DEVICES", "-1");
-    set_variable("KILN_COREX", root / "absent");
-  }
-
-  /// Runs `body` in a process that has loaded a mock, since a driver is never unloaded.
-  static void with_mock(const fs::path& file, const std::function<void(mock::State&)>& body) {
-    const auto child = [&] {
-      const SharedLibrary library(file, ErrorCode::unavailable);
-      body(*library.find<mock::State*()>("mock_state")());
-      return int(HasFailure());
-    };
-    EXPECT_EQ(in_processes(1, child), std::vector{0});
-  }
-
   static std::shared_ptr<Module> load_empty_kernel(Target& target) {
     const Source source{"empty", "extern \"C\" __attribute__((global)) void empty(int) {}", {}};
     return target.context(std::nullopt)->load(source.entry, target.compiler().compile(source));
@@ -86,13 +61,14 @@ TEST_F(Drivers, HipPlacesAKernelOnTheCurrentOrTheChosenGpu) {
     EXPECT_EQ(context->device(), first_amd);
     EXPECT_EQ(context->model(), "Mock MI300X");
     EXPECT_EQ(context->processors(), 304);
+    EXPECT_EQ(Runtime::driver(*runtime.target()), "HIP 6.3");
     EXPECT_EQ(runtime.target({.device = second_amd})->info().name, "gfx1100");
     state.thread().device = 1;
     EXPECT_EQ(runtime.target()->info().name, "gfx1100");
 
     const auto place = [&](int index) { runtime.target({.device = {{DeviceKind::hip, index}}}); };
-    EXPECT_TRUE(fails(ErrorCode::unavailable, {"hip:2", "gfx1036", "'cpu'"}, [&] { place(2); }));
-    EXPECT_TRUE(fails(ErrorCode::unavailable, {"no hip:3", "3 GPUs"}, [&] { place(3); }));
+    EXPECT_TRUE(fails(ErrorCode::unavailable, {"hip:3", "gfx803", "'cpu'"}, [&] { place(3); }));
+    EXPECT_TRUE(fails(ErrorCode::unavailable, {"no hip:4", "4 GPUs"}, [&] { place(4); }));
     EXPECT_TRUE(fails(ErrorCode::unavailable, {"hip:0 is gfx942"},
                       [&] { runtime.target({"gfx90a"})->context(0); }));
   });
@@ -201,7 +177,7 @@ TEST_F(Drivers, IluvatarsDriverIsNotTakenForNvidias) {
 }
 
 TEST_F(Drivers, NvidiasDriverIsNotTakenForIluvatars) {
-  with_mock(mocks / "nvidia/lib/libcuda.so.1", [&](mock::State& state) {
+  with_mock(nvidia_driver, [&](mock::State& state) {
     const Runtime runtime;
     EXPECT_EQ(runtime.target()->info().name, "sm_80");
     load_empty_kernel(*runtime.target())->launch({{3, 2, 1}, 128, 0}, &arguments, stream);

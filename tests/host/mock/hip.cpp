@@ -1,4 +1,4 @@
-// A HIP runtime with three GPUs.
+// A HIP runtime with four GPUs.
 #include <elf.h>
 
 #include <cstdlib>
@@ -20,7 +20,8 @@ struct Gpu {
 
 constexpr auto gpus = std::to_array<Gpu>({{"Mock MI300X", "gfx942:sramecc+:xnack-", 0x4c, 304},
                                           {"Mock RX 7900", "gfx1100", 0x41, 48},
-                                          {"Mock Radeon", "gfx1036", 0x45, 1}});
+                                          {"Mock Radeon", "gfx1036", 0x45, 1},
+                                          {"Mock RX 580", "gfx803", 0x2a, 36}});
 
 thread_local Thread thread{.device = 0};
 State state{.thread = []() -> Thread& { return thread; }};
@@ -29,7 +30,21 @@ State state{.thread = []() -> Thread& { return thread; }};
 
 KILN_MOCK State* mock_state() { return &state; }
 
-KILN_MOCK int hipInit(unsigned flags) { return flags == 0 ? ok : invalid_value; }
+/// As in the real one, other calls start it too.
+KILN_MOCK int hipInit(unsigned flags) {
+  state.started = true;
+  return flags == 0 ? ok : invalid_value;
+}
+
+/// Of the HSA runtime, on which the real library depends.
+KILN_MOCK int hsa_system_get_info(int /*attribute*/, void* /*value*/) {
+  return state.started ? 0 : 0x100b;
+}
+
+KILN_MOCK int hipRuntimeGetVersion(int* version) {
+  *version = 60342134;
+  return hipInit(0);
+}
 
 KILN_MOCK int hipGetLastError() { return ok; }
 
@@ -37,17 +52,17 @@ KILN_MOCK const char* hipGetErrorString(int /*status*/) { return "refused by the
 
 KILN_MOCK int hipGetDeviceCount(int* count) {
   *count = int(gpus.size());
-  return ok;
+  return hipInit(0);
 }
 
 KILN_MOCK int hipGetDevice(int* device) {
   *device = thread.device;
-  return ok;
+  return hipInit(0);
 }
 
 KILN_MOCK int hipSetDevice(int device) {
   thread.device = device;
-  return ok;
+  return hipInit(0);
 }
 
 /// The size and offsets are those of `hipDeviceProp_t`.
@@ -55,6 +70,8 @@ KILN_MOCK int hipGetDevicePropertiesR0600(char* properties, int device) {
   const Gpu& gpu = gpus.at(device);
   std::memset(properties, 0, 1472);
   std::strcpy(properties, gpu.name);
+  constexpr std::size_t shared_bytes = 64 << 10;
+  std::memcpy(properties + 296, &shared_bytes, sizeof shared_bytes);
   std::memcpy(properties + 388, &gpu.processors, sizeof gpu.processors);
   std::strcpy(properties + 1160, gpu.architecture);
   return ok;
