@@ -3,6 +3,8 @@
 
 #include <deque>
 
+#include "lib/base/text.h"
+#include "lib/prewarm/doubts.h"
 #include "lib/prewarm/model.h"
 #include "lib/prewarm/read.h"
 
@@ -36,15 +38,17 @@ std::deque<Entry> nested_configs(const Entry& root) {
 /// The innermost that has a type decides.
 Family read_family(const std::deque<Entry>& configs, PrewarmPlan& plan) {
   std::string type;
-  bool masked = false;
+  bool masked = false, prefix_lm = false;
   for (const Entry& config : configs) {
     Section section(config);
     type = section.get({"model_type"}, &Entry::word).value_or(type);
+    prefix_lm |= family_of(type).prefix_lm;
     const auto classes = section.find("architectures");
     masked |= classes && classes->value.dump().find("ForMaskedLM") != std::string::npos;
   }
   Family family = family_of(type);
   family.encoder |= masked;
+  family.prefix_lm = prefix_lm;
   if (!family.known) {
     plan.notes.push_back(
         fmt::format("model_type is {}, so the general rules apply",
@@ -72,6 +76,7 @@ DType read_dtype(const std::deque<Entry>& configs, PrewarmPlan& plan) {
 Json flattened(const Entry& config, const Family& family, PrewarmPlan& plan) {
   Section section(config);
   Json keys = config.value;
+  for (const std::string_view key : split(family.unused, ' ')) keys.erase(std::string(key));
   if (const auto attention = section.find("attn_config")) {
     Section within(*attention);
     keys.erase("attn_config");
@@ -96,17 +101,13 @@ Json flattened(const Entry& config, const Family& family, PrewarmPlan& plan) {
   return keys;
 }
 
-void warn_of_unread(const Section& model, const Json& keys, PrewarmPlan& plan) {
-  std::vector<std::string> paths;
-  for (const std::string& key : model.unread()) {
-    const bool off = keys[key] == false || keys[key] == 0;
-    if (!off && looks_like_attention(key)) paths.push_back(model.path(key));
+/// In a config around the language model's, whose own keys come first.
+void search_outer(const Entry& config, const Json& model_keys, Doubts& doubts) {
+  Section outer(config);
+  inner_config(outer);
+  for (const std::string& key : outer.unread()) {
+    if (!model_keys.contains(key)) doubts.search(key, {config.value[key], outer.path(key)});
   }
-  if (paths.empty()) return;
-  plan.warnings.push_back(
-      fmt::format("not understood, and may change attention: {:.1000}; KILN_RECORD shows what a "
-                  "real run asks for",
-                  fmt::to_string(fmt::join(paths, ", "))));
 }
 
 /// Quantised weights leave attention as it is. A quantised cache does not.
@@ -129,17 +130,18 @@ void read_config(const Entry& root, const ShapeChoices& choices, PrewarmPlan& pl
   const Family family = read_family(configs, plan);
   const Json keys = flattened(configs.back(), family, plan);
   Section model({keys, configs.back().path});
-  const std::vector<Shape> shapes = attention_shapes(model, family, plan.warnings);
+  Doubts doubts;
+  const std::vector<Shape> shapes = attention_shapes(model, family, doubts);
   const DType dtype = choices.dtype.empty() ? read_dtype(configs, plan) : choices.dtype[0];
   for (const Shape& shape : shapes) plan.kernels.push_back({shape, dtype});
 
-  warn_of_unread(model, keys, plan);
+  doubts.search_unread(model);
+  for (std::size_t i = 0; i + 1 < configs.size(); ++i) {
+    search_outer(configs[i], keys, doubts);
+  }
+  doubts.report(plan);
   Section outermost(root);
   if (choices.kv_dtype.empty()) warn_of_quantised_cache(outermost, plan);
-  for (const char* key : {"vision_config", "audio_config"}) {
-    if (!outermost.find(key)) continue;
-    plan.notes.push_back(fmt::format("only the language model is prewarmed, and not {}", key));
-  }
 }
 
 }  // namespace kiln::warm

@@ -2,10 +2,7 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <array>
-
-#include "lib/base/text.h"
 
 namespace kiln::warm {
 namespace {
@@ -32,17 +29,38 @@ constexpr auto families = std::to_array<Kin>({
       .defaults = R"({"num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256,
                       "sliding_window": 4096})"}},
     {"gemma3n gemma4 cohere2 olmo3 exaone4", {.mixes = true}},
-    {"gpt_oss", {.mixes = true, .sinks = true}},
+    {"gpt_oss granite_swa granitemoe_swa deepseek_v4 flint", {.mixes = true, .sinks = true}},
+    {"hy_v4 hy_v4_vl", {.sinks = true}},
+    {"openai_privacy_filter", {.encoder = true, .sinks = true}},
+    {"mimo_v2_flash", {.mixes = true, .window_sinks = true, .window_kv_multiple = 2}},
+    {"llama4", {.chunks = true}},
+    // Its `kv_channels` is half of its head dim, and `chunk_size` is Mamba's.
+    {"zamba2", {.unused = "kv_channels attention_hidden_size chunk_size"}},
+    {"nemotron_h", {.unused = "chunk_size"}},
+    {"diffusion_gemma", {.encoder = true, .prefix_lm = true}},
+    {"paligemma", {.prefix_lm = true}},
     {"bloom", {.alibi = true}},
-    {"bert roberta xlm-roberta camembert distilbert albert electra nomic_bert vit",
+    {"bert roberta xlm-roberta xlm-roberta-xl roberta-prelayernorm camembert distilbert albert "
+     "electra nomic_bert bert-generation data2vec-text dpr embedding_gemma2 ernie esm eurobert gte "
+     "jina_embeddings_v3 layoutlm markuplm neomme roc_bert splinter ultrabert xmod",
+     {.encoder = true}},
+    // Encoders within larger models.
+    {"aimv2_text_model align_text_model altclip_text_model bridgetower_text_model "
+     "chinese_clip_text_model clap_text_model dia_encoder instructblip_qformer "
+     "instructblipvideo_qformer siglip_text_model siglip2_text_model tipsv2_text_model "
+     "videoprism_text_model",
+     {.encoder = true}},
+    // Encoders of images, sound and series, whose keys do not show that they are.
+    {"vit beit data2vec-audio hubert lightglue moonshine_streaming_encoder omniasr_audio "
+     "ovis2_vision ovis2_5_vision patchtst sew unispeech unispeech-sat videoprism_vision_model "
+     "vivit voxtral_encoder wav2vec2 wav2vec2-conformer",
      {.encoder = true}},
     {"modernbert", {.encoder = true, .mixes = true}},
     {"bart chatglm codegen cohere dbrx deepseek deepseek_v2 deepseek_v3 exaone falcon glm glm4 "
      "glm4_moe gpt2 gpt_bigcode gpt_neo gpt_neox gptj granite granitemoe internlm internlm2 "
-     "internlm3 kimi_k2 llama4 minicpm minicpm3 ministral mixtral mpt nemotron olmo olmo2 olmoe "
-     "opt "
-     "phi phi3 phimoe qwen2_moe qwen2_vl qwen2_5_vl qwen3 qwen3_moe qwen3_next qwen3_vl "
-     "qwen3_vl_moe smollm3 stablelm starcoder2 whisper",
+     "internlm3 kimi_k2 minicpm minicpm3 ministral mixtral mpt nemotron olmo olmo2 olmoe "
+     "opt phi phi3 phimoe qwen2_moe qwen2_vl qwen2_5_vl qwen3 qwen3_moe qwen3_next qwen3_vl "
+     "qwen3_vl_moe smollm3 stablelm starcoder2 whisper zamba",
      {}},
 });
 
@@ -55,22 +73,6 @@ Family family_of(std::string_view model_type) {
     if (fmt::format(" {} ", kin.model_types).find(word) != std::string::npos) return kin.family;
   }
   return {.known = false};
-}
-
-bool looks_like_attention(std::string_view key) {
-  constexpr std::array suspect{"attn",  "attention", "head",   "kv",   "window", "sliding",  "swa_",
-                               "alibi", "softcap",   "sparse", "sink", "causal", "prefix_lm"};
-  // These change weights, scalars or training, and no kernel.
-  constexpr std::array harmless{
-      "dropout",          "pdrop",        "norm",           "qkv",
-      "attention_bias",   "scal",         "multiplier",     "softmax",
-      "final_logit",      "lm_head",      "pruned_heads",   "implementation",
-      "flash_attn",       "attn_impl",    "parallel_attn",  "upcast_attn",
-      "output_",          "offset_alibi", "alibi_bias_max", "k_eq_v",
-      "kv_shared_layers", "sparse_step"};
-  const std::string name = lowered(key);
-  const auto holds = [&](const char* part) { return name.find(part) != std::string::npos; };
-  return std::ranges::any_of(suspect, holds) && std::ranges::none_of(harmless, holds);
 }
 
 }  // namespace kiln::warm

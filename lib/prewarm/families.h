@@ -7,17 +7,19 @@ namespace kiln::warm {
 
 struct Family {
   bool known = true;
-  bool encoder = false;  ///< Sees later tokens too, and keeps no cache.
-  bool mixes = false;    ///< If it has a window, some layers are full all the same.
+  bool encoder = false;    ///< Sees later tokens too, and keeps no cache.
+  bool prefix_lm = false;  ///< Has causal layers and a cache, even as an encoder.
+  bool mixes = false;      ///< If it has a window, some layers are full all the same.
+  bool chunks = false;     ///< If it has a chunk size, some layers see only their own chunk.
   bool alibi = false;
   bool sinks = false;
+  bool window_sinks = false;   ///< In the layers with a window alone.
+  int window_kv_multiple = 1;  ///< Of the KV heads, in those layers.
+  std::string_view unused{};   ///< Keys that do not bear on its attention, with spaces between.
   /// A JSON object. A config that lies within another omits the values that equal these.
   std::string_view defaults = "{}";
 };
 
 Family family_of(std::string_view model_type);
-
-/// Whether a key that Kiln does not read may change the kernel, to judge by its name.
-bool looks_like_attention(std::string_view key);
 
 }  // namespace kiln::warm

@@ -1,14 +1,24 @@
-// Which of a model's layers have a sliding window.
+// A model's layers with attention: how far each sees, and what it has of its own.
 #pragma once
 
+#include "lib/prewarm/doubts.h"
 #include "lib/prewarm/families.h"
 #include "lib/prewarm/section.h"
 
 namespace kiln::warm {
 
-enum class Layer : std::uint8_t { full, window };
+enum class Span : std::uint8_t { full, window, chunk };
 
-/// The kinds that it has. Adds to `warnings` those that it does not know.
-std::set<Layer> layers_of(Section& model, const Family& family, std::vector<std::string>& warnings);
+struct Layer {
+  Span span = Span::full;
+  std::optional<Entry> changes{};  ///< To the model's keys, from `per_layer_config`.
+  std::optional<std::int64_t> q_heads{};
+};
+
+/// At least one of each kind that the model has.
+std::vector<Layer> layers_of(Section& model, const Family& family, Doubts& doubts);
+
+/// Whether a size is given, and is not turned off.
+bool has_window(Section& model);
 
 }  // namespace kiln::warm

@@ -2,14 +2,13 @@
 #pragma once
 
 #include "kiln/prewarm.h"
+#include "lib/prewarm/doubts.h"
 #include "lib/prewarm/families.h"
 #include "lib/prewarm/section.h"
 
 namespace kiln::warm {
 
-/// A shape for each kind of layer, on the topology that an engine would give it. Adds to `warnings`
-/// what it does not understand.
-std::vector<Shape> attention_shapes(Section& model, const Family& family,
-                                    std::vector<std::string>& warnings);
+/// A shape for each kind of layer, on the topology that an engine would give it.
+std::vector<Shape> attention_shapes(Section& model, Family family, Doubts& doubts);
 
 }  // namespace kiln::warm

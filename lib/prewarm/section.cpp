@@ -70,11 +70,17 @@ void Entry::must_be(std::string_view expected) const {
   reject("{} is {}; it must be {}", path.empty() ? "it" : path, shown(value), expected);
 }
 
-Section::Section(const Entry& object) : object_(object) {
+Section::Section(const Entry& object, Section* base) : object_(object), base_(base) {
   if (!object.value.is_object()) object.must_be("an object");
 }
 
+bool Section::defers(std::string_view key) const {
+  return base_ != nullptr && !object_.value.contains(std::string(key));
+}
+
 std::optional<Entry> Section::find(std::string_view key) {
+  if (defers(key)) return base_->find(key);
+  if (base_ != nullptr) base_->read_.emplace(key);
   const auto found = object_.value.find(std::string(key));
   if (found == object_.value.end() || found->is_null()) return std::nullopt;
   if (found->is_discarded()) {
@@ -91,6 +97,7 @@ Entry Section::require(std::string_view key) {
 }
 
 std::string Section::path(std::string_view key) const {
+  if (defers(key)) return base_->path(key);
   const std::string quoted = shown(key);
   const std::string_view bare = quoted.size() == key.size() + 2 ? key : quoted;
   return fmt::format("{}{}{}", object_.path, object_.path.empty() ? "" : ".", bare);

@@ -55,7 +55,8 @@ class Section {
  public:
   using Keys = std::initializer_list<std::string_view>;
 
-  explicit Section(const Entry& object);
+  /// With a `base`, the object holds changes to that, whose other keys show through.
+  explicit Section(const Entry& object, Section* base = nullptr);
 
   std::optional<Entry> find(std::string_view key);
   Entry require(std::string_view key);
@@ -80,6 +81,7 @@ class Section {
   std::optional<std::int64_t> count(Keys synonyms) { return get(synonyms, &Entry::count); }
   std::optional<bool> flag(Keys synonyms) { return get(synonyms, &Entry::flag); }
 
+  const Json& value() const { return object_.value; }
   std::string path(std::string_view key) const;
   /// Of the synonym that is there; else of the first.
   std::string path_of(Keys synonyms);
@@ -90,7 +92,10 @@ class Section {
   void reject_unread(const std::vector<std::string_view>& known) const;
 
  private:
+  bool defers(std::string_view key) const;
+
   Entry object_;
+  Section* base_;
   std::set<std::string, std::less<>> read_;
 };
 

@@ -16,11 +16,13 @@ MHA, MQA = "paged fp16 8/8 64/64 causal", "paged fp16 8/1 64/64 causal"
 NO_KV = {"num_key_value_heads": None}
 BARE = NO_KV | {"num_attention_heads": None, "hidden_size": None}
 LATENT = {"kv_lora_rank": 96, "qk_nope_head_dim": 48, "qk_rope_head_dim": 16, "v_head_dim": 32}
+MIXED = {"sliding_window": 64, "layer_types": ["sliding_attention", "full_attention"]}
+OPTIONS = "softcap", "alibi", "sinks", "variant"
 
 
 def brief(shape):
     line = "{topology} {dtype} {q_heads}/{kv_heads} {head_dim}/{v_head_dim} {mask}".format(**shape)
-    return " ".join([line, *(name for name in ("softcap", "alibi", "sinks") if shape[name])])
+    return " ".join([line, *(name for name in OPTIONS if shape.get(name))])
 
 
 @pytest.fixture
@@ -46,6 +48,8 @@ def dry_run(kiln, tmp_path):
         ({"dtype": "BF16", "torch_dtype": "bfloat16"}, ["paged bf16 8/2 64/64 causal"]),
         ({"rope_limit": float("inf"), "mean": float("nan"), "name": 'a "NaN'}, [FULL]),
         ({"attention_bias": True, "attn_pdrop": 0.1, "quantization_config": {"bits": 4}}, [FULL]),
+        ({"auto_map": {"AutoModelForCausalLM": "a.B"}, "rope_scaling": {"attn_factor": 2}}, [FULL]),
+        ({"rope_parameters": {"sliding_attention": {"rope_theta": 1e4}}}, [FULL]),
         # KV heads.
         (NO_KV | {"multi_query": True}, [MQA]),
         (NO_KV | {"multi_query_attention": True, "multi_query_group_num": 2}, [FULL]),
@@ -57,6 +61,11 @@ def dry_run(kiln, tmp_path):
         (
             NO_KV | {"multi_query": True, "num_kv_heads": 2, "new_decoder_architecture": True},
             [FULL],
+        ),
+        (
+            {"multi_query": True, "new_decoder_architecture": False}
+            | {"num_kv_heads": 8, "num_key_value_heads": 1},
+            [MQA],
         ),
         (NO_KV | {"attn_config": {"attn_type": "multiquery_attention"}}, [MQA]),
         (
@@ -81,7 +90,32 @@ def dry_run(kiln, tmp_path):
             },
             ["paged fp16 8/1 128/128 causal", WINDOW],
         ),
+        (
+            MIXED | {"per_layer_config": {"01": {"head_dim": 512, "num_key_value_heads": 1}}},
+            ["paged fp16 8/1 512/512 causal", WINDOW],
+        ),
+        (
+            {"sliding_window": 64, "per_layer_config": {"3": {"sliding_window": None}}},
+            [FULL, WINDOW],
+        ),
+        (
+            MIXED
+            | {"swa_num_attention_heads": 4, "swa_num_key_value_heads": 4, "swa_head_dim": 32},
+            [FULL, "paged fp16 4/4 32/32 window"],
+        ),
+        (
+            MIXED | {"num_attention_heads_per_layer": [16, 8], "head_dim": 64},
+            [FULL, "paged fp16 16/2 64/64 window"],
+        ),
+        (MIXED | {"add_swa_attention_sink_bias": True}, [FULL, WINDOW + " sinks"]),
         # Families.
+        (MIXED | {"model_type": "granite_swa"}, [FULL + " sinks", WINDOW + " sinks"]),
+        (MIXED | {"model_type": "mimo_v2_flash"}, [FULL, "paged fp16 8/4 64/64 window sinks"]),
+        (
+            {"model_type": "zamba2", "kv_channels": 64, "attention_head_dim": 128},
+            ["paged fp16 8/2 128/128 causal"],
+        ),
+        ({"patch_size": 16}, ["varlen fp16 8/2 64/64 full"]),
         ({"model_type": "gpt_oss"}, [FULL + " sinks"]),
         ({"model_type": "bloom"}, [FULL + " alibi"]),
         ({"model_type": "bert"}, ["varlen fp16 8/2 64/64 full"]),
@@ -103,6 +137,23 @@ def test_shapes(dry_run, changes, shapes):
         ({"model_type": "novel"}, [FULL], '"novel", which is unknown'),
         ({"sparse_attention_stride": 4}, [FULL], "may change attention: sparse_attention_stride"),
         ({"layer_types": ["ring_attention"]}, [FULL], 'layer_types[0] is "ring_attention"'),
+        ({"layer_types": ["ring", "ring", "star"]}, [FULL], 'layer_types[2] is "star"'),
+        ({"extra": {"stages": [{}, {"kv_heads": 4}]}}, [FULL], ": extra.stages[1].kv_heads;"),
+        ({"per_layer_config": {"0": {"sink_size": 4}}}, [FULL], ": per_layer_config.0.sink_size;"),
+        ({"text_config": PLAIN, "window_stride": 2}, [FULL], ": window_stride;"),
+        ({"text_config": PLAIN | {"a": {"index_topk": 4}}}, [FULL], ": text_config.a.index_topk;"),
+        ({"use_causal_mask": False}, [FULL], ": use_causal_mask;"),
+        ({"attention_chunk_size": 8}, [FULL], ": attention_chunk_size;"),
+        (
+            {"model_type": "llama4_text", "attention_chunk_size": 8192},
+            [FULL, FULL + " variant"],
+            "attention_chunk_size confines",
+        ),
+        (
+            {"model_type": "deepseek_v4", "sliding_window": 64, "layer_types": ["compressed"]},
+            [FULL + " sinks", WINDOW + " sinks"],
+            'layer_types[0] is "compressed"',
+        ),
         ({"position_embedding_type": "relative_key"}, [FULL], "position_embedding_type"),
         ({"quantization_config": {"kv_cache_scheme": {"num_bits": 8}}}, [FULL], "--kv-dtype fp8"),
         ({"vision_config": {"num_attention_heads": 3}}, [FULL], "not vision_config"),
@@ -135,6 +186,11 @@ def test_what_is_assumed_or_not_understood_is_said(dry_run, changes, shapes, sai
         ({"torch_dtype": "float64"}, "torch_dtype"),
         ({"kv_lora_rank": 96}, "qk_rope_head_dim is missing"),
         ({"layer_types": ["mamba"]}, "layer_types"),
+        ({"layer_types": ["local"] * 2049}, "layer_types has over 2048 layers"),
+        ({"per_layer_config": {"1": {"head_dim": 0}}}, "per_layer_config.1.head_dim is 0"),
+        ({"per_layer_config": {"1": {}, "01": {}}}, "has layer 1 twice"),
+        ({"per_layer_config": {"last": {}}}, 'a key of per_layer_config is "last"'),
+        ({"per_layer_config": {"1": 4}}, "per_layer_config.1 is 4"),
         *(
             ({"num_key_value_heads": value}, "num_key_value_heads is")
             for value in (0, -2, 3, 2.5, 1e30, float("nan"), "two", True, [2, 4])
