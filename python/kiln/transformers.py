@@ -1,5 +1,6 @@
-"""Kiln as an attention implementation of Hugging Face transformers, version 5."""
+"""Kiln as an attention implementation of Hugging Face transformers, 5.17 to 5.27."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -8,65 +9,50 @@ from torch import Tensor
 from transformers.masking_utils import AttentionMaskInterface, eager_mask, sdpa_mask
 from transformers.utils.import_utils import is_tracing
 
-from kiln import _masks
+from kiln import _causal_mask, _keywords, _masks, _models
 from kiln._attention import attention
+from kiln._causal_mask import CausalMask
 from kiln._error import Error
+from kiln._masks import Plan
 
 __all__ = ["register"]
 
-# An attribute of the masks that are made here: their plan at each version, for all layers to share.
+# An attribute of the masks that are built here: their plan at each version, which layers share.
 _PLANS = "_kiln_plans"
 
-# Not a functools.cache, which torch.compile would look through.
-_EAGER_ONLY: dict[type, bool] = {}
 
-# Keywords that would change the result, and what each asks for.
-_REFUSED = {
-    "output_attentions": "the attention weights",
-    "head_mask": "a mask of heads",
-    "block_indices": "a selection of blocks",
-    "sinks": "a sink for each token",
-}
+def register(*, ignore: Iterable[str] = ()) -> None:
+    """Makes `attn_implementation="kiln"` available to every model. It may be called again.
 
-
-def register() -> None:
-    """Makes `attn_implementation="kiln"` available to every model. It may be called again."""
+    A keyword that reaches attention and that Kiln does not know is an error. `ignore` adds to
+    those that are known to have no bearing on it.
+    """
+    _keywords.ignore(ignore)
+    _models.watch_loading()
     transformers.AttentionInterface.register("kiln", _attend)
     AttentionMaskInterface.register("kiln", _make_mask)
 
 
 def _make_mask(*, config: Any = None, **arguments: Any) -> Any:
     """Called once in a forward pass. Models alter masks, so each gets a kind that it knows."""
-    if _knows_only_eager(type(config)):
-        return eager_mask(**arguments | {"allow_is_bidirectional_skip": False})
+    if _models.knows_only_eager(type(config)):
+        return eager_mask(**arguments)
     if is_tracing():
-        return sdpa_mask(**arguments)
-    with torch.inference_mode(False):  # In which a tensor would have no version.
         mask = sdpa_mask(**arguments)
-    if mask is not None and mask.numel() and not mask.is_inference():
-        setattr(mask, _PLANS, {})
-    return mask
+    else:
+        with torch.inference_mode(False):  # In which a tensor would have no version.
+            mask = sdpa_mask(**arguments)
+        if mask is not None and mask.numel() and not mask.is_inference():
+            setattr(mask, _PLANS, {})
+    if mask is not None or not arguments.get("allow_is_causal_skip", True):
+        return mask
 
-
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator, unused-ignore]
-def _knows_only_eager(config: type) -> bool:
-    """Whether this config's models need additive masks. Raises if they would not call Kiln."""
-    if config not in _EAGER_ONLY:
-        models = [m for m in _descendants(transformers.PreTrainedModel) if m.config_class is config]
-        # This reads a model's source, which one of the user's own may not have.
-        stock = [model for model in models if model.__module__.startswith("transformers.")]
-        if stock and not any(model._can_set_attn_implementation() for model in stock):
-            raise Error(
-                f"the model of {config.__name__} computes attention itself, and cannot use Kiln; "
-                'load it with attn_implementation="eager"'
-            )
-        flexible = any(model._supports_sdpa or model._supports_flash_attn for model in models)
-        _EAGER_ONLY[config] = bool(models) and not flexible
-    return _EAGER_ONLY[config]
-
-
-def _descendants(base: type) -> list[Any]:
-    return [each for child in base.__subclasses__() for each in (child, *_descendants(child))]
+    device = arguments.get("device", "cpu")
+    if type(torch.empty((), device=device)) is not Tensor:  # A fake tensor takes no subclass.
+        return sdpa_mask(**arguments | {"allow_is_causal_skip": False})
+    shape = arguments["batch_size"], 1, arguments["q_length"], arguments["kv_length"]
+    diagonal = int(arguments.get("q_offset", 0)) - arguments.get("kv_offset", 0)
+    return _causal_mask.causal_mask(shape, diagonal, device)
 
 
 def _attend(
@@ -81,41 +67,68 @@ def _attend(
     softcap: float | None = None,
     s_aux: Tensor | None = None,
     position_bias: Tensor | None = None,
+    indices: Tensor | None = None,
+    sliding_window: int | None = None,
+    cu_seq_lens_q: Tensor | None = None,
+    cu_seq_lens_k: Tensor | None = None,
     **others: Any,
 ) -> tuple[Tensor, None]:
     """Called by each layer, with `[B, H, S, D]`. Gives `[B, Sq, H, D]`, and no weights."""
     if dropout:
         raise Error(f"dropout is {dropout}, and Kiln has no dropout; call model.eval()")
-    for name, meaning in _REFUSED.items():
-        if others.get(name) is not None and others[name] is not False:
-            raise Error(
-                f'{name} asks for {meaning}, which Kiln lacks; use attn_implementation="eager"'
-            )
+    _keywords.check(module, others)
 
     q, k, v = (x.transpose(1, 2) for x in (query, key, value))
     q = q.expand(k.shape[0], -1, -1, -1) if q.shape[0] == 1 else q
     if torch.is_autocast_enabled(q.device.type):
         q, k, v = (x.to(torch.get_autocast_dtype(q.device.type)) for x in (q, k, v))
+    kv_len = k.shape[1]
 
-    if attention_mask is not None:
-        keys, options = _plan(attention_mask, position_bias, q, k)
-    else:
-        causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
-        # To eager attention, no mask hides nothing.
-        causal = causal and not _knows_only_eager(type(getattr(module, "config", None)))
-        keys, options = _masks.plan_without_mask(causal, position_bias, q.shape[1], k.shape[1])
-    if keys is not None:
-        k, v = k[:, :keys], v[:, :keys]
+    if attention_mask is None:
+        plan = _plan_without_mask(module, is_causal, sliding_window, q.shape[1], kv_len)
+    else:  # Which has the last word on `is_causal` and `sliding_window`.
+        plan = _plan(attention_mask, q, k, skip=position_bias is None and indices is None)
+    if position_bias is not None:
+        plan = plan.under(position_bias)
+    if indices is not None:
+        plan = plan.under(_masks.selection(indices, kv_len))
+    if cu_seq_lens_q is not None or cu_seq_lens_k is not None:
+        if cu_seq_lens_q is None or cu_seq_lens_k is None or q.shape[0] != 1:
+            raise Error("cu_seq_lens_q and cu_seq_lens_k go together, with a batch of one row")
+        plan = plan.within(*_masks.documents(cu_seq_lens_q, cu_seq_lens_k, q))
+
     sinks = None if s_aux is None else s_aux.float().flatten()
-    options = options | {"scale": scaling, "softcap": softcap or 0.0, "sinks": sinks}
-    return attention(q, k, v, **options), None
+    options = plan.options(kv_len) | {"scale": scaling, "softcap": softcap or 0.0, "sinks": sinks}
+    return attention(q, k[:, : plan.keys], v[:, : plan.keys], **options), None
 
 
-def _plan(mask: Tensor, bias: Tensor | None, q: Tensor, k: Tensor) -> _masks.Plan:
+def _plan(mask: Tensor, q: Tensor, k: Tensor, skip: bool) -> Plan:
+    """`skip` says whether a built mask is worth a look for keys to skip."""
     fits = mask.shape == (q.shape[0], 1, q.shape[1], k.shape[1])
-    if is_tracing(mask) or bias is not None or not fits or not hasattr(mask, _PLANS):
-        return _masks.plan_for_tensor(mask, bias)
-    plans: dict[int, _masks.Plan] = getattr(mask, _PLANS)
+    if isinstance(mask, CausalMask):
+        diagonal = _causal_mask.diagonal_of(mask)
+        if diagonal is not None and mask.shape[2:] == (q.shape[1], k.shape[1]):
+            return _masks.plan_for_diagonal(diagonal, q.shape[1], k.shape[1])
+        return Plan(tensor=_causal_mask.built(mask))
+    if is_tracing(mask) or not skip or not fits or not hasattr(mask, _PLANS):
+        return Plan(tensor=mask)
+    plans: dict[int, Plan] = getattr(mask, _PLANS)
     if mask._version not in plans:
         plans[mask._version] = _masks.plan_for_pattern(mask.detach())  # Or it would hold itself.
     return plans[mask._version]
+
+
+def _plan_without_mask(
+    module: torch.nn.Module, causal: bool | None, window: int | None, q_len: int, kv_len: int
+) -> Plan:
+    """transformers' own layers make a mask for all that they hide. A user's may rely on flags."""
+    stock = _models.is_stock(type(module))
+    if not stock and window is not None and not (isinstance(window, int) and window >= kv_len):
+        raise Error(f"sliding_window is {window}, with no mask that says how it applies; pass one")
+    if causal is None:
+        eager = stock or _models.knows_only_eager(type(getattr(module, "config", None)))
+        causal = not eager and getattr(module, "is_causal", True)
+    if not causal:
+        return Plan()
+    # As SDPA has it: one query sees every key, and more line up with the first keys.
+    return _masks.plan_for_diagonal(kv_len - 1 if q_len == 1 else 0, q_len, kv_len)

@@ -9,6 +9,7 @@ import transformers
 from transformers.masking_utils import create_causal_mask
 
 import kiln
+import tiny_models
 
 kiln.transformers.register()
 
@@ -154,6 +155,21 @@ def test_a_model_compiles_whole(pytorch):
     torch.testing.assert_close(run(), expected, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize("whole", [True, False])
+def test_an_unbuilt_mask_is_made_in_a_graph_or_passed_to_one(pytorch, whole):
+    model = tiny("llama", pytorch.device, **TINY | {"num_hidden_layers": 1})
+    tokens = batch(pytorch.device)["input_ids"]
+
+    def run():
+        return [model(tokens[:, :length], use_cache=False).logits for length in (9, 5)]
+
+    expected = run()
+    part = model if whole else model.model.layers[0]
+    part.forward = torch.compile(part.forward, fullgraph=True, backend="aot_eager")
+    with torch.no_grad():
+        torch.testing.assert_close(run(), expected, rtol=1e-4, atol=1e-4)
+
+
 @pytest.mark.parametrize(
     ("kind", "padding", "expected"),
     [
@@ -182,8 +198,105 @@ def test_what_kiln_lacks_is_refused():
         model(**inputs, output_attentions=True)
     with pytest.raises(kiln.Error, match=r"^dropout is 0.1"):
         model.train()(**inputs)
+    with pytest.warns(RuntimeWarning, match="BloomConfig"):
+        model = tiny("bloom", "cpu", vocab_size=99)
     with pytest.raises(kiln.Error, match=r"^the model of BloomConfig computes attention itself"):
-        tiny("bloom", "cpu", vocab_size=99)(**inputs)
+        model(**inputs)
+
+
+def attend(mask=None, layer=None, **keywords):
+    """What the plug-in gives for 9 tokens, and a function that gives what a mask should."""
+    torch.manual_seed(0)
+    q, k, v = torch.randn(1, 4, 9, 16), *torch.randn(2, 1, 2, 9, 16)
+    function = transformers.AttentionInterface()["kiln"]
+    actual, _ = function(layer or torch.nn.Module(), q, k, v, mask, **keywords)
+    sdpa = torch.nn.functional.scaled_dot_product_attention
+    return actual, lambda mask: sdpa(q, k, v, mask, enable_gqa=True).transpose(1, 2)
+
+
+def unbuilt_mask():
+    config = transformers.LlamaConfig(attn_implementation="kiln")
+    return create_causal_mask(config, torch.empty(1, 9, 1), None, None)
+
+
+CAUSAL = torch.ones(1, 1, 9, 9, dtype=torch.bool).tril()
+MASKS = {"none": lambda: None, "unbuilt": unbuilt_mask, "built": CAUSAL.clone}
+
+
+@pytest.mark.parametrize("mask", MASKS)
+def test_indices_select_among_the_keys_that_the_mask_shows(mask):
+    indices = torch.tensor([[[i, 0, 5, 5, -1, 9] for i in range(9)]], dtype=torch.int32)
+    chosen = torch.eye(9, dtype=torch.bool)
+    chosen[:, [0, 5]] = True
+    actual, expected = attend(MASKS[mask](), indices=indices)
+    torch.testing.assert_close(actual, expected(CAUSAL & chosen))
+
+
+@pytest.mark.parametrize("mask", MASKS)
+def test_cu_seq_lens_keep_documents_apart(mask):
+    bounds = torch.tensor([0, 4, 4, 6, 9], dtype=torch.int32)
+    together = torch.block_diag(*(torch.ones(n, n) for n in (4, 2, 3))).bool()
+    actual, expected = attend(MASKS[mask](), cu_seq_lens_q=bounds, cu_seq_lens_k=bounds)
+    torch.testing.assert_close(actual, expected(CAUSAL & together))
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"stride": 2}, "^Module passes stride, which Kiln does not know"),
+        ({"block_indices": torch.zeros(1)}, "^block_indices asks for"),
+        ({"sliding_window": 4}, "^sliding_window is 4, with no mask"),
+        ({"cu_seq_lens_q": torch.tensor([0, 9])}, "^cu_seq_lens_q and cu_seq_lens_k go together"),
+    ],
+)
+def test_a_keyword_that_is_not_honoured_is_named(keywords, message):
+    with pytest.raises(kiln.Error, match=message):
+        attend(**keywords)
+
+
+def test_a_keyword_of_the_users_can_be_ignored():
+    kiln.transformers.register(ignore=["request_id"])
+    actual, expected = attend(request_id=7, unset=None)
+    torch.testing.assert_close(actual, expected(CAUSAL))
+
+
+def test_a_causal_mask_outranks_the_layers_flag():
+    layer = torch.nn.Module()
+    layer.is_causal = False
+    for mask, seen in (unbuilt_mask(), CAUSAL), (None, None):
+        actual, expected = attend(mask, layer)
+        torch.testing.assert_close(actual, expected(seen))
+
+
+def test_a_causal_mask_is_built_for_whoever_reads_or_writes_it():
+    for index in (slice(None), slice(None), slice(-3, None)), (..., slice(2, 7)), (0, 0, 4):
+        assert torch.equal(unbuilt_mask()[index], CAUSAL[index])
+    assert torch.equal(torch.cat([unbuilt_mask()] * 2), torch.cat([CAUSAL] * 2))
+    mask, changed = unbuilt_mask(), CAUSAL.clone()
+    for each in mask, changed:
+        each[..., 3:, :2].fill_(False)
+    actual, expected = attend(mask)
+    torch.testing.assert_close(actual, expected(changed))
+
+
+@pytest.mark.parametrize("kind", ["llama", "gemma4_text"])
+def test_a_causal_mask_is_not_built_for_kiln(monkeypatch, kind):
+    """Gemma 4 slices it, for the layers that work only on the last tokens."""
+    config = tiny_models.tiny_config(kind)
+    config.sliding_window = 100
+    monkeypatch.setattr("kiln._causal_mask.built", lambda mask: pytest.fail("it was built"))
+    before = kiln.stats()
+    tiny_models.build(config, "kiln")(batch("cpu")["input_ids"], logits_to_keep=3)
+    assert kiln.stats() != before
+
+
+@pytest.mark.parametrize(
+    ("kind", "part"),
+    [("git", "GitSelfAttention"), ("sam", "SamVisionSdpaAttention"), ("deberta", "DebertaConfig")],
+)
+def test_a_part_that_does_not_use_kiln_is_named(kind, part):
+    with pytest.warns(RuntimeWarning, match=f"{part} computes attention itself"):
+        tiny_models.build(tiny_models.tiny_config(kind), "kiln")
 
 
 def real_model():
