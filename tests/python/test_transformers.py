@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
+from torch._subclasses import FakeTensor, FakeTensorMode
 from transformers.masking_utils import create_causal_mask
 
 import kiln
@@ -279,6 +280,11 @@ def test_a_causal_mask_is_built_for_whoever_reads_or_writes_it():
     torch.testing.assert_close(actual, expected(changed))
 
 
+def test_a_causal_mask_of_fake_tensors_is_a_plain_one():
+    with FakeTensorMode():
+        assert isinstance(unbuilt_mask(), FakeTensor)
+
+
 @pytest.mark.parametrize("kind", ["llama", "gemma4_text"])
 def test_a_causal_mask_is_not_built_for_kiln(monkeypatch, kind):
     """Gemma 4 slices it, for the layers that work only on the last tokens."""
@@ -292,7 +298,7 @@ def test_a_causal_mask_is_not_built_for_kiln(monkeypatch, kind):
 
 @pytest.mark.parametrize(
     ("kind", "part"),
-    [("git", "GitSelfAttention"), ("sam", "SamVisionSdpaAttention"), ("deberta", "DebertaConfig")],
+    [("git", "GitSelfAttention"), ("sam", "SamVisionSdpaAttention"), ("wavlm", "WavLMConfig")],
 )
 def test_a_part_that_does_not_use_kiln_is_named(kind, part):
     with pytest.warns(RuntimeWarning, match=f"{part} computes attention itself"):
