@@ -110,6 +110,16 @@ TEST_P(RealCompiler, AVariantsWarningIsGivenOnce) {
 
 using Worker = HostTest;
 
+TEST_F(Worker, AVariantThatClangCannotVectoriseDrawsNoWarning) {
+  Rig rig(cache_dir);
+  Shape shape = dense;
+  shape.variant = Variant::from_json(R"json({"score": "score + exp(bias[h][kv_idx - q_pos])",
+      "mask": "q_pos / 4 == kv_idx / 4 || kv_idx < 9",
+      "parameters": [{"name": "bias", "dtype": "bf16", "axes": "h*"}]})json");
+  rig.runtime.prewarm(shape, DType::bf16, {.target = "cpu", .decode = "none"});
+  EXPECT_EQ(rig.warnings, Words{});
+}
+
 TEST_F(Worker, AChipThatTheCompilerDoesNotKnowIsNamed) {
   for (const char* target : {"sm_199", "gfx199f"}) {
     EXPECT_TRUE(fails(ErrorCode::unavailable, {std::string("knows no ") + target, "install"},

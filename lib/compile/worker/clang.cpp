@@ -32,6 +32,8 @@ bool compile(const Request& request, const File& object, llvm::raw_ostream& log)
   std::vector<std::string> command{"clang++",   "-c",          "-fPIC",
                                    "-nostdinc", "-I/kiln",     "-fno-temp-file",
                                    "-o",        object.path(), "/kiln/" + main_file};
+  // It would warn of each of the templates' loops that a variant keeps from being vectorised.
+  command.emplace_back("-Wno-pass-failed");
   command.insert(command.end(), request.options.begin(), request.options.end());
 
   // A presumed location is one that follows #line, as a variant's messages must.
