@@ -15,8 +15,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::int64_t bundle_id = 0x4b494c4e;  // "KILN"
-
 Database open_bundle(const fs::path& file) {
   // To open a pipe would be to wait for a writer.
   if (std::error_code error; !fs::is_regular_file(file, error)) {
@@ -68,6 +66,19 @@ class Draft {
   File file_;
 };
 
+/// A bundle may be replaced even if it is damaged, and so may an empty file, as `mktemp` makes.
+void require_replaceable(const fs::path& file) try {
+  std::error_code ignored;
+  if (!fs::exists(file, ignored)) return;
+  const std::string head = Database(file, Database::Mode::immutable).head();
+  // /dev/stdout can be a link to an empty file.
+  if (is_bundle(head) || (head.empty() && !fs::is_symlink(file, ignored))) return;
+  reject("{} is not a bundle, and is left as it was; give the bundle another name", file.string());
+} catch (const DatabaseError& error) {
+  fail(ErrorCode::unavailable, "cannot tell whether {} is a bundle, so it is left as it was: {}",
+       file.string(), error.what());
+}
+
 void require_whole(const fs::path& file) try {
   visit_bundle(file, [](Store& bundle) {
     const CacheVerdict verdict = bundle.verify();
@@ -92,6 +103,7 @@ void visit_bundle(const fs::path& file, const StoreVisitor& visit) try {
 }
 
 CacheTransfer write_bundle(Store* from, const CacheFilter& filter, const fs::path& file) {
+  require_replaceable(file);
   const Draft draft(file);
   // A failure to write must not be taken for trouble with the cache.
   const auto writing = [&](const auto& step) {

@@ -1,5 +1,7 @@
 #include "cache/local.h"
 
+#include <fcntl.h>
+
 #include "cache/directory.h"
 #include "cache/lock.h"
 #include "cache/schema.h"
@@ -10,6 +12,11 @@ namespace kiln::cache {
 namespace {
 
 constexpr std::chrono::milliseconds patience(2000);
+
+// A long removal holds the write lock for a part of a rival's patience. It then rests for longer
+// than the 100 ms between the rival's tries.
+constexpr std::int64_t removal_batch = 500;
+constexpr std::chrono::milliseconds removal_stint(400), removal_rest(120);
 
 std::int64_t size_or_zero(const std::filesystem::path& file) {
   std::error_code error;
@@ -44,6 +51,46 @@ bool Local::visit(Intent intent, const StoreVisitor& visit) const {
   }
 }
 
+std::int64_t Local::add(const StoreVisitor& put) const {
+  const auto evict = [&](Store& store, std::int64_t most) { return store.evict(cap(), most); };
+  std::int64_t evicted = 0;
+  visit(Intent::write, [&](Store& store) {
+    store.begin();
+    put(store);
+    evicted = evict(store, removal_batch);
+    store.commit();
+  });
+  return evicted < removal_batch ? evicted : evicted + shrink(evict);
+}
+
+void Local::require_room(const Packed& packed) const {
+  constexpr std::int64_t empty_database = 56 << 10;
+  const auto bytes =
+      std::ssize(packed.compressed) + std::ssize(packed.source) + std::ssize(packed.recipe);
+  // Each page has a link to the next.
+  if (empty_database + bytes + bytes / 512 <= cap()) return;
+  fail(ErrorCode::cache, "a {} entry of {} bytes does not fit in a KILN_CACHE_SIZE of {}",
+       packed.entry.kernel, bytes, cap());
+}
+
+std::int64_t Local::shrink(const std::function<std::int64_t(Store&, std::int64_t)>& remove) const {
+  using Clock = std::chrono::steady_clock;
+  std::int64_t total = 0;
+  for (auto rested = Clock::now();;) {
+    std::int64_t removed = 0;
+    visit(Intent::shrink, [&](Store& store) {
+      store.begin();
+      removed = remove(store, removal_batch);
+      store.commit();
+    });
+    total += removed;
+    if (removed < removal_batch) return total;
+    if (Clock::now() - rested < removal_stint) continue;
+    std::this_thread::sleep_for(removal_rest);
+    rested = Clock::now();
+  }
+}
+
 bool Local::visit_once(Intent intent, Journal journal, const StoreVisitor& visit) const try {
   const auto no_fork = delay_forks();
   std::optional<Database> database = open(intent, journal);
@@ -75,6 +122,7 @@ std::optional<Database> Local::open(Intent intent, Journal journal) const {
     const std::int64_t format = prepare(database, journal);
     stuck_ = false;
     database.set_patience(patience);
+    if (create) const File tag(::open(tag_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
     if (format == 0 && !create) return std::nullopt;
     if (format == 0) initialise(database);
     if (format == 1) upgrade(database);
@@ -97,6 +145,7 @@ std::int64_t Local::prepare(Database& database, Journal journal) const {
   // database has one if it was copied from a local disk.
   const bool network = on_network(options_.cache_dir);
   if (network || journal == Journal::none) database.run_script("PRAGMA locking_mode = EXCLUSIVE");
+  require_own(database);
   const std::int64_t format = format_of(database);
   if (format < 0 || format > Cache::format_version) {
     fail(ErrorCode::cache,
@@ -114,6 +163,25 @@ std::int64_t Local::prepare(Database& database, Journal journal) const {
   return format;
 }
 
+void Local::require_own(Database& database) const {
+  const std::string head = database.head();
+  if (head.empty() || names_own_tables(head)) return;
+  // Its tables may be in the log alone, or it may be damaged. To ask SQLite can roll a journal
+  // back, so that takes some sign that it is Kiln's.
+  std::error_code ignored;
+  const bool tagged = std::filesystem::exists(tag_, ignored);
+  try {
+    if (tagged && format_of(database) > Cache::format_version) return;
+    if ((tagged || has_auto_vacuum(head)) && is_own_or_new(database)) return;
+  } catch (const DatabaseError& error) {
+    if (tagged || !error.corrupt()) throw;
+  }
+  fail(
+      ErrorCode::cache,
+      "its cache.db is not Kiln's, and is left untouched. Set KILN_CACHE_DIR to another directory, "
+      "or remove the file if nothing needs it");
+}
+
 void Local::choose_journal(Database& database) const {
   if (!on_network(options_.cache_dir)) database.run_script("PRAGMA journal_mode = WAL");
 }
@@ -124,7 +192,7 @@ void Local::initialise(Database& database) const {
   if (format_of(database) == 0) {
     std::error_code ignored;
     std::filesystem::permissions(file_, file_mode_in(options_.cache_dir), ignored);
-    database.run_script("PRAGMA auto_vacuum = INCREMENTAL");
+    database.run_script("PRAGMA auto_vacuum = FULL");
     choose_journal(database);
   }
   upgrade(database);

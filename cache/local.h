@@ -33,6 +33,15 @@ class Local {
   /// corrupt and is replaced. It runs under `delay_forks`.
   bool visit(Intent intent, const StoreVisitor& visit) const;
 
+  /// Commits what `put` adds to a database that is created if need be, and evicts down to the cap.
+  /// Returns how many entries went.
+  std::int64_t add(const StoreVisitor& put) const;
+  /// Throws if it would not fit by itself, and so would evict every other entry for nothing.
+  void require_room(const Packed& packed) const;
+  /// Commits what `remove` does, until it removes fewer than `most`. Other writers get their turns
+  /// in between. Returns how many entries went.
+  std::int64_t shrink(const std::function<std::int64_t(Store&, std::int64_t most)>& remove) const;
+
   /// Removes the database if a full check finds it corrupt.
   void discard_if_corrupt() const;
 
@@ -47,11 +56,15 @@ class Local {
   std::optional<Database> open(Intent intent, Journal journal) const;
   /// Its format, which is at most this release's.
   std::int64_t prepare(Database& database, Journal journal) const;
+  /// Throws if the file is another program's.
+  void require_own(Database& database) const;
   void choose_journal(Database& database) const;
   void initialise(Database& database) const;
 
   const RuntimeOptions& options_;
   std::filesystem::path file_;
+  /// An empty file that says whose the database is, should that be damaged past recognition.
+  std::filesystem::path tag_ = options_.cache_dir / "kiln.tag";
   std::function<void(const std::string&)> warn_;
   /// A lock kept the last visit from even opening it, so the next waits little.
   mutable std::atomic<bool> stuck_ = false;

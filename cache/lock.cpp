@@ -8,9 +8,11 @@
 #include <array>
 #include <condition_variable>
 #include <mutex>
+#include <set>
 
 #include "cache/directory.h"
 #include "lib/base/fail.h"
+#include "lib/base/fork.h"
 #include "lib/base/poll.h"
 
 namespace kiln::cache {
@@ -27,6 +29,24 @@ bool still_at(const File& file, const std::filesystem::path& path) {
   struct stat named{};
   return fstat(file.descriptor(), &opened) == 0 && stat(path.c_str(), &named) == 0 &&
          opened.st_dev == named.st_dev && opened.st_ino == named.st_ino;
+}
+
+/// Kiln writes nothing into its own.
+bool is_anothers(const File& file) {
+  struct stat status{};
+  return fstat(file.descriptor(), &status) == 0 && status.st_size != 0;
+}
+
+/// This process's. Its mutex is held while any lock file is made or removed.
+struct HeldLocks {
+  std::mutex mutex;
+  ForkGuard fork_guard{mutex};
+  std::set<const Lock*> all;
+};
+
+HeldLocks& held_locks() {
+  static auto* const locks = new HeldLocks;  // Threads may outlast the statics.
+  return *locks;
 }
 
 void beat(const std::stop_token& stop, int descriptor) {
@@ -73,13 +93,15 @@ Lock::Lock(const std::filesystem::path& directory, std::string_view name,
   if (directory.empty()) return;
   Pulse pulse;
   const auto settled = [&] {
+    const std::lock_guard guard(held_locks().mutex);
     File file(open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
-    if (!file) return true;
+    if (!file || is_anothers(file)) return true;
     if (flock(file.descriptor(), LOCK_EX | LOCK_NB) != 0) {
       if (errno != EWOULDBLOCK) return true;
       if (pulse.has_stopped(file)) break_lock(file, path_);
     } else if (still_at(file, path_)) {
       file_ = std::move(file);
+      held_locks().all.insert(this);
     }
     return held();
   };
@@ -93,6 +115,17 @@ Lock::Lock(const std::filesystem::path& directory, std::string_view name,
 }
 
 Lock::~Lock() {
+  const std::lock_guard guard(held_locks().mutex);
+  held_locks().all.erase(this);
+  remove_file();
+}
+
+void Lock::abandon_all() {
+  held_locks().mutex.lock();
+  for (const Lock* lock : held_locks().all) lock->remove_file();
+}
+
+void Lock::remove_file() const {
   // Removing the file also frees the name from a forked child that has inherited the descriptor.
   if (file_ && still_at(file_, path_)) unlink(path_.c_str());
 }
@@ -100,9 +133,11 @@ Lock::~Lock() {
 void Lock::sweep(const std::filesystem::path& directory) {
   std::error_code ignored;
   for (const auto& file : std::filesystem::directory_iterator(directory, ignored)) {
-    // The directory may hold others' files too. A key has 32 digits.
+    // The directory may hold others' files too. A key has 32 hex digits.
     const std::string name = file.path().stem();
-    if (file.path().extension() != ".lock" || name.size() != 32) continue;
+    const bool key =
+        name.size() == 32 && name.find_first_not_of("0123456789abcdef") == std::string::npos;
+    if (file.path().extension() != ".lock" || !key) continue;
     const Lock taken_and_dropped(directory, name, 0ms);
   }
 }

@@ -25,8 +25,12 @@ class Lock {
 
   /// Removes the files that killed holders have left.
   static void sweep(const std::filesystem::path& directory);
+  /// Removes this process's. After that, to take or drop one never returns.
+  static void abandon_all();
 
  private:
+  void remove_file() const;
+
   std::filesystem::path path_;
   File file_;
   std::jthread heart_;

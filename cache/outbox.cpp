@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <condition_variable>
+#include <cstdio>
 #include <cstdlib>
 #include <deque>
 #include <mutex>
@@ -33,12 +34,21 @@ struct Queue {
 /// at the fork, mutex and all.
 Queue* current = nullptr;
 
+void settle_at_exit() {
+  // By now the program's own log may be gone.
+  if (const std::size_t dropped = settle(nullptr); dropped != 0) {
+    std::fprintf(stderr,
+                 "kiln: warning: %zu entries were not sent in time; `kiln cache push` sends them\n",
+                 dropped);
+  }
+}
+
 Queue& queue() {
   static std::once_flag made;
   std::call_once(made, [] {
     current = new Queue;
     pthread_atfork(nullptr, nullptr, [] { current = new Queue; });
-    std::atexit([] { settle(nullptr); });
+    std::atexit(settle_at_exit);
   });
   return *current;
 }

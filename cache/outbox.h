@@ -1,6 +1,6 @@
 // Work that nobody waits for. One thread of the process does it in order, and lives only while
 // there is some. A forked child starts with none. At exit, what is left gets the time that `settle`
-// gives.
+// gives, and then a warning.
 #pragma once
 
 #include <functional>

@@ -51,7 +51,31 @@ void migrate_from_1(Database& database) {
   });
 }
 
+/// Four bytes of SQLite's header, most significant first. 0 if there is no such header.
+std::int64_t header_field(std::string_view head, std::size_t offset) {
+  if (!head.starts_with("SQLite format 3") || head.size() < offset + 4) return 0;
+  std::int64_t value = 0;
+  for (const unsigned char byte : head.substr(offset, 4)) value = value << 8 | byte;
+  return value;
+}
+
 }  // namespace
+
+bool names_own_tables(std::string_view head) {
+  return head.starts_with("SQLite format 3") &&
+         head.find("entries_by_kernel") != std::string_view::npos;
+}
+
+bool has_auto_vacuum(std::string_view head) { return header_field(head, 52) != 0; }
+
+bool is_bundle(std::string_view head) { return header_field(head, 68) == bundle_id; }
+
+bool is_own_or_new(Database& database) {
+  return database.number(R"sql(
+    SELECT count(name) = 0 AND user_version = 0 AND application_id = 0
+        OR total(name = 'entries_by_kernel' OR sql LIKE 'CREATE TABLE toolchains (fingerprint%')
+    FROM pragma_user_version, pragma_application_id LEFT JOIN sqlite_master)sql") != 0;
+}
 
 std::int64_t format_of(Database& database) { return database.number("PRAGMA user_version"); }
 

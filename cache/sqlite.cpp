@@ -2,6 +2,9 @@
 
 #include <sqlite3.h>
 
+#include <algorithm>
+#include <atomic>
+
 #include "lib/base/fail.h"
 
 namespace kiln::cache {
@@ -19,6 +22,28 @@ std::string immutable_uri(const std::filesystem::path& file) {
   std::string uri = "file:";
   for (const unsigned char c : file.native()) uri += fmt::format("%{:02x}", c);
   return uri + "?immutable=1";
+}
+
+std::atomic<bool> interrupted = false;
+
+constexpr std::chrono::milliseconds checkpoint_patience(100);
+
+/// Before SQLite 3.51.3, a checkpoint loses later transactions if a writer resets the log just as
+/// it starts (https://sqlite.org/wal.html#walresetbug). The automatic one takes no write lock, and
+/// the stronger modes go on without it when it is busy. So a second connection holds that lock
+/// here. The checkpoint of the last connection to close is safe, since it locks the whole file.
+bool checkpoint(sqlite3* database) try {
+  Database writer(sqlite3_db_filename(database, "main"), Database::Mode::write);
+  writer.set_patience(checkpoint_patience);
+  writer.run_script("BEGIN IMMEDIATE");
+  return sqlite3_wal_checkpoint(database, "main") == SQLITE_OK;
+} catch (const DatabaseError&) {
+  return false;
+}
+
+int checkpoint_a_long_log(void* /*user*/, sqlite3* database, const char* /*name*/, int pages) {
+  if (pages >= 1000) checkpoint(database);  // As often as SQLite would.
+  return SQLITE_OK;
 }
 
 }  // namespace
@@ -93,7 +118,35 @@ Database::Database(const std::filesystem::path& file, Mode mode)
   const int status = sqlite3_open_v2(name.c_str(), &opened, flags, nullptr);
   handle_.reset(opened);
   check(opened, status);
+  sqlite3_wal_hook(opened, checkpoint_a_long_log, nullptr);
+  sqlite3_progress_handler(opened, 1000, [](void*) { return int(interrupted); }, nullptr);
 }
+
+std::string Database::head() {
+  // To close a descriptor of our own would release every lock that this process has on the file.
+  sqlite3_file* file = nullptr;
+  sqlite3_file_control(handle_.get(), "main", SQLITE_FCNTL_FILE_POINTER, static_cast<void*>(&file));
+  sqlite3_int64 size = 0;
+  int status = file->pMethods->xFileSize(file, &size);
+  std::string bytes(std::min<sqlite3_int64>(size, 4096), 0);
+  if (!bytes.empty()) status = file->pMethods->xRead(file, bytes.data(), int(bytes.size()), 0);
+  if (status != SQLITE_OK) throw DatabaseError(SQLITE_IOERR, sqlite3_errstr(status));
+  return bytes;
+}
+
+void Database::empty_log() {
+  if (Statement mode = query("PRAGMA journal_mode"); !mode.next_row() || mode.text() != "wal")
+    return;
+  if (!checkpoint(handle_.get())) return;
+  // The next write starts the log anew, and cuts it. This one changes nothing, and may fail.
+  const std::chrono::milliseconds patience(number("PRAGMA busy_timeout"));
+  set_patience(checkpoint_patience);
+  sqlite3_exec(handle_.get(), "PRAGMA journal_size_limit = 0; PRAGMA auto_vacuum = FULL", nullptr,
+               nullptr, nullptr);
+  set_patience(patience);
+}
+
+void Database::interrupt_all() { interrupted = true; }
 
 void Database::set_patience(std::chrono::milliseconds wait_for_locks) {
   sqlite3_busy_timeout(handle_.get(), int(wait_for_locks.count()));

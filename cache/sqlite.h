@@ -88,6 +88,15 @@ class Database {
   void set_patience(std::chrono::milliseconds wait_for_locks);
   void run_script(const char* sql);
 
+  /// The file's first page, or as much as there is. It need not be a database, and no lock is
+  /// taken.
+  std::string head();
+  /// Moves the write-ahead log into the file, and shrinks both. If another connection is in the
+  /// way, the last to close does that.
+  void empty_log();
+  /// From now on every long statement of this process fails.
+  static void interrupt_all();
+
   template <class... Values>
   Statement query(std::string_view sql, const Values&... values) {
     Statement statement(handle_.get(), sql);

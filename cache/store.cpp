@@ -173,15 +173,10 @@ void Store::begin() {
 }
 
 void Store::commit() {
-  const bool shrinks = database_.number("PRAGMA freelist_count") != 0;
-  database_.run_script("PRAGMA incremental_vacuum; COMMIT");
-  if (!shrinks) return;
-  // The file shrinks when the log is emptied into it. If a reader is in the way, the last to close
-  // the database does that.
-  const auto patience = database_.number("PRAGMA busy_timeout");
-  database_.set_patience(brief_patience);
-  database_.run("PRAGMA wal_checkpoint(TRUNCATE)");
-  database_.set_patience(std::chrono::milliseconds(patience));
+  if (database_.number("PRAGMA freelist_count") == 0) return database_.run_script("COMMIT");
+  // Earlier releases chose the incremental kind, which searches the free list anew for each page.
+  database_.run_script("PRAGMA auto_vacuum = FULL; COMMIT");
+  database_.empty_log();
 }
 
 void Store::put(const Packed& packed) {
@@ -197,17 +192,18 @@ bool Store::merge(const Packed& packed) {
   return wanted;
 }
 
-std::int64_t Store::remove(const CacheFilter& filter) {
+std::int64_t Store::remove(const CacheFilter& filter, std::int64_t most) {
   const Condition chosen(filter);
   for (const char* table : {"payloads", "entries"}) {
-    database_.run(fmt::format("DELETE FROM {} WHERE key IN (SELECT key FROM entries WHERE {})",
-                              table, chosen.sql),
+    // From the end of the file, so that little which is to go must first be moved into a gap.
+    database_.run(fmt::format("DELETE FROM {} WHERE key IN (SELECT key FROM entries WHERE {} {})",
+                              table, chosen.sql, order_clause({.reverse = true, .limit = most})),
                   chosen.values);
   }
   return database_.changes();
 }
 
-std::int64_t Store::evict(std::int64_t bytes) {
+std::int64_t Store::evict(std::int64_t bytes, std::int64_t most) {
   const std::int64_t pages = bytes / database_.number("PRAGMA page_size");
   const auto next = [&]() -> std::optional<std::string> {
     if (database_.number("PRAGMA page_count") - database_.number("PRAGMA freelist_count") <=
@@ -219,7 +215,8 @@ std::int64_t Store::evict(std::int64_t bytes) {
   };
   std::int64_t evicted = 0;
   // Where an index is damaged, an entry can be found but not removed.
-  for (auto key = next(); key && remove({.keys = {*key}}) != 0; key = next()) ++evicted;
+  for (auto key = next(); key && evicted < most && remove({.keys = {*key}}) != 0; key = next())
+    ++evicted;
   if (evicted != 0) add_to_total("evictions", double(evicted));
   return evicted;
 }

@@ -62,10 +62,10 @@ class Store {
   void put(const Packed& packed);
   /// Puts it if it supersedes what is here, and otherwise marks that as used and returns false.
   bool merge(const Packed& packed);
-  std::int64_t remove(const CacheFilter& filter);
+  std::int64_t remove(const CacheFilter& filter, std::int64_t most = INT64_MAX);
   /// Removes the least recently used binaries, and then the oldest records, until the file would
   /// have at most `bytes`. Returns how many went.
-  std::int64_t evict(std::int64_t bytes);
+  std::int64_t evict(std::int64_t bytes, std::int64_t most = INT64_MAX);
 
   // Statistics. Each is a transaction of its own, which waits little for a writer or for the disk.
   void count_hits(std::span<const Hit> hits);

@@ -49,14 +49,12 @@ CacheTransfer pull(Remote& from, const CacheFilter& filter, const Local& to) {
   from.scan([&](const Remote::Haul& haul) {
     result.rejected += haul.rejected;
     if (haul.entries.empty()) return;
-    to.visit(Local::Intent::write, [&](Store& store) {
-      store.begin();
+    result.evicted += to.add([&](Store& store) {
       for (const Packed& packed : haul.entries) {
         if (!store.chooses(filter, packed.entry)) continue;
+        to.require_room(packed);
         ++(store.merge(packed) ? result.copied : result.present);
       }
-      result.evicted += store.evict(to.cap());
-      store.commit();
     });
   });
   return result;

@@ -5,6 +5,7 @@
 
 #include "cache/bundle.h"
 #include "cache/outbox.h"
+#include "cache/sync.h"
 #include "lib/base/fail.h"
 
 namespace kiln::cache {
@@ -99,13 +100,31 @@ std::string Tiers::missed(const Wanted& wanted) {
 void Tiers::put(const CacheEntry& entry, const CacheContent& content, const Recipe& recipe) {
   attempt(*directory_, [&] {
     const Packed packed = pack(entry, content, recipe.stamped());
-    if (writer_) send(packed);
+    if (!options_.remote.empty()) send(packed);
     keep(packed);
   });
 }
 
-void Tiers::flush() const {
+void Tiers::flush() {
   if (writer_) outbox::flush(this);
+  const std::vector<std::string> keys = unsent_.all();
+  if (keys.empty()) return;
+  try {
+    // One slow answer must not undo a long prewarm.
+    Remote remote = Remote::patient(options_);
+    const Origin directory = [&](const StoreVisitor& visit) { local_.visit(Intent::use, visit); };
+    // A statement takes only so many values.
+    for (auto next = keys.begin(); next != keys.end();) {
+      const auto first = std::exchange(next, std::ranges::next(next, 500, keys.end()));
+      push(directory, {.keys = {first, next}}, remote);
+    }
+  } catch (const Error& error) {
+    fail(ErrorCode::cache,
+         "the remote tier lacks {} new entries ({}). They are in {}, and `kiln cache push` sends "
+         "them",
+         keys.size(), error.what(), directory_->name);
+  }
+  unsent_.remove(keys);
 }
 
 std::optional<std::string> Tiers::find_record(std::string_view key, Reach reach) {
@@ -132,6 +151,7 @@ void Tiers::put_record(const RecordName& name, std::string_view text) {
        .device = name.device,
        .revision = revision},
       {{}, std::string(text)}, {});
+  if (writer_) outbox::flush(this);  // A tuner exits next.
 }
 
 std::set<DeviceModel> Tiers::models() const {
@@ -233,13 +253,10 @@ std::optional<Packed> Tiers::newest_record(std::string_view key, Reach reach) {
 }
 
 void Tiers::keep(const Packed& packed) {
-  std::int64_t evicted = 0;
-  local_.visit(Intent::write, [&](Store& store) {
-    store.begin();
+  local_.require_room(packed);
+  const std::int64_t evicted = local_.add([&](Store& store) {
     // A binary replaces one that is sound, since the driver may have refused that.
     packed.entry.is_record() ? void(store.merge(packed)) : store.put(packed);
-    evicted = store.evict(local_.cap());
-    store.commit();
   });
   if (evicted == 0) return;
   options_.log(LogLevel::info,
@@ -247,9 +264,12 @@ void Tiers::keep(const Packed& packed) {
 }
 
 void Tiers::send(const Packed& packed) {
+  unsent_.add(packed.entry.key);
+  if (!writer_) return;
   const bool posted = outbox::post(this, [this, packed] {
     try {
       packed.entry.is_record() ? void(writer_->merge({&packed, 1})) : writer_->put(packed);
+      unsent_.remove({packed.entry.key});
     } catch (const std::exception& error) {
       warn(shelves_.back(), fmt::format("{}; `kiln cache push` sends what it lacks", error.what()));
     }

@@ -9,6 +9,7 @@
 #include "cache/lock.h"
 #include "cache/recipe.h"
 #include "cache/remote.h"
+#include "lib/base/fork.h"
 
 namespace kiln::cache {
 
@@ -56,8 +57,9 @@ class Tiers {
   std::string missed(const Wanted& wanted);
   /// Stores it in the directory, and sends it to the server without waiting.
   void put(const CacheEntry& entry, const CacheContent& content, const Recipe& recipe);
-  /// Waits until all that was put has reached the server, or failed to.
-  void flush() const;
+  /// Waits until all that was put has reached the server, and tries once more what failed to.
+  /// Throws `ErrorCode::cache` if any of it is still not there.
+  void flush();
 
   /// The newest within reach. A tier that lacks it, or cannot be asked, is passed over in silence.
   std::optional<std::string> find_record(std::string_view key, Reach reach = Reach::everywhere);
@@ -77,6 +79,28 @@ class Tiers {
     Tier tier;
     std::string name;
     std::atomic<bool> warned = false;
+  };
+
+  /// The keys of what was put, and is not known to be on the server.
+  class Unsent {
+   public:
+    void add(const std::string& key) {
+      const std::lock_guard lock(mutex_);
+      keys_.insert(key);
+    }
+    void remove(const std::vector<std::string>& keys) {
+      const std::lock_guard lock(mutex_);
+      for (const std::string& key : keys) keys_.erase(key);
+    }
+    std::vector<std::string> all() {
+      const std::lock_guard lock(mutex_);
+      return {keys_.begin(), keys_.end()};
+    }
+
+   private:
+    std::mutex mutex_;
+    ForkGuard fork_guard_{mutex_};
+    std::set<std::string> keys_;
   };
 
   /// A list for each that is wanted. They are unchecked, if they are from this machine.
@@ -103,7 +127,8 @@ class Tiers {
   Local local_;
   /// Apart, so that a server that refuses writes, such as a replica, is still read.
   std::optional<Remote> reader_, writer_;
-  std::string url_fault_;      ///< Why there are neither, though a server was named.
+  std::string url_fault_;  ///< Why there are neither, though a server was named.
+  Unsent unsent_;
   std::deque<Shelf> shelves_;  ///< In the order of the search.
   Shelf* directory_ = nullptr;
   std::array<std::atomic<std::uint64_t>, 3> hits_{};

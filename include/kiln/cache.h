@@ -115,7 +115,7 @@ class KILN_API Cache {
 
   /// Creates the cache if need be. Throws, with the reason, if entries could not be added to it.
   void check_writable() const;
-  // These give the disk space back.
+  // These give the disk space back. They remove in batches, between which others can write.
   /// Removes what `verify` finds, and returns that.
   CacheVerdict repair() const;
   /// Returns how many went. The empty filter chooses all.
@@ -123,8 +123,8 @@ class KILN_API Cache {
   /// Evicts until the file has at most `bytes`, by default the cap. Returns how many went.
   std::int64_t prune(std::optional<std::int64_t> bytes = {}) const;
 
-  /// `file` appears, or is replaced, only once it is whole. An empty bundle replaces none: that
-  /// throws.
+  /// `file` appears, or is replaced, only once it is whole. It throws sooner than replace what is
+  /// no bundle, or a bundle by an empty one.
   CacheTransfer export_bundle(const std::filesystem::path& file,
                               const CacheFilter& filter = {}) const;
   /// All or nothing. Throws `invalid_argument` if any of the bundle is damaged.
@@ -142,5 +142,10 @@ class KILN_API Cache {
   RuntimeOptions options_;
   std::optional<std::filesystem::path> bundle_;
 };
+
+/// For a program that is about to die of a signal. Undoes this process's unfinished changes to
+/// every cache and bundle, and removes its lock files. Any thread that then uses a cache, or forks,
+/// waits for ever. Call it once, from an ordinary thread and never from a signal's handler.
+KILN_API void abandon_caches();
 
 }  // namespace kiln

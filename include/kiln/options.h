@@ -14,14 +14,16 @@ namespace kiln {
 
 enum class LogLevel : std::uint8_t { warning, info };
 
-/// A field that is left empty takes the environment variable named beside it.
+/// A field that is left empty takes the environment variable named beside it. A path may begin
+/// with `~`.
 struct RuntimeOptions {
   static constexpr std::int64_t default_cache_size = 4'000'000'000;
+  static constexpr std::int64_t min_cache_size = 60'000;  ///< Less could hold no kernel.
 
   /// KILN_CACHE_DIR; else `$XDG_CACHE_HOME/kiln`, else `~/.cache/kiln`.
   std::filesystem::path cache_dir{};
   /// KILN_CACHE_SIZE: the bytes past which the least recently used entries go; else 4 GB. 0 is no
-  /// limit.
+  /// limit, and any other is at least `min_cache_size`.
   std::optional<std::int64_t> cache_size{};
   /// KILN_CACHE_SHARED: use the directory even if other users can write to it, and so run their
   /// code.

@@ -62,6 +62,12 @@ std::shared_lock<std::shared_mutex> delay_forks() {
   return std::shared_lock(gate.inside);
 }
 
+void close_fork_gate() {
+  ForkGate& gate = *fork_locks().gate;
+  gate.queue.lock();
+  gate.inside.lock();
+}
+
 ForkGuard::ForkGuard(std::mutex& mutex) : mutex_(mutex) {
   const std::lock_guard lock(fork_locks().roster);
   fork_locks().guarded.push_back(&mutex_);

@@ -10,6 +10,9 @@ namespace kiln {
 /// one thread, and call none of the program's code meanwhile.
 [[nodiscard]] std::shared_lock<std::shared_mutex> delay_forks();
 
+/// Waits as a `fork` does. After that, `delay_forks` and `fork` never return.
+void close_fork_gate();
+
 /// While this lives, a `fork` waits for the mutex, and both sides find it free. For a busy mutex
 /// whose holders wait for nothing: `delay_forks` would stall them behind a fork that is waiting.
 class ForkGuard {

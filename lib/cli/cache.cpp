@@ -4,6 +4,8 @@
 #include <fstream>
 
 #include "lib/base/fail.h"
+#include "lib/base/path.h"
+#include "lib/cli/interrupt.h"
 
 namespace kiln::cli {
 namespace {
@@ -16,11 +18,31 @@ Record summary(Field key, const CacheEntry& entry) {
           {"shape", entry.shape}};
 }
 
-void save(const std::string& path, const std::string& bytes) {
-  std::ofstream file(path, std::ios::binary);
+/// Whether the file is this content, or like it is an ELF binary.
+bool holds_the_like(const std::filesystem::path& path, const std::string& bytes) {
+  constexpr std::string_view elf = "\177ELF";
+  std::string held(bytes.size() + 1, 0);
+  std::ifstream file(path, std::ios::binary);
+  held.resize(file.read(held.data(), std::ssize(held)).gcount());
+  return held.empty() || held == bytes || (held.starts_with(elf) && bytes.starts_with(elf));
+}
+
+void save(const std::filesystem::path& path, const std::string& bytes) {
+  std::error_code ignored;
+  if (is_regular_file(path, ignored) && !holds_the_like(path, bytes)) {
+    reject("{} holds something else, and is left as it was; give another name", path.string());
+  }
+  std::ofstream file;
+  // A pipe may wait for its reader, and keeps nothing.
+  const auto whole = is_fifo(path, ignored) ? std::unique_lock<std::mutex>() : Interrupts::delay();
+  file.open(path, std::ios::binary);
+  const bool opened = file.is_open();
   file << bytes;
   file.close();
-  if (!file) fail(ErrorCode::unavailable, "cannot write '{}': {}", path, system_message());
+  if (file) return;
+  const std::string reason = system_message();
+  if (opened && is_regular_file(symlink_status(path, ignored))) remove(path, ignored);
+  fail(ErrorCode::unavailable, "cannot write '{}': {}", path.string(), reason);
 }
 
 Field hit_rate_field(const CacheStats& stats) {
@@ -52,7 +74,7 @@ Report cache_show(const ShowFlags& flags) {
   if (flags.source) {
     return {entry.is_record() ? cache.read(entry).binary : cache.read(entry).source};
   }
-  if (flags.binary_file) save(*flags.binary_file, cache.read(entry).binary);
+  if (flags.binary_file) save(expanded(*flags.binary_file), cache.read(entry).binary);
 
   Record record = summary({"key", entry.key}, entry);
   append(record, {{"kernel_key", entry.kernel_key},

@@ -4,6 +4,7 @@
 
 #include "lib/base/fail.h"
 #include "lib/cli/arguments.h"
+#include "lib/cli/interrupt.h"
 
 namespace kiln::cli {
 namespace {
@@ -27,6 +28,7 @@ void print(const Value& value, bool json) try {
 }
 
 int complain(std::string_view message, int status) {
+  const auto uninterrupted = Interrupts::delay();  // What an interrupt undoes is no error.
   note(fmt::format("error: {}", message));
   return status;
 }
@@ -53,5 +55,6 @@ int execute(int argc, const char* const* argv) try {
 
 int main(int argc, char** argv) {
   std::signal(SIGPIPE, SIG_IGN);
+  const kiln::cli::Interrupts interrupts;
   return kiln::cli::execute(argc, argv);
 }

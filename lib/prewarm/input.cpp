@@ -10,11 +10,13 @@
 #include "kiln/prewarm.h"
 #include "lib/base/fail.h"
 #include "lib/base/file.h"
+#include "lib/base/path.h"
 #include "lib/base/text.h"
 
 namespace kiln::warm {
 
-std::filesystem::path file_at(const std::filesystem::path& path) {
+std::filesystem::path file_at(const std::filesystem::path& given) {
+  std::filesystem::path path = expanded(given);
   std::error_code ignored;
   if (!is_directory(path, ignored)) return path;
   // A model in the Hugging Face cache has a folder for each revision, and names the current one.

@@ -8,8 +8,8 @@
 
 namespace kiln::warm {
 
-/// The `config.json` of a model's folder; any other path as it is.
-std::filesystem::path file_at(const std::filesystem::path& path);
+/// The `config.json` of a model's folder; any other path as it is, but for a leading `~`.
+std::filesystem::path file_at(const std::filesystem::path& given);
 
 /// Of a file or a pipe, or for "-" of standard input. Never reads past the size limit.
 std::string read_bytes(const std::filesystem::path& file);

@@ -9,6 +9,7 @@
 #include "lib/base/fail.h"
 #include "lib/base/file.h"
 #include "lib/base/poll.h"
+#include "lib/base/text.h"
 #include "lib/prewarm/fields.h"
 
 namespace kiln::warm {
@@ -31,6 +32,25 @@ class AppendLock {
   int descriptor_;
 };
 
+/// Whether it is lines of JSON, of which the first has the record's key or was cut short in that. A
+/// script or a manifest may well mention the key.
+bool can_be_added_to(std::string_view held) {
+  constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
+  if (held.starts_with(byte_order_mark)) held.remove_prefix(byte_order_mark.size());
+  if (trimmed(held).empty()) return true;
+  std::vector<std::string_view> lines = split(held, '\n');
+  for (std::string_view& line : lines) line = trimmed(line);
+  std::erase_if(lines, [](auto line) { return line.empty() || line.starts_with('#'); });
+  const auto is_object = [](std::string_view line) { return line.starts_with('{'); };
+  if (lines.empty() || !std::ranges::all_of(lines, is_object)) return false;
+
+  const std::string key = fmt::format("\"{}\"", record_key);
+  const std::string_view first = lines[0].substr(1);
+  // A tool may have sorted the keys.
+  return key.starts_with(first) || (first.find(key) != std::string_view::npos &&
+                                    first.find("\"shapes\"") == std::string_view::npos);
+}
+
 void append_once(const std::filesystem::path& path, const std::string& line) {
   const File file(open(path.c_str(), O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0666));
   struct stat status{};
@@ -40,10 +60,7 @@ void append_once(const std::filesystem::path& path, const std::string& line) {
 
   const AppendLock lock(file);
   const std::string held = file.read_all();
-  const std::string opening = fmt::format("{{\"{}\"", record_key);
-  if (held.find(record_key) == std::string::npos && !opening.starts_with(held)) {
-    reject("it holds something else");
-  }
+  if (!can_be_added_to(held)) reject("it holds something else");
   if (held.find(line) != std::string::npos) return;
   // A writer that was killed in the middle of its line must not spoil this one.
   file.write(fmt::format("{}{}\n", held.empty() || held.ends_with('\n') ? "" : "\n", line));

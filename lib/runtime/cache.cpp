@@ -5,6 +5,8 @@
 #include "cache/lock.h"
 #include "cache/sync.h"
 #include "lib/base/fail.h"
+#include "lib/base/fork.h"
+#include "lib/base/path.h"
 #include "lib/base/text.h"
 #include "lib/runtime/options.h"
 
@@ -41,17 +43,6 @@ class Cache::Access {
     return local_;
   }
 
-  /// In one transaction. Returns what `action` does, or 0 if there is no cache yet.
-  std::int64_t shrink(const std::function<std::int64_t(Store&)>& action) const {
-    std::int64_t result = 0;
-    local().visit(Intent::shrink, [&](Store& store) {
-      store.begin();
-      result = action(store);
-      store.commit();
-    });
-    return result;
-  }
-
  private:
   const Cache& cache_;
   cache::Local local_;
@@ -62,9 +53,10 @@ Cache::Cache(RuntimeOptions options) : options_(with_environment(std::move(optio
 Cache::Cache(std::filesystem::path directory)
     : Cache(RuntimeOptions{.cache_dir = std::move(directory)}) {}
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the signature is public.
 Cache Cache::of_bundle(std::filesystem::path file) {
   Cache view{RuntimeOptions{}};
-  view.bundle_ = std::move(file);
+  view.bundle_ = expanded(file);
   return view;
 }
 
@@ -128,7 +120,7 @@ CacheVerdict Cache::repair() const {
   CacheVerdict verdict = verify();
   if (!verdict.sound) access.local().discard_if_corrupt();
   // This fails if the database could not be removed.
-  access.shrink([&](Store& store) {
+  access.local().shrink([&](Store& store, std::int64_t /*most*/) {
     for (const std::string& key : verdict.damaged) store.remove({.keys = {key}});
     return 0;
   });
@@ -136,7 +128,8 @@ CacheVerdict Cache::repair() const {
 }
 
 std::int64_t Cache::remove(const CacheFilter& filter) const {
-  return Access(*this).shrink([&](Store& store) { return store.remove(filter); });
+  return Access(*this).local().shrink(
+      [&](Store& store, std::int64_t most) { return store.remove(filter, most); });
 }
 
 std::int64_t Cache::prune(std::optional<std::int64_t> bytes) const {
@@ -145,30 +138,33 @@ std::int64_t Cache::prune(std::optional<std::int64_t> bytes) const {
     reject("cannot prune to {} bytes; to empty the cache, remove all of its entries", *bytes);
   }
   const Access access(*this);
-  return access.shrink([&](Store& store) {
+  return access.local().shrink([&](Store& store, std::int64_t most) {
     cache::Lock::sweep(options_.cache_dir);
-    return store.evict(bytes.value_or(access.local().cap()));
+    return store.evict(bytes.value_or(access.local().cap()), most);
   });
 }
 
 CacheTransfer Cache::export_bundle(const std::filesystem::path& file,
                                    const CacheFilter& filter) const {
   const Access access(*this);
+  const std::filesystem::path path = expanded(file);
   std::error_code ignored;
-  const auto status = std::filesystem::status(file, ignored);
-  if (!file.has_filename() || (exists(status) && !is_regular_file(status))) {
-    reject("'{}' is not a file; give the bundle's own name", file.string());
+  const auto status = std::filesystem::status(path, ignored);
+  if (!path.has_filename() || (exists(status) && !is_regular_file(status))) {
+    reject("'{}' is not a file; give the bundle's own name", path.string());
   }
-  if (equivalent(file, access.file(), ignored)) {
-    reject("{} is what is being exported; give the bundle another name", file.string());
+  if (equivalent(path, access.file(), ignored)) {
+    reject("{} is what is being exported; give the bundle another name", path.string());
   }
   std::optional<CacheTransfer> result;
-  access.read([&](Store& store) { result = cache::write_bundle(&store, filter, file); });
-  return result ? *result : cache::write_bundle(nullptr, filter, file);
+  access.read([&](Store& store) { result = cache::write_bundle(&store, filter, path); });
+  if (result) return *result;
+  const auto no_fork = delay_forks();
+  return cache::write_bundle(nullptr, filter, path);
 }
 
 CacheTransfer Cache::import_bundle(const std::filesystem::path& file) const {
-  return cache::import_bundle(file, Access(*this).local());
+  return cache::import_bundle(expanded(file), Access(*this).local());
 }
 
 std::string Cache::check_remote() const {
@@ -187,6 +183,13 @@ CacheTransfer Cache::pull(const CacheFilter& filter) const {
   const Access access(*this);
   cache::Remote remote = cache::Remote::patient(options_);
   return cache::pull(remote, filter, access.local());
+}
+
+void abandon_caches() {
+  // Every database is open under `delay_forks`, and what fails there is undone as it unwinds.
+  cache::Database::interrupt_all();
+  close_fork_gate();
+  cache::Lock::abandon_all();
 }
 
 }  // namespace kiln

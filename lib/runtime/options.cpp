@@ -5,6 +5,7 @@
 
 #include "lib/base/environment.h"
 #include "lib/base/fail.h"
+#include "lib/base/path.h"
 #include "lib/base/text.h"
 #include "lib/base/units.h"
 #include "lib/compile/locate.h"
@@ -31,17 +32,15 @@ bool parse_switch(std::string_view variable, std::string_view text) {
 
 std::filesystem::path default_cache_dir() {
   // The XDG specification says to ignore a relative path.
-  if (const std::filesystem::path xdg = environment("XDG_CACHE_HOME"); xdg.is_absolute()) {
-    return xdg / "kiln";
-  }
-  const std::filesystem::path home = environment("HOME");
+  const std::filesystem::path xdg = environment("XDG_CACHE_HOME"), home = environment("HOME");
+  if (xdg.is_absolute() || (xdg.native().starts_with("~/") && !home.empty())) return xdg / "kiln";
   return home.empty() ? home : home / ".cache" / "kiln";
 }
 
 /// The program may change directory later.
 void anchor(std::filesystem::path& path) {
   std::error_code ignored;
-  if (!path.empty()) path = std::filesystem::absolute(path, ignored);
+  if (!path.empty()) path = std::filesystem::absolute(expanded(path), ignored);
 }
 
 template <class T>
@@ -56,8 +55,11 @@ void fill_parsed(RuntimeOptions& options, std::optional<T> RuntimeOptions::* fie
 void fill_tiers(RuntimeOptions& options) {
   fill_parsed(options, &RuntimeOptions::cache_size, "KILN_CACHE_SIZE", parse_size,
               RuntimeOptions::default_cache_size);
-  if (*options.cache_size < 0) {
-    reject("cache_size is {}; give a number of bytes, or 0 for no limit", *options.cache_size);
+  if (const auto cap = *options.cache_size; cap != 0 && cap < RuntimeOptions::min_cache_size) {
+    reject(
+        "cache_size (KILN_CACHE_SIZE) is {} bytes, which holds no kernel; give at least {}, a size "
+        "with its unit such as 4G, or 0 for no limit",
+        cap, RuntimeOptions::min_cache_size);
   }
   fill_parsed(options, &RuntimeOptions::cache_shared, "KILN_CACHE_SHARED", parse_switch);
   if (options.bundles.empty()) {

@@ -119,6 +119,8 @@ def test_prune(warm):
     assert pruned["freed"] == before - file.stat().st_size > 0
     assert targets(warm) == ["sm_90"]
     assert "remove all" in warm.error("cache prune --max-size 0", status=2)
+    assert "4G" in warm.error("cache prune --max-size 4", status=2)
+    assert "4G" in warm.error("cache prune", status=2, KILN_CACHE_SIZE=4)
     assert warm.json("cache prune --max-size 1KiB")["entries"] == 0
     assert "10G" in warm.error("cache prune --max-size big", status=2)
 
@@ -139,6 +141,31 @@ def test_an_export_of_nothing_spares_the_bundle(warm, tmp_path):
     assert "left as it was" in warm.error("cache export", bundle, "--target", "sm90", status=2)
     assert targets(warm, f"--bundle {bundle}") == ["cpu", "sm_90"]
     assert list(tmp_path.glob("*.partial")) == []
+
+
+def test_a_file_that_holds_something_else_is_not_replaced(warm, tmp_path):
+    config, key = tmp_path / "config.json", warm.json("cache list")[0]["key"]
+    config.write_text("{}")
+    for line in ("cache export", f"cache show {key} --binary"):
+        assert "left as it was" in warm.error(line, config, status=2)
+    assert config.read_text() == "{}"
+    for entry in warm.json("cache list"):
+        warm(f"cache show {entry['key']} --binary", tmp_path / "binary")
+        assert (tmp_path / "binary").stat().st_size == entry["size"]
+
+
+def test_a_flag_may_start_at_home(warm, tmp_path):
+    key = warm.json("cache list")[0]["key"]
+    (tmp_path / "shape.json").write_text('{"q_heads": 2, "head_dim": 8}')
+    for line in (
+        "cache export ~/all.kiln",
+        "cache import ~/all.kiln",
+        f"cache show {key} --bundle=~/all.kiln --binary=~/binary",
+        "prewarm --dry-run ~/shape.json",
+    ):
+        warm(line, HOME=tmp_path)
+    assert (tmp_path / "all.kiln").exists()
+    assert (tmp_path / "binary").exists()
 
 
 def test_import(warm, kiln, tmp_path):

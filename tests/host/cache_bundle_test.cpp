@@ -178,6 +178,21 @@ TEST_F(Bundles, AnExportThatFailsLeavesTheFormerFile) {
   EXPECT_TRUE(rejects({"not a file"}, [&] { origin.export_bundle(root); }));
 }
 
+TEST_F(Bundles, AnExportReplacesOnlyABundle) {
+  const std::string whole = read_file(bundle);
+  for (const std::string& other : {std::string("{}"), read_file(origin_dir / "cache.db")}) {
+    write_file(bundle, other);
+    for (const Cache& from : {origin, Cache(root / "none")}) {
+      EXPECT_TRUE(rejects({bundle, "not a bundle"}, [&] { from.export_bundle(bundle); }));
+    }
+    EXPECT_TRUE(read_file(bundle) == other);
+  }
+  for (const std::string& replaceable : {whole, whole.substr(0, 100), std::string()}) {
+    write_file(bundle, replaceable);
+    EXPECT_EQ(origin.export_bundle(bundle).copied, 5);
+  }
+}
+
 TEST_F(Bundles, AnExportLeavesOutWhatIsDamaged) {
   Cache(cache_dir).import_bundle(bundle);
   sql("UPDATE payloads SET source = '' WHERE rowid = 2");

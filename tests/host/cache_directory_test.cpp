@@ -111,6 +111,48 @@ TEST_F(CacheDirectory, ThatIsSharedCanBeWrittenByEachUser) {
   EXPECT_EQ(entries().size(), 5);
 }
 
+TEST_F(CacheDirectory, KeepsAnotherProgramsDatabaseAsItIs) {
+  const auto expect_untouched = [&] {
+    const std::string before = read_file(file);
+    Rig rig(cache_dir);
+    rig.get();
+    ASSERT_EQ(rig.warnings.size(), 1);
+    EXPECT_TRUE(mentions(rig.warnings[0], {"not Kiln's", "KILN_CACHE_DIR"}));
+    const Cache cache(cache_dir);
+    EXPECT_TRUE(fails(ErrorCode::cache, {"not Kiln's"}, [&] { cache.repair(); }));
+    EXPECT_TRUE(fails(ErrorCode::cache, {"not Kiln's"}, [&] { cache.remove({}); }));
+    EXPECT_TRUE(read_file(file) == before);
+    fs::remove(file);
+  };
+  write_file(file, "not even a database");
+  fs::permissions(cache_dir, fs::perms::owner_all);
+  fs::permissions(file, fs::perms(0600));
+  expect_untouched();
+  // The second time, Kiln has used the directory before.
+  for (int round = 0; round < 2; ++round) {
+    for (const std::string setting : {"user_version = 0", "user_version = 1", "user_version = 2",
+                                      "journal_mode = WAL", "auto_vacuum = INCREMENTAL"}) {
+      SCOPED_TRACE(setting);
+      sql("PRAGMA " + setting + "; CREATE TABLE entries (key, value)");
+      expect_untouched();
+    }
+    Cache(cache_dir).check_writable();
+    fs::remove(file);
+  }
+}
+
+TEST_F(CacheDirectory, KeepsAnotherProgramsLockFiles) {
+  Cache(cache_dir).check_writable();
+  fs::remove(file);
+  const fs::path full = cache_dir / "database.lock",
+                 empty = cache_dir / (std::string(32, 'x') + ".lock");
+  write_file(full, "1234");
+  write_file(empty, "");
+  Rig(cache_dir).get();
+  Cache(cache_dir).prune();
+  EXPECT_TRUE(fs::exists(full) && fs::exists(empty));
+}
+
 TEST_F(CacheDirectory, OnANetworkHasNoWriteAheadLog) {
   for (const std::uint32_t nfs_lustre_gpfs_cifs :
        {0x6969U, 0x0bd00bd0U, 0x47504653U, 0xff534d42U}) {

@@ -238,6 +238,26 @@ TEST_F(RemoteTier, APrewarmWaitsForItsWrites) {
   EXPECT_EQ(redis({"KEYS", "*"}).size(), 4);
 }
 
+TEST_F(RemoteTier, APrewarmFailsUntilItsWritesSucceed) {
+  Rig rig(cache_dir);
+  const auto prewarm = [&] { rig.runtime.prewarm({{paged, DType::fp16, "fake"}}); };
+  redis({"CONFIG", "SET", "maxmemory", "1"});
+  EXPECT_TRUE(fails(ErrorCode::cache, {"lacks 4 new entries", "OOM", "kiln cache push"}, prewarm));
+  EXPECT_EQ(entries().size(), 4);
+  redis({"CONFIG", "SET", "maxmemory", "0"});
+  prewarm();
+  EXPECT_EQ(redis({"KEYS", "*"}).size(), 4);
+}
+
+TEST_F(RemoteTier, APrewarmFailsIfThereIsNoServerToWriteTo) {
+  server->end();
+  for (const auto& [url, fault] : {std::pair{address.shown(), "refused"}, {"x", "KILN_REMOTE"}}) {
+    Rig rig(new_host(), {.remote = url});
+    EXPECT_TRUE(fails(ErrorCode::cache, {"remote tier lacks", fault},
+                      [&] { rig.runtime.prewarm(dense, DType::fp16, rig.on_fake); }));
+  }
+}
+
 TEST_F(RemoteTier, ABadUrlIsOneWarning) {
   Rig rig(cache_dir, {.remote = address.shown() + "x"});
   rig.get(paged);

@@ -1,5 +1,6 @@
 #include "tests/host/cache_support.h"
 
+#include <sqlite3.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -36,6 +37,25 @@ std::string noise(std::size_t size) {
   std::string bytes(size, 0);
   std::ranges::generate(bytes, std::mt19937(1));
   return bytes;
+}
+
+DatabaseWork database_work(const std::function<void()>& work) {
+  static DatabaseWork done;
+  const auto watch = +[](sqlite3* opened, char**, const sqlite3_api_routines*) {
+    const auto count = [](unsigned, void*, void* connection, void*) {
+      auto* closing = static_cast<sqlite3*>(connection);
+      int pages = 0, most = 0;
+      sqlite3_db_status(closing, SQLITE_DBSTATUS_CACHE_MISS, &pages, &most, 0);
+      done.pages_read += pages;
+      done.most_changes = std::max(done.most_changes, sqlite3_total_changes(closing));
+      return 0;
+    };
+    return sqlite3_trace_v2(opened, SQLITE_TRACE_CLOSE, count, nullptr);
+  };
+  sqlite3_auto_extension(reinterpret_cast<void (*)()>(watch));
+  work();
+  sqlite3_reset_auto_extension();
+  return std::exchange(done, {});
 }
 
 Child::Child(const std::function<void()>& body) : id_(fork()) {

@@ -26,6 +26,14 @@ inline Shape numbered(int number) { return {.q_heads = 1, .head_dim = number}; }
 /// Bytes that do not compress.
 std::string noise(std::size_t size);
 
+struct DatabaseWork {
+  int pages_read = 0;
+  int most_changes = 0;  ///< Rows, by one connection.
+};
+
+/// Of the connections that `work` opens and closes, on one thread at a time.
+DatabaseWork database_work(const std::function<void()>& work);
+
 /// A process that runs `body`, and is killed when this goes.
 class Child {
  public:

@@ -1,6 +1,4 @@
 // The cache when all is well: hits, keys, single flight and inspection.
-#include <sqlite3.h>
-
 #include <algorithm>
 #include <atomic>
 #include <numeric>
@@ -178,25 +176,6 @@ TEST_F(Caches, AMissNamesWhatDiffersFromTheNearestEntry) {
   EXPECT_TRUE(mentions(first.log, {"no entry of this kernel"}));
 }
 
-/// How many pages are read by the connections that `work` opens and closes.
-int pages_read_by(const std::function<void()>& work) {
-  static std::atomic<int> total;
-  const auto watch = +[](sqlite3* opened, char**, const sqlite3_api_routines*) {
-    const auto count = [](unsigned, void*, void* closing, void*) {
-      int pages = 0, most = 0;
-      sqlite3_db_status(static_cast<sqlite3*>(closing), SQLITE_DBSTATUS_CACHE_MISS, &pages, &most,
-                        0);
-      total += pages;
-      return 0;
-    };
-    return sqlite3_trace_v2(opened, SQLITE_TRACE_CLOSE, count, nullptr);
-  };
-  sqlite3_auto_extension(reinterpret_cast<void (*)()>(watch));
-  work();
-  sqlite3_reset_auto_extension();
-  return total.exchange(0);
-}
-
 TEST_F(Caches, AHitAmongAHundredThousandEntriesReadsAtMostTwiceOneAmongAThousand) {
   Rig rig(cache_dir, {.memo_capacity = 0});
   rig.get();
@@ -207,7 +186,7 @@ TEST_F(Caches, AHitAmongAHundredThousandEntriesReadsAtMostTwiceOneAmongAThousand
           INSERT INTO entries SELECT hex(randomblob(16)), n, toolchain, target, kernel, shape,
             0, 0, 0, 0, 0, 0, created, last_used, 0, '', 0 FROM numbers, one)sql",
              count);
-    return pages_read_by([&] { rig.get(); });
+    return database_work([&] { rig.get(); }).pages_read;
   };
   const int few = pages_with_more(999);
   EXPECT_GT(few, 0);

@@ -1,6 +1,9 @@
 // Choosing entries, removing them, and the cap.
+#include <pwd.h>
+
 #include <algorithm>
 
+#include "cache/store.h"
 #include "lib/base/units.h"
 #include "tests/host/cache_support.h"
 
@@ -64,9 +67,34 @@ TEST_F(CacheUpkeep, TheCapEvictsTheLeastRecentlyUsed) {
   EXPECT_EQ((std::array{stats.evictions, stats.misses, stats.hits}), (std::array{1L, 4L, 1L}));
 }
 
-TEST_F(CacheUpkeep, ACapTooSmallForOneEntryStillGivesTheKernel) {
-  EXPECT_EQ(use(1, 1), use(1, 1));
-  EXPECT_EQ(keys(), Words{});
+TEST_F(CacheUpkeep, AnEntryThatCannotFitEvictsNothingAndStillGivesTheKernel) {
+  const std::string small = Rig(cache_dir).get().binaries()[0].key;
+  EXPECT_EQ(use(1, entry_size), use(1, entry_size));
+  EXPECT_EQ(keys(), Words{small});
+}
+
+TEST_F(CacheUpkeep, RemovingManyIsLinearAndInShortTransactions) {
+  const std::vector<std::function<void()>> removals{
+      [&] { Cache(cache_dir).remove({}); }, [&] { Cache(cache_dir).prune(100'000); },
+      [&] { Rig(cache_dir, {.cache_size = 100'000}).get(); }};
+  for (const auto& remove : removals) {
+    fs::remove_all(cache_dir);
+    Cache(cache_dir).check_writable();
+    {
+      cache::Database database =
+          sql("PRAGMA auto_vacuum = INCREMENTAL; BEGIN");  // As 0.1.0 left it.
+      for (int i = 0; i < 1500; ++i) {
+        cache::Store(database).put(
+            cache::pack({.kernel_key = std::to_string(i)}, {noise(4000), ""}));
+      }
+      database.run("COMMIT");
+    }
+    const DatabaseWork work = database_work(remove);
+    EXPECT_LE(bytes_on_disk(), 100'000);
+    EXPECT_LE(work.most_changes, 1100) << "rows, of the 3,000";
+    EXPECT_EQ(sql("").number("PRAGMA auto_vacuum"), 1) << "the incremental kind is quadratic";
+    EXPECT_TRUE(Cache(cache_dir).verify().sound);
+  }
 }
 
 TEST_F(CacheUpkeep, SpaceComesBackThoughAnotherConnectionKeepsTheLog) {
@@ -115,7 +143,10 @@ TEST_F(CacheUpkeep, SizesAreReadAsPeopleWriteThem) {
   };
   EXPECT_EQ(cap(""), 4'000'000'000);
   EXPECT_EQ(cap("0"), 0);
-  EXPECT_EQ(cap("1234"), 1234);
+  EXPECT_EQ(cap("123456"), 123456);
+  for (const char* text : {"4", "4096", "50k"}) {
+    EXPECT_TRUE(rejects({"KILN_CACHE_SIZE", "holds no kernel", "4G"}, [&] { cap(text); }));
+  }
   for (const char* text : {"10G", "10g", "10GB", " 10 gb\r\n", "1e10", "0.01T"}) {
     EXPECT_EQ(cap(text), 10'000'000'000) << text;
   }
@@ -145,6 +176,33 @@ TEST_F(CacheUpkeep, AProgramCanIgnoreTheEnvironment) {
   EXPECT_EQ(runtime.options().remote, "");
   EXPECT_TRUE(runtime.options().bundles.empty());
   EXPECT_EQ(runtime.options().cache_size, RuntimeOptions::default_cache_size);
+}
+
+TEST_F(CacheUpkeep, EachPathMayStartAtHome) {
+  set_variable("HOME", root);
+  for (const char* variable : {"KILN_CACHE_DIR", "KILN_RECORD", "KILN_NVRTC", "KILN_HIPRTC",
+                               "KILN_CLANG", "KILN_COREX", "KILN_REMOTE_CA"}) {
+    set_variable(variable, "~/a");
+  }
+  set_variable("KILN_BUNDLES", "~/a:~root/b:/c/~");
+  const RuntimeOptions o = Runtime({.worker = "~/a"}).options();
+  for (const auto& path :
+       {o.cache_dir, o.record, o.nvrtc, o.hiprtc, o.clang, o.corex, o.remote_ca, o.worker}) {
+    EXPECT_EQ(path, root / "a");
+  }
+  EXPECT_EQ(o.bundles,
+            (std::vector<fs::path>{root / "a", fs::path(getpwnam("root")->pw_dir) / "b", "/c/~"}));
+  set_variable("KILN_CACHE_DIR", "");
+  set_variable("XDG_CACHE_HOME", "~/x");
+  EXPECT_EQ(Runtime().options().cache_dir, root / "x/kiln");
+
+  const auto start = [](const char* directory) {
+    return [=] { Runtime({.cache_dir = directory}); };
+  };
+  EXPECT_TRUE(rejects({"~no-such-user/a", "no such user"}, start("~no-such-user/a")));
+  EXPECT_TRUE(rejects({"$HOME/a", "shell"}, start("$HOME/a")));
+  set_variable("HOME", "");
+  EXPECT_TRUE(rejects({"HOME is not set"}, start("~")));
 }
 
 TEST_F(CacheUpkeep, DurationsNeedAUnit) {

@@ -199,6 +199,23 @@ TEST_F(Recording, TroubleIsOneWarning) {
   EXPECT_EQ(read_file(root / "config.json"), "{}");
 }
 
+TEST_F(Recording, AddsOnlyToARecord) {
+  const auto adds_to = [&](const std::string& text) {
+    write_file(root / "record", text);
+    Rig(cache_dir, {.record = root / "record"}).get();
+    return read_file(root / "record") != text;
+  };
+  const std::string line = R"({"head_dim": 8, "kiln_record": 1, "q_heads": 1})";
+  for (const std::string& text : Words{"", "{\"ki", "\xEF\xBB\xBF# Notes\r\n" + line + "\r\n"}) {
+    EXPECT_TRUE(adds_to(text)) << text;
+  }
+  for (const std::string& text :
+       Words{"grep kiln_record *", "# kiln_record", "[" + line + "]",
+             "{\"shapes\": [" + line + "]}", "{\n\"kiln_record\": 1\n}", "{\"loss\": 1}\n"}) {
+    EXPECT_FALSE(adds_to(text)) << text;
+  }
+}
+
 TEST_F(Recording, AMissNamesTheProgramsOwnCapAndTarget) {
   Rig rig(cache_dir, {.cache_size = 50'000'000'000, .no_compile = true});
   EXPECT_TRUE(fails(ErrorCode::not_cached, {"KILN_CACHE_SIZE=50000000000 ", "kiln prewarm"},
@@ -207,7 +224,8 @@ TEST_F(Recording, AMissNamesTheProgramsOwnCapAndTarget) {
 }
 
 TEST_F(HostTest, PrewarmingOneShapeFailsIfNothingIsKept) {
-  Rig rig(cache_dir, {.cache_size = 1});
+  Rig rig(cache_dir, {.cache_size = 100'000});
+  rig.compiler.padding = noise(100'000);
   EXPECT_TRUE(fails(ErrorCode::cache, {"KILN_CACHE_SIZE"},
                     [&] { rig.runtime.prewarm(paged, DType::fp16, rig.on_fake); }));
 }

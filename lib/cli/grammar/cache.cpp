@@ -54,6 +54,15 @@ CLI::Option* add_bundle(CLI::App& app, CacheFlags& flags) {
                     "Read this bundle, and not the cache");
 }
 
+/// Such as 4, meant as GB, which would empty the cache.
+std::int64_t parse_max_size(const std::string& text) {
+  const std::int64_t bytes = parse_size("--max-size", text);
+  if (bytes != 0 && bytes < RuntimeOptions::min_cache_size && parse_amount(text, {{"", 1}})) {
+    reject("--max-size is {0} bytes, which holds no kernel; give a unit, as in {0}G", bytes);
+  }
+  return bytes;
+}
+
 void add_flags(CLI::App& app, CacheFlags& flags) { add_bundle(app, flags); }
 
 void add_flags(CLI::App& app, FilterFlags& flags) {
@@ -85,7 +94,7 @@ void add_flags(CLI::App& app, VerifyFlags& flags) {
 }
 
 void add_flags(CLI::App& app, PruneFlags& flags) {
-  add_parsed(app, "--max-size", flags.max_size, std::bind_front(parse_size, "--max-size"), "SIZE",
+  add_parsed(app, "--max-size", flags.max_size, parse_max_size, "SIZE",
              "Of the file, such as 500M (KILN_CACHE_SIZE)");
   add_age(app, "--unused-for", flags.used_before, "First remove those not used for, say, 30d");
 }

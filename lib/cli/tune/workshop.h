@@ -5,6 +5,7 @@
 
 #include "kiln/runtime.h"
 #include "lib/base/fail.h"
+#include "lib/cli/commands.h"
 
 namespace kiln::cli {
 
