@@ -3,6 +3,7 @@
 import argparse
 import re
 from collections.abc import Iterator
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 from render import render
@@ -35,12 +36,19 @@ def parse() -> argparse.Namespace:
     return options
 
 
+def run_contest(plan: Plan, pipe: Connection) -> None:
+    import contest  # Only the supervised process pays for PyTorch.
+
+    contest.run(plan, pipe.send)
+    pipe.send(None)
+
+
 def measure(options: argparse.Namespace) -> Iterator[Result]:
     named = options.groups or GROUPS
     groups = [each for name in named for each in (KERNEL_GROUPS if name == "gpu" else [name])]
     plan = Plan([name for name in groups if name != "jit"], options.rows, options.peers)
     if plan.groups:
-        yield from supervise(plan, options.patience)
+        yield from supervise(plan, options.patience, run_contest)
     if "jit" in groups:
         import jit  # It loads PyTorch, which the other groups' process does for itself.
 

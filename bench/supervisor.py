@@ -40,15 +40,8 @@ def kill_tree(process: psutil.Process) -> None:
                 each.kill()
 
 
-def _contest(plan: Plan, pipe: Connection) -> None:
-    import contest  # Only the child pays for PyTorch.
-
-    contest.run(plan, pipe.send)
-    pipe.send(None)
-
-
 def supervise(
-    plan: Plan, patience: float, work: Callable[[Plan, Connection], None] = _contest
+    plan: Plan, patience: float, work: Callable[[Plan, Connection], None]
 ) -> Iterator[Result]:
     """Starts `work` anew, without the culprit, whenever it dies or is silent for `patience` s.
 
