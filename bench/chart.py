@@ -1,10 +1,11 @@
-"""The README's chart: a bar for each comparison that has a goal."""
+"""The README's chart: a bar for each of the main comparisons."""
 
+import re
 from html import escape
 from math import log2
 from statistics import geometric_mean
+from typing import NamedTuple
 
-from goals import standings
 from results import Result
 from tables import times
 
@@ -14,11 +15,55 @@ PARITY, OCTAVE = 490, 180
 FASTER, SLOWER, INK, GRID = "#3b82c4", "#d9763c", "#24292f", "#d0d7de"
 
 
+class Comparison(NamedTuple):
+    title: str
+    group: str
+    peer: str
+    rows: str = ""
+    """A pattern for their names."""
+
+    def ratios(self, results: list[Result]) -> list[float]:
+        """Of the rows in which both Kiln and the peer were measured."""
+        return [
+            result["ratios"][self.peer]
+            for result in results
+            if result["group"] == self.group
+            and re.search(self.rows, result["row"])
+            and self.peer in result["ratios"]
+        ]
+
+
+COMPARISONS = (
+    Comparison("Dense", "dense", "cuDNN"),
+    Comparison("Dense", "dense", "FlashInfer"),
+    Comparison("Varlen", "varlen", "FlashInfer"),
+    Comparison("Paged prefill", "paged", "FlashInfer"),
+    Comparison("Pages of 16", "paged", "cuDNN's dense", "pages of 16$"),
+    Comparison("Pages of 1", "paged", "Kiln's dense", "pages of 1$"),
+    Comparison("Decode", "decode", "cuDNN"),
+    Comparison("Decode", "decode", "FlashInfer"),
+    Comparison("Decode, 1 x 4096", "decode", "cuDNN", "^1 x 4096$"),
+    Comparison("Decode, FP8 cache", "decode", "bf16"),
+    Comparison("Mixed", "mixed", "two calls"),
+    Comparison("Mixed", "mixed", "FlashInfer"),
+    Comparison("Variants", "variants", "FlexAttention"),
+    Comparison("A user's variants", "custom", "FlexAttention"),
+    Comparison("Native FP8", "fp8", "bf16"),
+    Comparison("CPU prefill, fp32", "cpu", "SDPA", "causal, fp32"),
+    Comparison("CPU prefill, bf16", "cpu", "SDPA", "causal, bf16"),
+    Comparison("CPU decode", "cpu", "SDPA", "decode"),
+    Comparison("First result", "jit", "FlexAttention", "empty caches"),
+    Comparison("First result", "jit", "FlashInfer", "empty caches"),
+    Comparison("Launch", "jit", "cuLaunchKernel"),
+    Comparison("Python call", "jit", "SDPA"),
+)
+
+
 def chart(results: list[Result]) -> str:
     bars = {
-        f"{goal.title} against {goal.peer}": ratios
-        for goal, ratios, _ in standings(results)
-        if ratios
+        f"{each.title} against {each.peer}": ratios
+        for each in COMPARISONS
+        if (ratios := each.ratios(results))
     }
     bottom = TOP + PITCH * len(bars)
     parts = [

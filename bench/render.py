@@ -6,12 +6,12 @@ from pathlib import Path
 
 from chart import chart
 from results import GROUPS, PUBLISHED, ROOT, Result, load, merge
-from tables import goal_table, group_table
+from tables import group_table
 
 
 def render(results: list[Result], root: Path = ROOT) -> None:
     """A group without results keeps the table that it has."""
-    sections = {"goals": goal_table(results)}
+    sections = {}
     for group in GROUPS:
         if rows := [result for result in results if result["group"] == group]:
             sections[group] = group_table(rows)

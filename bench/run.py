@@ -9,7 +9,7 @@ from pathlib import Path
 from render import render
 from results import GROUPS, PUBLISHED, Result, load, merge
 from supervisor import Plan, supervise
-from tables import gaps, goal_table, line
+from tables import gaps, line
 
 KERNEL_GROUPS = [group for group in GROUPS if group not in ("cpu", "jit")]
 
@@ -69,7 +69,8 @@ def main() -> None:
             merge(file, [result])
     if not results:
         raise SystemExit(f"no row matches '{options.rows}'")
-    print(goal_table(results), gaps(results), sep="\n")
+    if reasons := gaps(results):
+        print(reasons)
     if publish:
         render(load(PUBLISHED))
     if any("us" not in result for result in results):

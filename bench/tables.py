@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from statistics import geometric_mean
 
-from goals import standings
 from results import MEASURES, Result
 
 
@@ -17,17 +16,6 @@ def line(result: Result) -> str:
     cells += [f"{_ratio(result, peer)} {peer}" for peer in result["ratios"]]
     cells += [f"[no {contender}]" for contender in result["not measured"]]
     return f"{result['group']:8} {result['row']:41}" + "  ".join(cells)
-
-
-def goal_table(results: list[Result]) -> str:
-    rows = []
-    for standing in standings(results):
-        goal = standing.goal
-        judged = "worst row" if goal.every_row else "mean" if len(standing.ratios) > 1 else ""
-        reached = times(standing.reached) if standing.ratios else ""
-        title = f"{goal.title}, {judged}" if judged else goal.title
-        rows.append([title, goal.peer, times(goal.ratio), reached, standing.verdict])
-    return _table(["", "Against", "Goal", "Reached", ""], rows)
 
 
 def group_table(results: list[Result]) -> str:

@@ -11,10 +11,10 @@ import pytest
 
 sys.path.append(str(Path(__file__).parents[2] / "bench"))
 
+from chart import chart
 from render import render
 from results import GROUPS, ROOT, add_times, load, merge, new_result
 from supervisor import Attempt, Plan, kill_tree, supervise
-from tables import goal_table
 
 
 def row(group, place, name, seconds, missing=None):
@@ -58,13 +58,14 @@ def test_a_table_shows_losses_back_ends_and_gaps(pages):
     assert "- FlashInfer (XQA) is not measured on 2 x 4096: `no nvcc`" in page
 
 
-def test_goals_are_judged_on_the_rows_that_were_measured():
+def test_the_chart_takes_only_the_rows_that_were_measured():
     failed = row("fp8", 0, "D128", None, {"Kiln": "a wrong result", "bf16": "not reached"})
-    assert goal_table([*DECODE, failed]).splitlines()[2:] == [
-        "| Decode, worst row | cuDNN | 1.00x | 0.80x | missed |",
-        "| Decode, worst row | FlashInfer | 1.05x | 1.10x | met, on 1 of 2 rows |",
-        "| Decode, 1 x 4096 | cuDNN | 1.25x | 2.00x | met |",
-        "| Native FP8 | bf16 | 1.40x |  | not measured |",
+    texts = ElementTree.fromstring(chart([*DECODE, failed])).itertext()
+    words = [text for text in texts if text.strip()]
+    assert words[words.index("2x+") + 1 :] == [
+        *("Decode against cuDNN", "1.26x"),
+        *("Decode against FlashInfer", "1.10x"),
+        *("Decode, 1 x 4096 against cuDNN", "2.00x"),
     ]
 
 
@@ -83,14 +84,12 @@ def test_rendering_keeps_the_prose_and_the_other_groups(pages):
 def test_the_readme_gets_a_chart(pages):
     render(DECODE, pages)
     assert "(docs/performance.svg)\n\nOn Some Card." in (pages / "README.md").read_text()
-    texts = list(ElementTree.parse(pages / "docs/performance.svg").getroot().itertext())
-    words = [text for text in texts if text.strip()]
-    assert words[words.index("Decode against cuDNN") + 1] == "1.26x"
+    assert (pages / "docs/performance.svg").read_text() == chart(DECODE)
 
 
 def test_a_page_without_its_markers_is_an_error(pages):
     (pages / "docs/performance.md").write_text("prose")
-    with pytest.raises(SystemExit, match="lacks '<!-- bench: goals -->'"):
+    with pytest.raises(SystemExit, match="lacks '<!-- bench: decode -->'"):
         render(DECODE, pages)
 
 
