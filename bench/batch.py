@@ -41,7 +41,7 @@ class Batch:
     sinks: bool = False
     custom: Custom | None = None
     appends: bool = False
-    """The last keys of each sequence are new, and RoPE turns them and the queries."""
+    """The last keys of each sequence are new, and RoPE rotates them and the queries."""
     dtype: torch.dtype = torch.bfloat16
     kv_dtype: torch.dtype | None = None
     device: str = "cuda"
@@ -154,7 +154,7 @@ class Batch:
         k, v = (rows[self.kv_starts[sequence] :][:kv_len].double() for rows in self.kv)
         positions, keys = tokens + kv_len - q_len, torch.arange(kv_len).to(tokens)
         if self.appends:
-            q, k[-q_len:] = self._turned(q, positions), self._turned(k[-q_len:], keys[-q_len:])
+            q, k[-q_len:] = self._rotated(q, positions), self._rotated(k[-q_len:], keys[-q_len:])
         scores = torch.einsum("thgd,jhd->hgtj", torch.unflatten(q, 1, (self.kv_heads, -1)), k)
         scores /= self.dim**0.5
         if self.softcap:
@@ -168,7 +168,7 @@ class Batch:
             total += self.sink_logits.exp().view(self.kv_heads, -1, 1, 1)
         return torch.einsum("hgtj,jhd->thgd", weights / total, v).flatten(1, 2)
 
-    def _turned(self, rows: Tensor, positions: Tensor) -> Tensor:
+    def _rotated(self, rows: Tensor, positions: Tensor) -> Tensor:
         cos, sin = (table[positions, None] for table in self.rope)
         x, y = rows.chunk(2, -1)
         return torch.cat([x * cos - y * sin, y * cos + x * sin], -1)

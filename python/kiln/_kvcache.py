@@ -47,10 +47,10 @@ def attend_cache(
         if k.shape[1] == queries and turns_as_kiln:
             k_new, v_new = k.flatten(0, 1), v.flatten(0, 1)
         else:
-            # Kiln's kernels append a key for each query, and turn each query by its own position.
+            # Kiln's kernels append a key for each query, and rotate a query by its own position.
             if "rope_cos" in options:
-                q = _turn(q, _positions(lengths, queries if queries_advance else 1), options)
-                k = _turn(k, _positions(lengths, k.shape[1]), options)
+                q = _rotate(q, _positions(lengths, queries if queries_advance else 1), options)
+                k = _rotate(k, _positions(lengths, k.shape[1]), options)
                 del options["rope_cos"], options["rope_sin"]
             _append(k_cache, v_cache, table, lengths, k, v)
             lengths = lengths + k.shape[1]
@@ -98,7 +98,7 @@ def _stored(rows: Tensor, cache: Tensor) -> Tensor:
     return rows
 
 
-def _turn(x: Tensor, positions: Tensor, options: Any) -> Tensor:
+def _rotate(x: Tensor, positions: Tensor, options: Any) -> Tensor:
     """Applies RoPE to `[B, S, H, D]`, at positions that broadcast to `[B, S]`."""
     positions = positions.clamp(0, len(options["rope_cos"]) - 1)
     cos, sin = (
@@ -109,7 +109,7 @@ def _turn(x: Tensor, positions: Tensor, options: Any) -> Tensor:
         first, second = slice(0, 2 * pairs, 2), slice(1, 2 * pairs, 2)
     else:
         first, second = slice(0, pairs), slice(pairs, 2 * pairs)
-    turned = x.clone()
-    turned[..., first] = x[..., first] * cos - x[..., second] * sin
-    turned[..., second] = x[..., second] * cos + x[..., first] * sin
-    return turned
+    rotated = x.clone()
+    rotated[..., first] = x[..., first] * cos - x[..., second] * sin
+    rotated[..., second] = x[..., second] * cos + x[..., first] * sin
+    return rotated

@@ -102,7 +102,7 @@ def flash_attn_with_kvcache(
 ) -> Any:
     """Appends k and v `[B, Snew, Hkv, D]`, if given, and attends q `[B, Sq, H, D]` to the caches.
 
-    The caches are `[Bc, S, Hkv, D]`, or pages with `block_table`. The rotary tables turn q and k
+    The caches are `[Bc, S, Hkv, D]`, or pages with `block_table`. The rotary tables rotate q and k
     from position `cache_seqlens` on; with neither `causal` nor a window, every query stands at
     `cache_seqlens`. With `return_softmax_lse`, gives `(out, lse [B, H, Sq])`.
     """

@@ -15,7 +15,7 @@ FULL, WINDOW = "paged fp16 8/2 64/64 causal", "paged fp16 8/2 64/64 window"
 MHA, MQA = "paged fp16 8/8 64/64 causal", "paged fp16 8/1 64/64 causal"
 NO_KV = {"num_key_value_heads": None}
 BARE = NO_KV | {"num_attention_heads": None, "hidden_size": None}
-LATENT = {"kv_lora_rank": 96, "qk_nope_head_dim": 48, "qk_rope_head_dim": 16, "v_head_dim": 32}
+MLA = {"kv_lora_rank": 96, "qk_nope_head_dim": 48, "qk_rope_head_dim": 16, "v_head_dim": 32}
 MIXED = {"sliding_window": 64, "layer_types": ["sliding_attention", "full_attention"]}
 OPTIONS = "softcap", "alibi", "sinks", "variant"
 
@@ -121,7 +121,7 @@ def dry_run(kiln, tmp_path):
         ({"model_type": "bert"}, ["varlen fp16 8/2 64/64 full"]),
         ({"model_type": "bert", "is_decoder": True}, [FULL]),
         ({"is_encoder_decoder": True}, [FULL, "varlen fp16 8/8 64/64 full"]),
-        (LATENT, ["varlen fp16 8/8 64/32 causal", "paged fp16 8/1 112/96 causal"]),
+        (MLA, ["varlen fp16 8/8 64/32 causal", "paged fp16 8/1 112/96 causal"]),
         ({"hidden_size": 1152, "llm_config": PLAIN | NO_KV | {"torch_dtype": "float32"}}, [MHA]),
         (BARE | {"torch_dtype": None, "language_config": PLAIN}, [FULL]),
     ],
@@ -212,7 +212,7 @@ def test_flags_replace_and_multiply(dry_run):
 def test_ranks_share_out_heads_and_replicate_kv_heads(dry_run):
     assert dry_run({}, "--tp 2 --tp 8")[0] == [f"paged fp16 {q}/1 64/64 causal" for q in (4, 1)]
     shapes = ["varlen fp16 2/2 64/32 causal", "paged fp16 2/1 112/96 causal"]
-    assert dry_run(LATENT, "--tp 4")[0] == shapes
+    assert dry_run(MLA, "--tp 4")[0] == shapes
     assert "the 8 query heads" in dry_run({}, "--tp 3", status=2)[1]
     changes = {"num_attention_heads": 12, "num_key_value_heads": 4, "head_dim": 64}
     assert "the 4 KV heads" in dry_run(changes, "--tp 6", status=2)[1]

@@ -23,17 +23,17 @@ def assert_matches(actual, expected, dtype=None):
     np.testing.assert_allclose(actual[1], expected[1], rtol=tolerance, atol=tolerance)
 
 
-def turn(x, positions, options):
+def rotate(x, positions, options):
     if "rope_cos" not in options:
         return x
     cos, sin = (options[t][positions, None].astype(np.float64) for t in ("rope_cos", "rope_sin"))
     pairs = np.arange(cos.shape[-1])
     interleaved = options.get("rope_style") == "interleaved"
     first, second = (2 * pairs, 2 * pairs + 1) if interleaved else (pairs, pairs + len(pairs))
-    turned = x.copy()
-    turned[..., first] = x[..., first] * cos - x[..., second] * sin
-    turned[..., second] = x[..., second] * cos + x[..., first] * sin
-    return turned
+    rotated = x.copy()
+    rotated[..., first] = x[..., first] * cos - x[..., second] * sin
+    rotated[..., second] = x[..., second] * cos + x[..., first] * sin
+    return rotated
 
 
 def _of_sequence(values, b):
@@ -48,15 +48,15 @@ def _scales(name, heads, b, options):
     return np.repeat(scales, heads // len(scales))[:, None]
 
 
-def _sequence(q, k, v, b, options, keys_are_turned=False):
+def _sequence(q, k, v, b, options, keys_are_rotated=False):
     q, k, v = (
         x.astype(np.float64) * _scales(name, x.shape[1], b, options)
         for name, x in zip("qkv", (q, k, v), strict=True)
     )
     keys, positions = np.arange(len(k)), np.arange(len(q)) + len(k) - len(q)
-    q = turn(q, positions, options)
-    if not keys_are_turned:
-        k = turn(k, keys, options)
+    q = rotate(q, positions, options)
+    if not keys_are_rotated:
+        k = rotate(k, keys, options)
     k, v = (np.repeat(x, q.shape[1] // x.shape[1], axis=1) for x in (k, v))
 
     scores = np.einsum("ihd,jhd->ihj", q, k) * options.get("scale", q.shape[-1] ** -0.5)
@@ -100,10 +100,10 @@ def attention_paged(q, k_cache, v_cache, block_table, cache_lens, cu_seqlens_q=N
         positions = np.arange(old + (len(rows) if "k_new" in options else 0))
         page, slot = pages[positions // k_cache.shape[1]], positions % k_cache.shape[1]
         if "k_new" in options:
-            k_new = turn(options["k_new"][rows].astype(np.float64), positions[old:], options)
+            k_new = rotate(options["k_new"][rows].astype(np.float64), positions[old:], options)
             v_new = options["v_new"][rows].astype(np.float64)
             k_cache[page[old:], slot[old:]] = k_new / _scales("k", k_new.shape[1], b, options)
             v_cache[page[old:], slot[old:]] = v_new / _scales("v", v_new.shape[1], b, options)
         k, v = k_cache[page, slot], v_cache[page, slot]
-        results.append(_sequence(q[rows], k, v, b, options, keys_are_turned=True))
+        results.append(_sequence(q[rows], k, v, b, options, keys_are_rotated=True))
     return _join(results, np.concatenate)

@@ -113,12 +113,12 @@ def attend_cache(q, k_cache, v_cache, k, v, cache_seqlens, causal=False, **other
         old = np.broadcast_to(len(page) if cache_seqlens is None else cache_seqlens, len(q))[b]
         fresh = old + np.arange(0 if k is None else k.shape[1])
         if k is not None:
-            k_cache[page[fresh], slot[fresh]] = reference.turn(k[b].astype(float), fresh, rope)
+            k_cache[page[fresh], slot[fresh]] = reference.rotate(k[b].astype(float), fresh, rope)
             v_cache[page[fresh], slot[fresh]] = v[b]
-        turned = reference.turn(q[b].astype(float), old + causal * np.arange(q.shape[1]), rope)
+        rotated = reference.rotate(q[b].astype(float), old + causal * np.arange(q.shape[1]), rope)
         seen = np.arange(others.get("cache_leftpad", [0] * len(q))[b], old + len(fresh))
         keys, values = (cache[None, page[seen], slot[seen]] for cache in (k_cache, v_cache))
-        results.append(reference.attention(turned[None], keys, values, causal=causal))
+        results.append(reference.attention(rotated[None], keys, values, causal=causal))
     return [np.concatenate(parts) for parts in zip(*results, strict=True)]
 
 

@@ -138,6 +138,7 @@ def test_a_cache_that_was_prewarmed_for_one_length_serves_it(tmp_path, monkeypat
     monkeypatch.setenv("KILN_NO_COMPILE", "1")
     in_new_process("""
         cache, zero = np.ones((1, 9, 32, 8), np.float32), np.zeros(1, np.int32)
-        out = kiln.attention_paged(cache[0, :1], cache, cache, zero[None], zero + 5, any_page_size=True)
+        q, table, lengths = cache[0, :1], zero[None], zero + 5
+        out = kiln.attention_paged(q, cache, cache, table, lengths, any_page_size=True)
         assert (out == 1).all()
     """)

@@ -99,7 +99,7 @@ CHANGES |= {
     family: {"num_key_value_heads": 4}
     for family in ("cohere_asr", "hunyuan_vl_vision", "hy_v4_vl_vision")
 }
-# These split the turned pairs of a head three ways, by a default that is not in the config.
+# These split the rotated pairs of a head three ways, by a default that is not in the config.
 MROPE = r"(qwen2(_5)?_(vl|omni)|paddleocr_vl|glm4v(_moe)?|glm_image|glm_ocr)_(text|talker)"
 
 
@@ -181,8 +181,8 @@ def _shrunk(fields):
             value = [min(depth, 2) for depth in value]
         small[key] = value
     if re.fullmatch(MROPE, small.get("model_type", "")):
-        turned = small["rope_parameters"].get("partial_rotary_factor", 1)
-        small["rope_parameters"]["mrope_section"] = [2, 3, 3] if turned == 1 else [2, 1, 1]
+        rotated = small["rope_parameters"].get("partial_rotary_factor", 1)
+        small["rope_parameters"]["mrope_section"] = [2, 3, 3] if rotated == 1 else [2, 1, 1]
     if "kv_lora_rank" in small:
         small["num_key_value_heads"] = small.get("num_attention_heads")
         if "head_dim" in small and fields["head_dim"] == fields.get("qk_rope_head_dim"):
