@@ -80,17 +80,17 @@ device::Decode plan_decode(const Problem& problem, const DecodeKernel& kernel,
     plan.granule = invariant_granule;
   } else if (capacity > longest_uncut &&
              bounds.batch * (capacity / device::share_granule + 2) <= INT32_MAX) {
-    plan.balanced = true;
+    plan.stream_k = true;
     plan.shares = aligned_with(bounds.batch, shares(problem, kernel, plan.row_tiles));
   }
-  plan.slots = plan.balanced ? 2 * plan.shares : plan.splits;
+  plan.slots = plan.stream_k ? 2 * plan.shares : plan.splits;
   plan.by_row_tiles = device::Divisor(plan.row_tiles);
   plan.by_shares = device::Divisor(plan.shares);
   return plan;
 }
 
 SplitRoom room_for(const device::Decode& plan, const LaunchBounds& bounds) {
-  if (plan.balanced) return plan.shares > 1 ? balanced_room(plan.shares, bounds) : SplitRoom{};
+  if (plan.stream_k) return plan.shares > 1 ? balanced_room(plan.shares, bounds) : SplitRoom{};
   return plan.splits > 1 ? SplitRoom{decoded_queries(bounds) * plan.splits, plan.shares}
                          : SplitRoom{};
 }

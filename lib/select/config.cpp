@@ -25,7 +25,9 @@ void add_layout(KernelSpec& spec, const Problem& problem) {
 
 void add_inputs(KernelSpec& spec, const Problem& problem) {
   spec.types.emplace_back("Q", name(problem.dtype));
-  spec.types.emplace_back("KV", name(problem.kv_dtype));
+  const bool fp8 = problem.kv_dtype == DType::fp8;
+  spec.includes.emplace_back(fp8 ? "kv/fp8.h" : "kv/plain.h");
+  spec.types.emplace_back("KV", fp8 ? "Fp8Kv" : fmt::format("PlainKv<{}>", name(problem.kv_dtype)));
   spec.set("head_dim", problem.head_dim);
 }
 
@@ -47,6 +49,8 @@ KernelSpec attention(const Request& request, std::string_view family, std::strin
   spec.constants.emplace_back("alibi", fmt::to_string(shape.alibi));
   spec.types.emplace_back("Variant", shape.variant ? "variant::Given" : "NoVariant");
   spec.variant = shape.variant;
+  spec.includes.emplace_back("keys/range.h");
+  spec.types.emplace_back("Keys", "RangeKeys<Config>");
   return spec;
 }
 

@@ -45,7 +45,7 @@ KernelSpec append_kernel(const Problem& problem, const TargetInfo& target) {
   KernelSpec spec = from_template("append", "kernels/append.h", "Append");
   add_layout(spec, problem);
   add_inputs(spec, problem);
-  spec.types.emplace_back("Turned", name(problem.turned_dtype()));
+  spec.types.emplace_back("Rotated", name(problem.turned_dtype()));
   spec.constants.emplace_back("rope", fmt::format("Rope::{}", name(problem.shape.rope)));
   add_heads(spec, 32);
   spec.threads = threads_for_packs(target);

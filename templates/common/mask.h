@@ -1,4 +1,4 @@
-// Which keys a query sees.
+// Which keys a query sees. keys/slots.h says which of them a tile visits.
 #pragma once
 
 #include "common/math.h"
@@ -62,70 +62,6 @@ KILN_FN KeyRange visible_keys(const Params& p, const Sequence& sequence, int tok
     }
   }
   return keys;
-}
-
-/// From the first to the last key that some tokens see. A value that no query of its sequence sees
-/// must not be used: it can hold NaN, which a weight of 0 does not cancel.
-struct SeenKeys : KeyRange {
-  bool gaps = false;  ///< A variant's bounds may leave out keys in between: ask `is_seen`.
-};
-
-/// A variant's bounds may go up and down from token to token, so each is looked at. `Lanes` share
-/// that work: a whole warp, or one. Neighbours are joined first, and some of them twice.
-template <class Config, int Lanes, class Join>
-KILN_FN SeenKeys join_visible_keys(const Params& p, const Sequence& sequence, int first, int last,
-                                   Join join) {
-  const int lane = Lanes == 1 ? 0 : lane_index(), run = ceil_div(last - first + 1, Lanes);
-  SeenKeys keys{};
-  KILN_NO_UNROLL
-  for (int i = 0; i < run; ++i) {
-    const SeenKeys own{
-        visible_keys<Config>(p, sequence, first + min(lane * run + i, last - first))};
-    keys = i == 0 ? own : join(keys, own);
-  }
-  KILN_NO_UNROLL
-  for (int bit = 1; bit < Lanes; bit *= 2) {
-    const auto other = [&](int x) { return int(shuffle(x, lane ^ bit)); };
-    keys = join(keys, {{other(keys.begin), other(keys.end)}, other(keys.gaps) != 0});
-  }
-  return keys;
-}
-
-/// Of the tokens `first` to `last`.
-template <class Config, int Lanes = lanes>
-KILN_FN SeenKeys keys_seen_by_any(const Params& p, const Sequence& sequence, int first, int last) {
-  if constexpr (bounded<Config>) {
-    const auto span = [](SeenKeys a, SeenKeys b) -> SeenKeys {
-      if (a.size() == 0 || b.size() == 0) return a.size() > 0 ? a : b.size() > 0 ? b : SeenKeys{};
-      return {{min(a.begin, b.begin), max(a.end, b.end)},
-              a.gaps || b.gaps || a.begin > b.end || b.begin > a.end};
-    };
-    return join_visible_keys<Config, Lanes>(p, sequence, first, last, span);
-  } else {
-    return {unmasked_keys<Config::mask>(p, sequence, first, last)};
-  }
-}
-
-/// Whether one of those tokens sees the key. Slow, and needed only where there are gaps.
-template <class Config>
-KILN_FN bool is_seen(const Params& p, const Sequence& sequence, int first, int last, int key) {
-  KILN_NO_UNROLL
-  for (int token = first; token <= last; ++token) {
-    if (visible_keys<Config>(p, sequence, token).has(key)) return true;
-  }
-  return false;
-}
-
-/// The keys that all of those tokens see. Blocks inside this range need no mask. Run by whole
-/// warps.
-template <class Config>
-KILN_FN KeyRange keys_seen_by_all(const Params& p, const Sequence& sequence, int first, int last) {
-  if constexpr (bounded<Config>) {
-    const auto common = [](SeenKeys a, SeenKeys b) { return SeenKeys{a.within(b)}; };
-    return join_visible_keys<Config, lanes>(p, sequence, first, last, common);
-  } else {
-    return unmasked_keys<Config::mask>(p, sequence, last, first);
-  }
 }
 
 }  // namespace kiln::device

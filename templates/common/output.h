@@ -17,21 +17,13 @@ KILN_FN Softmax<> with_sink(const Params& p, const Sequence& sequence, int head,
   return row;
 }
 
-/// V is summed as it is stored; its scale is applied once, to the result.
-template <class Config>
-KILN_FN float value_scale(const Params& p, const Sequence& sequence, int head) {
-  if constexpr (same<typename Config::KV, fp8>)
-    return p.v_scale.at(sequence.index, int(p.by_group.quotient(head)));
-  return 1;
-}
-
 /// `row` is `with_sink`.
 template <class Config>
 KILN_FN void store_lse(const Params& p, const Sequence& sequence, Query query,
                        const Softmax<>& row) {
   if (p.lse.data == nullptr) return;
   float lse = to_lse(row);
-  // For a sink that is past the range of `row.top`.
+  // For a sink that is past the range of `row.row_max`.
   if constexpr (Config::sinks) lse = max(lse, p.sinks.at(sequence.index, query.head));
   *sequence.row<float>(p.lse, query) = lse;
 }

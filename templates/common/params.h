@@ -53,7 +53,7 @@ struct Split {
   int sequence, q_start, q_len, parts;
 };
 
-/// A balanced decode cuts sequences at multiples of this many keys.
+/// Stream-K cuts sequences at multiples of this many keys.
 inline constexpr int share_granule = 128;
 
 enum class Step : u8 { prefill, decode, merge };
@@ -66,11 +66,11 @@ struct Decode {
   int row_tiles;    ///< Blocks that share the rows of one sequence and KV head.
   Divisor by_row_tiles, by_shares;
 
-  bool balanced;
-  int shares;   ///< Blocks on y: for a cut that is not balanced, the sequences.
-  int splits;   ///< Not balanced: the most parts of a sequence.
-  int granule;  ///< Not balanced: a part is a multiple of this many keys.
-  /// Not balanced: slots are indexed by sequence and query, not by token.
+  bool stream_k;  ///< Else split-KV by sequence.
+  int shares;     ///< Blocks on y: without stream-K, the sequences.
+  int splits;     ///< Without stream-K: the most parts of a sequence.
+  int granule;    ///< Without stream-K: a part is a multiple of this many keys.
+  /// Without stream-K: slots are indexed by sequence and query, not by token.
   bool by_sequence;
 
   int slots;           ///< For the partial results of one query and head.

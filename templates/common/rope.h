@@ -8,11 +8,11 @@ namespace kiln::device {
 
 enum class Rope : u8 { none, neox, interleaved };
 
-/// Reads columns [column, column + N) of `row`, turned to `position`. The N columns lie in one half
-/// of the turned part, or wholly after it. `Table` is the type of tables that are not fp32.
+/// Reads columns [column, column + N) of `row`, rotated to `position`. The N columns lie in one
+/// half of the rotated part, or wholly after it. `Table` is the type of tables that are not fp32.
 template <Rope Style, class Table, int N, class T>
-KILN_FN void load_turned(float (&x)[N], const AppendParams& p, const T* row, int column,
-                         int position) {
+KILN_FN void load_rotated(float (&x)[N], const AppendParams& p, const T* row, int column,
+                          int position) {
   load_floats(x, row + column);
   if (Style == Rope::none || column >= p.rope_dim) return;
 

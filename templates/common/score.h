@@ -3,7 +3,7 @@
 #pragma once
 
 #include "common/math.h"
-#include "common/variant.h"
+#include "keys/slots.h"
 
 namespace kiln::device {
 
@@ -28,9 +28,7 @@ class Score {
     if constexpr (same<typename Config::Q, fp8>) {
       scale *= p.q_scale.at(sequence.index, int(p.by_group.quotient(query.head)));
     }
-    if constexpr (same<typename Config::KV, fp8>) {
-      scale *= p.k_scale.at(sequence.index, int(p.by_group.quotient(query.head)));
-    }
+    scale *= Config::KV::key_scale(p, sequence, query.head);
     gain_ = Config::softcap ? scale / p.softcap : scale * unit;
     if constexpr (Config::softcap) cap_ = p.softcap * unit;
     if constexpr (Config::alibi) slope_ = p.alibi_slopes.at(sequence.index, query.head) * unit;
@@ -44,17 +42,15 @@ class Score {
   /// For a kernel whose products are smaller than q.k by this factor.
   KILN_FN void scale_by(float factor) { gain_ *= factor; }
 
-  /// For key `first_key + offset`. With a constant `offset`, a block of keys costs one conversion
-  /// from integer.
-  KILN_FN float adjust(const Params& p, float dot, int first_key, int offset) const {
+  KILN_FN float adjust(const Params& p, float dot, KeyIndex index) const {
     float x = dot * gain_;
     if constexpr (Config::softcap) {
       x = cap_ * (same<typename Config::Q, fp32> ? tanh(x) : fast_tanh(x));
     }
     if constexpr (Config::alibi) {
-      x -= slope_ * abs(float(i64(place_.q_pos) - first_key) - float(offset));
+      x -= slope_ * abs(float(i64(place_.q_pos) - index.first) - float(index.offset));
     }
-    [[maybe_unused]] const int key = int(u32(first_key) + offset);
+    [[maybe_unused]] const int key = index.value();
     if constexpr (Variant::has_score) x = Variant::score_of(p.variant, place_, head_, key, x);
     if constexpr (Variant::has_mask) {
       x = Variant::mask_of(p.variant, place_, head_, key) ? x : minus_infinity();
@@ -63,8 +59,8 @@ class Score {
   }
 
   /// Both steps at once.
-  KILN_FN float logit(const Params& p, float dot, int first_key, int offset) const {
-    return adjust(p, dot, first_key, offset) * (log2_e / unit);
+  KILN_FN float logit(const Params& p, float dot, KeyIndex index) const {
+    return adjust(p, dot, index) * (log2_e / unit);
   }
 
  private:

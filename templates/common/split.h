@@ -2,18 +2,18 @@
 // lengths, so the cut is made here, from lengths that the topology has already clamped.
 #pragma once
 
-#include "common/mask.h"
 #include "common/math.h"
+#include "keys/slots.h"
 
 namespace kiln::device {
 
 struct Part {
   Sequence sequence;
-  KeyRange keys;
-  i64 partial;  ///< The slot of its result, or -1 if it is the whole sequence.
+  KeyRange keys;  ///< As slots.
+  i64 partial;    ///< The place of its result, or -1 if it is the whole sequence.
 };
 
-/// The slot of one query's result, among those of a part.
+/// The place of one query's result, among those of a part.
 KILN_FN i64 partial_slot(const Params& p, i64 part, Query query) {
   return part + (i64(query.token) * p.q_heads + query.head) * p.decode.slots;
 }
@@ -23,7 +23,7 @@ KILN_FN i64 partial_slot(const Params& p, i64 part, Query query) {
 /// *By sequence*: block (`sequence`, `split`) takes one of a fixed number of parts, so that a
 /// sequence's bits depend on nothing but its own length.
 ///
-/// *Balanced*: the keys of the whole batch are laid end to end, and each of the blocks that the
+/// *Stream-K*: the keys of the whole batch are laid end to end, and each of the blocks that the
 /// chip runs at once takes an equal share. All finish together, however ragged the batch is.
 template <class Config>
 class Parts {
@@ -33,7 +33,7 @@ class Parts {
   /// Run by whole warps. Of the threads with the same `y` and `split`, one `reports` to the merge.
   KILN_FN Parts(const Params& p, int y, int split, bool reports) : y_(y), reports_(reports) {
     if (split == 0) report(p, {});
-    if (p.decode.balanced) {
+    if (p.decode.stream_k) {
       find_share(p);
     } else {
       sequence_ = y;
@@ -43,7 +43,7 @@ class Parts {
 
   /// Run by whole warps. False if none is left.
   KILN_FN bool next(const Params& p, Part& part) {
-    return p.decode.balanced ? next_in_share(p, part) : next_by_sequence(p, part);
+    return p.decode.stream_k ? next_in_share(p, part) : next_by_sequence(p, part);
   }
 
  private:
@@ -51,9 +51,9 @@ class Parts {
   static constexpr int overhead = 1;
 
   KILN_FN static Part whole(const Params& p, const Sequence& sequence) {
-    // A variant's bounds take a step for each query, which a prefilled sequence is spared.
-    const int queries = bounded<Config> && !is_decoded(p, sequence) ? 0 : sequence.q_len;
-    return {sequence, keys_seen_by_any<Config, 1>(p, sequence, 0, queries - 1), -1};
+    // A prefilled sequence is spared a step for each of its queries.
+    const int queries = Config::Keys::irregular && !is_decoded(p, sequence) ? 0 : sequence.q_len;
+    return {sequence, Config::Keys::template of<1>(p, {sequence, 0, queries - 1}).slots, -1};
   }
 
   KILN_FN static bool wanted(const Params& p, const Part& part) {
@@ -138,7 +138,7 @@ class Parts {
       if (end <= max(begin, begin_)) continue;
       if (begin >= begin_ && end <= end_) return true;
 
-      // A share has two slots: for the sequence that it goes on with, and for the one it leaves.
+      // A share has two places: for the sequence that it goes on with, and for the one it leaves.
       part.partial = begin < begin_ ? y_ : p.decode.shares + y_;
       if (reports_ && begin >= begin_) {
         const int last_share = int((i64(end) * p.decode.shares - 1) / total_);
@@ -155,7 +155,7 @@ class Parts {
   bool reports_ = false;
   int sequence_ = 0;  ///< The next to look at.
 
-  // For a balanced cut. The host sees to it that the batch has fewer than 2^31 granules.
+  // For stream-K. The host sees to it that the batch has fewer than 2^31 granules.
   int total_ = 0;
   int begin_ = 0, end_ = 0;  ///< Of this block's share.
   int start_ = 0;            ///< Of `sequence_`.

@@ -56,37 +56,4 @@ KILN_FN void copy_rows(const T* source, Place place) {
   }
 }
 
-/// As `copy_rows`, to a 16-bit type. Rows pass through registers, up to 4 loads at a time.
-template <class To, int Rows, int Dim, class Place>
-KILN_FN void widen_rows(const fp8* source, Place place) {
-  using Walk = RowWalk<fp8, Rows, Dim>;
-  constexpr int batch = min(4 / Walk::steps, Rows / Walk::row_step);
-  static_assert(Walk::width == 16 && Rows % (batch * Walk::row_step) == 0);
-  using Words = Pack<u32, 4>;
-  KILN_NO_UNROLL
-  for (int first_row = 0; first_row < Rows; first_row += batch * Walk::row_step) {
-    Words loaded[batch * Walk::steps] = {};
-    KILN_UNROLL
-    for (int i = 0; i < batch * Walk::steps; ++i) {
-      const Walk walk(source, first_row + i / Walk::steps * Walk::row_step);
-      const int step = i % Walk::steps;
-      if (walk.reads(step)) {
-        loaded[i] = load_global(reinterpret_cast<const Words*>(walk.from + walk.column(step)));
-      }
-    }
-    KILN_UNROLL
-    for (int i = 0; i < batch * Walk::steps; ++i) {
-      const Walk walk(first_row + i / Walk::steps * Walk::row_step);
-      if (!walk.writes(i % Walk::steps)) continue;
-      KILN_UNROLL
-      for (int half = 0; half < 2; ++half) {
-        Words wide;
-        widen_quad<To>(loaded[i].at[2 * half], wide.at[0], wide.at[1]);
-        widen_quad<To>(loaded[i].at[2 * half + 1], wide.at[2], wide.at[3]);
-        *static_cast<Words*>(place(walk.row, walk.column(i % Walk::steps) + 8 * half)) = wide;
-      }
-    }
-  }
-}
-
 }  // namespace kiln::device

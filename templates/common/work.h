@@ -5,7 +5,6 @@
 // rows and keys, and in where results go.
 #pragma once
 
-#include "common/mask.h"
 #include "common/output.h"
 #include "common/padding.h"
 #include "common/split.h"
@@ -18,15 +17,15 @@ enum class Phase : u8 { prefill, decode, either };
 template <class Config>
 struct Work {
   using Topology = typename Config::Topology;
-  using KV = typename Config::KV;
+  using Keys = typename Config::Keys;
+  using Element = typename Config::KV::Element;
 
   Sequence sequence;
   int kv_head;
   int first_token, first_in_group;  ///< Of row 0.
   int rows;
-  KeyRange keys;  ///< From the first to the last that some row sees.
-  bool gaps;      ///< As `SeenKeys::gaps`.
-  i64 partial;    ///< As `Part::partial`.
+  Keys keys;
+  i64 partial;  ///< As `Part::partial`.
 
   /// Rows past the last repeat it, so that padding lanes need no branch until the store.
   KILN_FN Query query(const Params& p, int row) const {
@@ -35,20 +34,26 @@ struct Work {
             kv_head * p.group + int(p.by_group.remainder(packed))};
   }
 
-  KILN_FN int last_token(const Params& p) const { return query(p, rows - 1).token; }
-
-  KILN_FN KeyRange keys_of(const Params& p, int row) const {
-    return visible_keys<Config>(p, sequence, query(p, row).token).within(keys);
+  KILN_FN Queries queries(const Params& p) const {
+    return {sequence, first_token, query(p, rows - 1).token};
+  }
+  KILN_FN Queries queries(const Params& p, int row, int count) const {
+    return {sequence, query(p, row).token, query(p, row + count - 1).token};
   }
 
-  // Of `count` rows from `row`. Run by whole warps.
-  KILN_FN KeyRange keys_of_any(const Params& p, int row, int count) const {
-    const int first = query(p, row).token, last = query(p, row + count - 1).token;
-    return keys_seen_by_any<Config>(p, sequence, first, last).within(keys);
+  // The slots go by in blocks of `size`.
+  KILN_FN int blocks(int size) const { return ceil_div(keys.slots.size(), size); }
+  KILN_FN int first_slot(int block, int size) const { return keys.slots.begin + block * size; }
+
+  // As `Keys` has them, within this work's slots. Those of `count` rows are run by whole warps.
+  KILN_FN auto visible(const Params& p, int row) const {
+    return keys.visible(p, sequence, query(p, row).token).within(keys.slots);
   }
-  KILN_FN KeyRange keys_of_all(const Params& p, int row, int count) const {
-    const int first = query(p, row).token, last = query(p, row + count - 1).token;
-    return keys_seen_by_all<Config>(p, sequence, first, last).within(keys);
+  KILN_FN KeyRange needed_by(const Params& p, int row, int count) const {
+    return keys.needed_by(p, queries(p, row, count)).within(keys.slots);
+  }
+  KILN_FN auto unmasked(const Params& p, int row, int count) const {
+    return keys.unmasked(p, queries(p, row, count)).within(keys.slots);
   }
 
   KILN_FN const typename Config::Q* q_row(const Params& p, int row) const {
@@ -56,32 +61,31 @@ struct Work {
   }
 
   /// The first half of `kv_row`, for a kernel that starts it early.
-  KILN_FN PageEntry look_up(const Params& p, u32 key) const {
+  KILN_FN PageEntry look_up(const Params& p, u32 slot) const {
     if constexpr (Topology::page_size == 0) {
       return {};
     } else {
-      if (keys.size() == 0) return {};
-      return Topology::entry_of(p, sequence, int(min(key, u32(keys.end - 1))));
+      if (keys.slots.size() == 0) return {};
+      return Topology::entry_of(p, sequence, key_in(min(slot, u32(keys.slots.end - 1))));
     }
   }
 
   /// A row of `p.k` or `p.v`, or null if it must not be read. Null rows count as zeros.
-  KILN_FN const KV* kv_row(const Params& p, const View& view, u32 key, PageEntry entry) const {
-    if (key >= u32(keys.end)) return nullptr;
-    if constexpr (bounded<Config>) {
-      if (gaps && !is_seen<Config>(p, sequence, first_token, last_token(p), int(key)))
-        return nullptr;
-    }
+  KILN_FN const Element* kv_row(const Params& p, const View& view, u32 slot,
+                                PageEntry entry) const {
+    if (slot >= u32(keys.slots.end) || keys.in_gap(p, queries(p), int(slot))) return nullptr;
     if constexpr (Topology::page_size == 0) {
-      return Topology::template kv_row<const KV>(p, view, sequence, int(key), kv_head);
+      return Topology::template kv_row<const Element>(p, view, sequence, key_in(slot), kv_head);
     } else {
-      return Topology::template kv_row<const KV>(p, view, entry, int(key), kv_head);
+      return Topology::template kv_row<const Element>(p, view, entry, key_in(slot), kv_head);
     }
   }
 
-  KILN_FN const KV* kv_row(const Params& p, const View& view, u32 key) const {
-    return kv_row(p, view, key, look_up(p, key));
+  KILN_FN const Element* kv_row(const Params& p, const View& view, u32 slot) const {
+    return kv_row(p, view, slot, look_up(p, slot));
   }
+
+  KILN_FN int key_in(u32 slot) const { return keys.key(int(slot)).value(); }
 };
 
 /// Stores one row of a `Work`: to the output, or as a partial result for the merge.
@@ -93,7 +97,7 @@ class RowWriter {
                     bool leader)
       : p_(p), partial_(Config::phase != Phase::prefill && work.partial >= 0) {
     const Query query = work.query(p, row);
-    const float top = total.top;
+    const float row_max = total.row_max;
     if (partial_) {
       const i64 slot = partial_slot(p, work.partial, query);
       offset_ = slot * Config::v_head_dim;
@@ -103,10 +107,10 @@ class RowWriter {
       offset_ = work.sequence.offset(p.out, query);
       if (leader) store_lse<Config>(p, work.sequence, query, total);
     }
-    factor_ = share_of(total, top) * value_scale<Config>(p, work.sequence, query.head);
+    factor_ = share_of(total, row_max) * Config::KV::value_scale(p, work.sequence, query.head);
   }
 
-  /// `sums` are of values weighed against `total.top`. More than one need aligned rows.
+  /// `sums` are of values weighed against `total.row_max`. More than one need aligned rows.
   template <class... Floats>
   KILN_FN void store(int column, Floats... sums) const {
     const float values[]{sums * factor_...};
@@ -157,12 +161,8 @@ class WorkQueue {
             .first_in_group = int(in_group),
             .rows = int(min<i64>(end_ - row_, Config::rows)),
             .keys = {},
-            .gaps = false,
             .partial = part_.partial};
-    const SeenKeys seen =
-        keys_seen_by_any<Config>(p_, work.sequence, work.first_token, work.last_token(p_));
-    work.keys = seen.within(part_.keys);
-    work.gaps = seen.gaps;
+    work.keys = Config::Keys::of(p_, work.queries(p_)).within(part_.keys);
     row_ = decodes() ? row_ + i64(p_.decode.row_tiles) * Config::rows : end_;
     return true;
   }
@@ -179,7 +179,7 @@ class WorkQueue {
     const TileSlot slot = Topology::find_tile(p_, block.y, p_.group, Config::rows);
     const Sequence sequence = Topology::sequence(p_, slot.sequence);
     kv_head_ = int(block.x);
-    part_ = {sequence, {0, sequence.kv_len}, -1};
+    part_ = {sequence, {0, 0x7fffffff}, -1};
     const i64 rows = i64(sequence.q_len) * p_.group;
     // The last rows go first: under a causal mask they take longest.
     const i64 tile = ceil_div<i64>(rows, Config::rows) - 1 - slot.tile;

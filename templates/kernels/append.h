@@ -1,6 +1,6 @@
 // The pass before attention: appends new keys and values to their pages, and applies RoPE.
 //
-// Turned queries, and turned dense or varlen keys, go to the workspace. That costs one pass over
+// Rotated queries, and rotated dense or varlen keys, go to the workspace. That costs one pass over
 // rows that attention reads many times, and keeps RoPE out of every main loop.
 #pragma once
 
@@ -15,7 +15,8 @@ template <class Config>
 class Append {
   using Q = typename Config::Q;
   using KV = typename Config::KV;
-  using Turned = typename Config::Turned;
+  using Element = typename KV::Element;
+  using Rotated = typename Config::Rotated;
   using Topology = typename Config::Topology;
 
  public:
@@ -38,12 +39,12 @@ class Append {
   template <int Width>
   KILN_FN static void move_token(const AppendParams& p, GridIndex block) {
     const Token query = find_token(p, block.y, /*keys=*/false);
-    if (p.q_source.data != nullptr && query.index >= 0) turn_queries<Width>(p, block, query);
+    if (p.q_source.data != nullptr && query.index >= 0) rotate_queries<Width>(p, block, query);
     if constexpr (Topology::page_size != 0) {
       if (p.appends && query.index >= 0) append<Width>(p, block, query);
     } else {
       const Token key = find_token(p, block.y, /*keys=*/true);
-      if (key.index >= 0) turn_keys<Width>(p, block, key);
+      if (key.index >= 0) rotate_keys<Width>(p, block, key);
     }
   }
 
@@ -63,22 +64,22 @@ class Append {
   }
 
   template <int Width>
-  KILN_FN static void turn_queries(const AppendParams& p, GridIndex block, const Token& token) {
+  KILN_FN static void rotate_queries(const AppendParams& p, GridIndex block, const Token& token) {
     const Sequence& sequence = token.sequence;
     for_each_pack<Config, Width, Config::head_dim>(block, p.q_heads, [&](int head, int column) {
       const Query query{token.index, head};
       float x[Width];
-      load_turned<Config::rope, Q>(x, p, sequence.row<const Q>(p.q_source, query), column,
-                                   sequence.position(token.index));
-      store_turned<Q>(sequence.row<Turned>(p.q, query) + column, x, p.q_scale, sequence,
-                      head / p.group);
+      load_rotated<Config::rope, Q>(x, p, sequence.row<const Q>(p.q_source, query), column,
+                                    sequence.position(token.index));
+      store_rotated<Q>(sequence.row<Rotated>(p.q, query) + column, x, p.q_scale, sequence,
+                       head / p.group);
     });
   }
 
   /// FP8 is scaled and widened: rounding it to FP8 again would lose accuracy, and could overflow.
   template <class From, int Width>
-  KILN_FN static void store_turned(Turned* to, float (&x)[Width], const PerHead& scale,
-                                   const Sequence& sequence, int kv_head) {
+  KILN_FN static void store_rotated(Rotated* to, float (&x)[Width], const PerHead& scale,
+                                    const Sequence& sequence, int kv_head) {
     if constexpr (same<From, fp8>) {
       KILN_UNROLL
       for (float& value : x) value *= scale.at(sequence.index, kv_head);
@@ -88,10 +89,10 @@ class Append {
 
   /// Values must have the type of the keys.
   template <int Width>
-  KILN_FN static void turn_keys(const AppendParams& p, GridIndex block, const Token& token) {
+  KILN_FN static void rotate_keys(const AppendParams& p, GridIndex block, const Token& token) {
     restage_rows<Width, Config::head_dim, Config::rope>(p, block, token, p.k_source, p.k,
                                                         p.k_scale);
-    if constexpr (same<KV, fp8>) {
+    if constexpr (!same<Element, Rotated>) {
       restage_rows<Width, Config::v_head_dim, Rope::none>(p, block, token, p.v_source, p.v,
                                                           p.v_scale);
     }
@@ -104,10 +105,11 @@ class Append {
     const int key = token.index;
     for_each_pack<Config, Width, Dim>(block, p.kv_heads, [&](int head, int column) {
       float x[Width];
-      load_turned<Style, Q>(x, p, Topology::template kv_row<KV>(p, source, sequence, key, head),
-                            column, key);
-      store_turned<KV>(Topology::template kv_row<Turned>(p, staged, sequence, key, head) + column,
-                       x, scale, sequence, head);
+      load_rotated<Style, Q>(
+          x, p, Topology::template kv_row<Element>(p, source, sequence, key, head), column, key);
+      store_rotated<Element>(
+          Topology::template kv_row<Rotated>(p, staged, sequence, key, head) + column, x, scale,
+          sequence, head);
     });
   }
 
@@ -128,15 +130,12 @@ class Append {
                                   const PerHead& scale) {
     const Sequence& sequence = token.sequence;
     for_each_pack<Config, Width, Dim>(block, p.kv_heads, [&](int head, int column) {
-      KV* to = Topology::template kv_row<KV>(p, pages, sequence, slot, head);
+      Element* to = Topology::template kv_row<Element>(p, pages, sequence, slot, head);
       if (to == nullptr) return;
       float x[Width];
-      load_turned<Style, Q>(x, p, sequence.row<const Q>(source, {token.index, head}), column, slot);
-      if constexpr (!same<Q, KV>) {
-        KILN_UNROLL
-        for (float& value : x) value /= scale.at(sequence.index, head);
-      }
-      store_floats(to + column, x);
+      load_rotated<Style, Q>(x, p, sequence.row<const Q>(source, {token.index, head}), column,
+                             slot);
+      KV::template store<Q>(to, column, x, scale.at(sequence.index, head));
     });
   }
 };

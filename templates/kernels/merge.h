@@ -51,13 +51,13 @@ class MergeSplits {
       float peak = minus_infinity();
       KILN_UNROLL
       for (float& logit : logits) peak = fmax(peak, logit *= log2_e);
-      const float shrink = keys.raise(peak);
+      const float rescale = keys.raise_max(peak);
       KILN_UNROLL
-      for (float& sum : sums) sum *= shrink;
+      for (float& sum : sums) sum *= rescale;
       KILN_UNROLL
       for (int i = 0; i < batch; ++i) {
-        const float weight = exp2(logits[i] - keys.top);
-        keys.sum += weight;
+        const float weight = exp2(logits[i] - keys.row_max);
+        keys.row_sum += weight;
         KILN_UNROLL
         for (int c = 0; c < width; ++c) sums[c] += weight * values[i][c];
       }
@@ -71,7 +71,7 @@ class MergeSplits {
     for (int c = 0; c < width; ++c) {
       if (split.parts == 0) continue;
       store_output<Config>(p, sequence.offset(p.out, query) + column + c,
-                           {sums[c] * share_of(total, keys.top)});
+                           {sums[c] * share_of(total, keys.row_max)});
     }
   }
 };

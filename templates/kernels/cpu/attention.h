@@ -1,5 +1,5 @@
-// The CPU kernel. A thread takes a tile of rows, and cuts it into panels, which take turns at each
-// block of keys.
+// The CPU kernel. A thread takes a tile of rows, and cuts it into panels, which each go
+// through one block of keys before any starts the next.
 #pragma once
 
 #include "kernels/cpu/narrow.h"
@@ -31,9 +31,9 @@ class CpuAttention {
         continue;
       }
       // The first of some adjacent heads does the work of all, so that it reads K and V straight
-      // through. Only a balanced cut still has a share for every thread then.
+      // through. Only stream-K still has a share for every thread then.
       const bool joins =
-          Config::phase != Phase::prefill && p.decode.step == Step::decode && p.decode.balanced;
+          Config::phase != Phase::prefill && p.decode.step == Step::decode && p.decode.stream_k;
       const int heads = joins ? cpu::joint_heads : 1;
       if (work.kv_head % heads != 0) continue;
       attend<Narrow, narrow_rows * cpu::joint_heads>(p, work, min(heads, p.kv_heads - work.kv_head),
@@ -47,14 +47,14 @@ class CpuAttention {
   template <class Panel, int Rows>
   [[gnu::noinline]] static void attend(const Params& __restrict p, const Work<Config>& work,
                                        int heads, void* memory) {
-    using Keys = typename Panel::Keys;
+    using Block = typename Panel::Block;
     struct Scratch {
-      Keys keys;
+      Block block;
       alignas(64) typename Panel::Scores scores;
       Panel panels[Rows / Panel::rows];
     };
     static_assert(sizeof(Scratch) <= Config::shared_bytes);
-    auto& [keys, scores, panels] = *static_cast<Scratch*>(memory);
+    auto& [block, scores, panels] = *static_cast<Scratch*>(memory);
     const int per_head = ceil_div(work.rows, Panel::rows), count = heads * per_head;
     const auto work_of = [&](int panel) {
       Work<Config> own = work;
@@ -65,10 +65,10 @@ class CpuAttention {
     for (int i = 0; i < count; ++i) {
       panels[i].start(p, work_of(i), i / per_head, i % per_head * Panel::rows);
     }
-    for (int step = 0; step < ceil_div(work.keys.size(), Keys::size); ++step) {
-      const int first = work.keys.begin + step * Keys::size;
-      keys.load(p, work, heads, first);
-      for (int i = 0; i < count; ++i) panels[i].attend(p, keys, first, scores);
+    for (int step = 0; step < work.blocks(Block::size); ++step) {
+      const int first = work.first_slot(step, Block::size);
+      block.load(p, work, heads, first);
+      for (int i = 0; i < count; ++i) panels[i].attend(p, work.keys, block, first, scores);
     }
     for (int i = 0; i < count; ++i) panels[i].store(p, work_of(i), i % per_head * Panel::rows);
   }

@@ -18,35 +18,38 @@ inline constexpr int streamed_keys = 16;
 template <class Config, int Dim>
 class RowStream {
   using KV = typename Config::KV;
+  using Element = typename KV::Element;
 
  public:
   KILN_FN void load(const Params& p, const Work<Config>& work, const View& view, int heads,
                     int first) {
     heads_ = heads;
-    if (first == work.keys.begin) find(p, work, view, first);
+    if (first == work.keys.slots.begin) find(p, work, view, first);
     KILN_MEMCPY(rows_, next_, sizeof(rows_));
     find(p, work, view, u32(first) + streamed_keys);
   }
 
   KILN_FN Floats vector(int head, int key, int j) const {
-    constexpr int per_line = 64 / sizeof(KV), into_l2 = 2;  // A block would overflow L1.
+    constexpr int per_line = 64 / sizeof(Element), into_l2 = 2;  // A block would overflow L1.
     if (j * vector_floats % per_line == 0) {
-      __builtin_prefetch(next_[head * streamed_keys + key] + j * vector_floats, 0, into_l2);
+      __builtin_prefetch(KV::address(next_[head * streamed_keys + key], j * vector_floats), 0,
+                         into_l2);
     }
-    return widen_vector<Dim>(rows_[key * heads_ + head], j);
+    return widen_vector<KV, Dim>(rows_[key * heads_ + head], j);
   }
 
  private:
   KILN_FN void find(const Params& p, const Work<Config>& work, const View& view, u32 first) {
     for (int key = 0; key < streamed_keys; ++key) {
-      const KV* row = work.kv_row(p, view, first + key);
+      const Element* row = work.kv_row(p, view, first + key);
       for (int head = 0; head < heads_; ++head) {
-        next_[key * heads_ + head] = row != nullptr ? row + head * view.head : zero_row<KV, Dim>;
+        next_[key * heads_ + head] =
+            row != nullptr ? row + head * view.head : zero_row<Element, Dim>;
       }
     }
   }
 
-  const KV *rows_[streamed_keys * joint_heads], *next_[streamed_keys * joint_heads];
+  const Element *rows_[streamed_keys * joint_heads], *next_[streamed_keys * joint_heads];
   int heads_;
 };
 
@@ -69,7 +72,7 @@ class NarrowProducts {
   static constexpr int v_vectors = ceil_div(Config::v_head_dim, vector_floats);
 
  public:
-  using Keys = StreamedKeys<Config>;
+  using Block = StreamedKeys<Config>;
   static constexpr int rows = 4;
   static constexpr int key_step = vector_floats / rows;
   using Lanes = Vector<float, rows>;
@@ -79,32 +82,33 @@ class NarrowProducts {
     head_ = head;
     for (int r = 0; r < rows; ++r) {
       const auto* q = query_row(r);
-      for (int j = 0; j < k_vectors; ++j) q_[j][r] = widen_vector<Config::head_dim>(q, j);
+      for (int j = 0; j < k_vectors; ++j)
+        q_[j][r] = widen_vector<PlainKv<typename Config::Q>, Config::head_dim>(q, j);
     }
     __builtin_memset(out_, 0, sizeof(out_));
   }
 
   /// Rounds `count` up to `key_step`.
-  KILN_FN void score(float (*dots)[rows], const Keys& keys, int first, int count) const {
+  KILN_FN void score(float (*dots)[rows], const Block& block, int first, int count) const {
     for (int key = 0; key < count; key += key_step) {
       Floats sums[key_step * rows];
       outer_products<FloatWord, rows, key_step>(
           k_vectors, [&](int r, i64 j) { return q_[j][r]; },
-          [&](int i, i64 j) { return keys.k.vector(head_, first + key + i, j); },
+          [&](int i, i64 j) { return block.k.vector(head_, first + key + i, j); },
           [&](int r, int i, Floats sum) { sums[i * rows + r] = sum; });
       vector_at(dots[key]) = totals<key_step * rows>(sums);
     }
   }
 
-  KILN_FN void accumulate(float (*weights)[rows], const Keys& keys, int first, int count,
-                          const float* shrink) {
+  KILN_FN void accumulate(float (*weights)[rows], const Block& block, int first, int count,
+                          const float* rescale) {
     constexpr int step = v_vectors % 4 == 0 && vector_registers == 32 ? 4 : 2 - v_vectors % 2;
     for (int column = 0; column < v_vectors; column += step) {
       outer_products<FloatWord, rows, step>(
           count, [&](int r, i64 key) { return weights[key][r]; },
-          [&](int j, i64 key) { return keys.v.vector(head_, first + key, column + j); },
+          [&](int j, i64 key) { return block.v.vector(head_, first + key, column + j); },
           [&](int r, int j, Floats sum) {
-            out_[r][column + j] = out_[r][column + j] * shrink[r] + sum;
+            out_[r][column + j] = out_[r][column + j] * rescale[r] + sum;
           });
     }
   }

@@ -1,7 +1,7 @@
 // What the CPU's matrix products are made of, for any width of vector.
 #pragma once
 
-#include "common/math.h"
+#include "kv/plain.h"
 
 namespace kiln::device::cpu {
 
@@ -51,13 +51,13 @@ inline void transpose(float* to, int to_stride, const float* from, int from_stri
 }
 
 /// Vector `j` of a row of `Dim` values, at any alignment. Past the row's end it is zero.
-template <int Dim, class T>
-KILN_FN Floats widen_vector(const T* row, int j) {
-  Pack<T, vector_floats> values{};
+template <class Format, int Dim>
+KILN_FN Floats widen_vector(const typename Format::Element* row, int j) {
+  Pack<typename Format::Value, vector_floats> values{};
   if (Dim % vector_floats == 0 || j < Dim / vector_floats) {
-    KILN_MEMCPY(&values, row + j * vector_floats, sizeof(values));
+    Format::template unpack<vector_floats>(values.at, row, j * vector_floats);
   } else {
-    KILN_MEMCPY(&values, row + j * vector_floats, Dim % vector_floats * sizeof(T));
+    Format::template unpack<Dim % vector_floats>(values.at, row, j * vector_floats);
   }
   return widen(values);
 }

@@ -9,19 +9,19 @@ namespace kiln::device::cpu {
 
 /// Words round the weights. A row of very few values can cancel to less than that error.
 template <class Config>
-using Word =
-    Choose<(Config::v_head_dim < 8), FloatWord, WordFor<typename Config::Q, typename Config::KV>>;
+using Word = Choose<(Config::v_head_dim < 8), FloatWord,
+                    WordFor<typename Config::Q, typename Config::KV::Value>>;
 
 /// Packs a row of Q or K into words, each with adjacent dims.
-template <class Word, int Dim, class T>
-KILN_FN void pack_row(float* words, const T* row) {
+template <class Word, class Format, int Dim>
+KILN_FN void pack_row(float* words, const typename Format::Element* row) {
   constexpr int vectors = ceil_div(Dim, vector_floats);
   for (int j = 0; j < vectors; j += Word::depth, words += vector_floats) {
-    const Floats x = widen_vector<Dim>(row, j);
+    const Floats x = widen_vector<Format, Dim>(row, j);
     if constexpr (Word::depth == 1) {
       vector_at(words) = x;
     } else {
-      const Floats next = j + 1 < vectors ? widen_vector<Dim>(row, j + 1) : 0;
+      const Floats next = j + 1 < vectors ? widen_vector<Format, Dim>(row, j + 1) : 0;
       const Floats dims[]{alternate<0>(x, next), alternate<1>(x, next)};
       vector_at(words) = Word::pack(dims);
     }
@@ -33,6 +33,7 @@ KILN_FN void pack_row(float* words, const T* row) {
 template <class Config>
 class PackedKeys {
   using KV = typename Config::KV;
+  using Element = typename KV::Element;
   static constexpr int depth = Word<Config>::depth;
 
  public:
@@ -40,17 +41,17 @@ class PackedKeys {
   static constexpr int k_words = ceil_div(Config::head_dim, depth);
 
   KILN_FN void load(const Params& p, const Work<Config>& work, int /*heads*/, int first) {
-    for (int key = 0; key < min(size, work.keys.end - first); key += depth) {
-      const KV* values[depth];
+    for (int key = 0; key < min(size, work.keys.slots.end - first); key += depth) {
+      const Element* values[depth];
       for (int i = 0; i < depth; ++i) {
         const u32 own = u32(first) + key + i;
-        pack_row<Word<Config>, Config::head_dim>(k[key + i],
-                                                 row<Config::head_dim>(p, work, p.k, own));
+        pack_row<Word<Config>, KV, Config::head_dim>(k[key + i],
+                                                     row<Config::head_dim>(p, work, p.k, own));
         values[i] = row<Config::v_head_dim>(p, work, p.v, own);
       }
       for (int j = 0; j < ceil_div(Config::v_head_dim, vector_floats); ++j) {
         Floats x[depth];
-        for (int i = 0; i < depth; ++i) x[i] = widen_vector<Config::v_head_dim>(values[i], j);
+        for (int i = 0; i < depth; ++i) x[i] = widen_vector<KV, Config::v_head_dim>(values[i], j);
         vector_at(&v[key / depth][j * vector_floats]) = Word<Config>::pack(x);
       }
     }
@@ -61,15 +62,15 @@ class PackedKeys {
 
  private:
   template <int Dim>
-  KILN_FN static const KV* row(const Params& p, const Work<Config>& work, const View& view,
-                               u32 key) {
+  KILN_FN static const Element* row(const Params& p, const Work<Config>& work, const View& view,
+                                    u32 key) {
     // The rows of a head lie pages of memory apart, where the hardware does not prefetch.
-    constexpr int distance = 8, line = 64 / sizeof(KV);
-    if (const KV* ahead = work.kv_row(p, view, key + distance)) {
-      for (int d = 0; d < Dim; d += line) __builtin_prefetch(ahead + d);
+    constexpr int distance = 8, line = 64 / sizeof(Element);
+    if (const Element* ahead = work.kv_row(p, view, key + distance)) {
+      for (int d = 0; d < Dim; d += line) __builtin_prefetch(KV::address(ahead, d));
     }
-    const KV* own = work.kv_row(p, view, key);
-    return own != nullptr ? own : zero_row<KV, Dim>;
+    const Element* own = work.kv_row(p, view, key);
+    return own != nullptr ? own : zero_row<Element, Dim>;
   }
 };
 
@@ -79,7 +80,7 @@ class WideProducts {
   static constexpr int v_head_dim = Config::v_head_dim;
 
  public:
-  using Keys = PackedKeys<Config>;
+  using Block = PackedKeys<Config>;
   using Lanes = Floats;
   static constexpr int rows = vectors * vector_floats;
   static constexpr int key_step = 6;
@@ -90,7 +91,8 @@ class WideProducts {
     for (int first = 0; first < rows; first += vector_floats) {
       alignas(64) float words[vector_floats][q_words];
       for (int r = 0; r < vector_floats; ++r) {
-        pack_row<Word<Config>, Config::head_dim>(words[r], query_row(first + r));
+        pack_row<Word<Config>, PlainKv<typename Config::Q>, Config::head_dim>(words[r],
+                                                                              query_row(first + r));
       }
       for (int d = 0; d < q_words; d += vector_floats) {
         transpose(&q_[d][first], rows, &words[0][d], q_words);
@@ -100,28 +102,28 @@ class WideProducts {
   }
 
   /// Rounds `count` up to `key_step`.
-  KILN_FN void score(float (*dots)[rows], const Keys& keys, int first, int count) const {
+  KILN_FN void score(float (*dots)[rows], const Block& block, int first, int count) const {
     for (int key = 0; key < count; key += key_step) {
-      const auto* k = keys.k + first + key;
+      const auto* k = block.k + first + key;
       outer_products<Word<Config>, key_step, vectors>(
-          Keys::k_words, [&](int i, i64 d) { return k[i][d]; },
+          Block::k_words, [&](int i, i64 d) { return k[i][d]; },
           [&](int j, i64 d) { return vector_at(&q_[d][j * vector_floats]); },
           [&](int i, int j, Floats sum) { vector_at(&dots[key + i][j * vector_floats]) = sum; });
     }
   }
 
   /// Spoils `weights`.
-  KILN_FN void accumulate(float (*weights)[rows], const Keys& keys, int first, int count,
-                          const float* shrink) {
+  KILN_FN void accumulate(float (*weights)[rows], const Block& block, int first, int count,
+                          const float* rescale) {
     if constexpr (depth > 1) pack_weights(weights, count);
     const auto add_columns = [&]<int Columns>(int d) {
-      const auto* v = keys.v + first / depth;
+      const auto* v = block.v + first / depth;
       outer_products<Word<Config>, Columns, vectors>(
           ceil_div(count, depth), [&](int i, i64 key) { return v[key][d + i]; },
           [&](int j, i64 key) { return vector_at(&weights[key][j * vector_floats]); },
           [&](int i, int j, Floats sum) {
             Floats& out = vector_at(&out_[d + i][j * vector_floats]);
-            out = out * vector_at(shrink + j * vector_floats) + sum;
+            out = out * vector_at(rescale + j * vector_floats) + sum;
           });
     };
     constexpr int step = 6, rest = v_head_dim % step;
@@ -141,7 +143,7 @@ class WideProducts {
   }
 
  private:
-  static constexpr int q_words = round_up(Keys::k_words, vector_floats);
+  static constexpr int q_words = round_up(Block::k_words, vector_floats);
   static constexpr int out_words = round_up(v_head_dim, vector_floats);
 
   KILN_FN static void pack_weights(float (*weights)[rows], int count) {

@@ -13,7 +13,7 @@ constexpr int slabs(int dim, int element_bytes) {
 }
 
 /// Whether one copy brings a page's rows whole, which takes a five-dimensional tensor map. A copy
-/// for each slab of each small page would be too many for the copy engine. Rows that end inside a
+/// for each slab of each small page would be too many for TMA. Rows that end inside a
 /// slab need those all the same, for the zeros that fill it, and so do pages of any length.
 constexpr bool copies_whole_rows(int page_size, int page_rows, int dim, int element_bytes) {
   return page_rows != 0 && page_size != whole_sequence && dim * element_bytes % slab_bytes == 0;

@@ -1,6 +1,6 @@
 // Prefill on Hopper: persistent and warp-specialised.
 //
-// One warpgroup loads (loader.h). Each of the others computes 64 rows of the tile. They take turns
+// One warpgroup loads (loader.h). Each of the others computes 64 rows of the tile. They ping-pong
 // on the tensor cores: a turn is one block's product with V and the next block's with K.
 #pragma once
 
@@ -15,6 +15,7 @@ template <class Config>
 class Consumer {
   using Memory = Shared<Config>;
   using T = typename Config::Q;
+  using Tile = TileOf<Config>;
   using Rows = RowSoftmax<Config>;
   using Sums = float[Memory::out_columns / 2];
   static constexpr int depth = Memory::depth;
@@ -24,7 +25,7 @@ class Consumer {
       : p_(p),
         shared_(shared),
         warp_(warp),
-        turns_(warp / 4),
+        ping_pong_(warp / 4),
         tiles_(shared.tile_pipeline),
         q_(shared.q_pipeline),
         k_(shared.k_pipeline),
@@ -47,15 +48,15 @@ class Consumer {
 
   /// From last to first, as the loader brings them. Leaves the last product in flight.
   KILN_FN void attend_blocks(const Tile& tile, Rows& rows, Sums& out) {
-    const int last_key = tile.first_key + (tile.blocks - 1) * Config::keys;
+    const int last_slot = tile.first_slot + (tile.blocks - 1) * Config::keys;
     q_.await_full();
-    turns_.take();
+    ping_pong_.take();
     KILN_NO_UNROLL
-    for (int key = last_key;; key -= Config::keys) {
+    for (int slot = last_slot;; slot -= Config::keys) {
       typename Rows::Scores scores;
       start_scores(scores);
-      turns_.pass();
-      if (key != last_key) {
+      ping_pong_.pass();
+      if (slot != last_slot) {
         mma_wait<1>(out);
         v_.release();
       }
@@ -64,22 +65,22 @@ class Consumer {
       mma_wait<0>(scores);
       pin(out);
       k_.release();
-      if (key == tile.first_key) q_.release();
+      if (slot == tile.first_slot) q_.release();
 
       typename Rows::Weights weights;
-      rows.weigh(weights, scores, out, key, last_key - key);
+      rows.softmax_step(weights, scores, out, slot, last_slot - slot);
 
       if (!values_landed) v_.await_full();
-      turns_.take();
+      ping_pong_.take();
       start_values(out, weights);
-      if (key == tile.first_key) break;
+      if (slot == tile.first_slot) break;
     }
-    turns_.pass();
+    ping_pong_.pass();
   }
 
   KILN_FN Tile receive() {
     Tile tile = shared_.receive(tiles_);
-    tile.first_key = uniform(tile.first_key);
+    tile.first_slot = uniform(tile.first_slot);
     tile.blocks = uniform(tile.blocks);
     return tile;
   }
@@ -100,15 +101,13 @@ class Consumer {
   }
 
   KILN_FN void start_values(Sums& out, const typename Rows::Weights& weights) {
-    using VTile = typename Memory::VTile;
     if constexpr (Memory::route == Route::gather && !Memory::transposes) fence_async();
     const Descriptor v = shared_.v->descriptor(v_.stage());
     pin(out);
     mma_fence();
     KILN_UNROLL
     for (int step = 0; step < Config::keys / depth; ++step) {
-      mma<T>(out, weights + 4 * step,
-             v + (same<T, fp8> ? VTile::along_row(step) : VTile::down_column(step)));
+      mma<T>(out, weights + 4 * step, v + Memory::value_step(step));
     }
     mma_commit();
   }
@@ -116,7 +115,7 @@ class Consumer {
   const Arguments& p_;
   Memory& shared_;
   int warp_;  ///< Among the computing ones.
-  Turns<Memory::groups> turns_;
+  PingPong<Memory::groups> ping_pong_;
   Cursor<1> tiles_;
   Cursor<Config::q_stages> q_;
   Cursor<Config::stages> k_, v_;
@@ -135,7 +134,7 @@ struct HopperAttention {
 
   // The block's 64K registers, shared so that neither side spills.
   static constexpr int loader_registers = [] {
-    if (Memory::route == hopper::Route::bulk && !bounded<Config>) {
+    if (Memory::route == hopper::Route::tma && !Config::Keys::irregular) {
       return Memory::groups == 3 ? 32 : 40;
     }
     if (Memory::groups == 3) return 56;

@@ -14,15 +14,16 @@ class Epilogue {
 
  public:
   /// Does all that it can without the sums, while their last product is still in flight.
-  KILN_FN Epilogue(const Arguments& p, const Tile& tile, const RowSoftmax<Config>& softmax,
-                   int warp)
+  KILN_FN Epilogue(const Arguments& p, const TileOf<Config>& tile,
+                   const RowSoftmax<Config>& softmax, int warp)
       : p_(p) {
     KILN_UNROLL
     for (int r = 0; r < 2; ++r) {
       const Query query = softmax.query(r);
       const Softmax<> keys = softmax.total(r);
       const Softmax<> total = with_sink<Config>(p, tile.sequence, query.head, keys);
-      factor_[r] = share_of(total, keys.top) * value_scale<Config>(p, tile.sequence, tile.head);
+      factor_[r] =
+          share_of(total, keys.row_max) * Config::KV::value_scale(p, tile.sequence, tile.head);
       if ((lane_index() & row_lanes) == 0 && tile.has(query))
         store_lse<Config>(p, tile.sequence, query, total);
     }

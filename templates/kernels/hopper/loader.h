@@ -1,13 +1,12 @@
 // The loading warpgroup: takes tiles from the scheduler, and keeps the pipelines full.
 #pragma once
 
-#include "common/stage_rows.h"
 #include "kernels/hopper/shared.h"
 #include "kernels/hopper/transpose.h"
 
 namespace kiln::device::hopper {
 
-/// There are three jobs: tiles with their queries, keys, and values. With the copy engine each has
+/// There are three jobs: tiles with their queries, keys, and values. With TMA each has
 /// a warp of its own, so that none waits for another's lookups; but if values must be transposed,
 /// two warps do that, and one brings both keys and values. Other routes need all four warps.
 template <class Config>
@@ -15,12 +14,13 @@ class Loader {
   using Memory = Shared<Config>;
   using Topology = typename Config::Topology;
   using KV = typename Config::KV;
+  using Element = typename KV::Element;
 
   /// TMA can bring stray rows, which no query of the sequence sees. The mask hides their keys, but
   /// a NaN among their values would survive a weight of 0. A dense block with no variant's bounds
   /// has none: it starts at a visible key, and ends in the zeros past its tensor.
   static constexpr bool strays =
-      Memory::route == Route::bulk && (!Topology::uniform || bounded<Config>);
+      Memory::route == Route::tma && (!Topology::uniform || Config::Keys::irregular);
 
  public:
   KILN_FN Loader(const Arguments& p, Memory& shared, int warp)
@@ -35,7 +35,7 @@ class Loader {
         landed_(shared.raw_pipeline) {}
 
   KILN_FN void run() {
-    if constexpr (Memory::route != Route::bulk) {
+    if constexpr (Memory::route != Route::tma) {
       serve(warp_ == 0, true, true, true);
     } else if (warp_ == 0) {
       serve(true, false, false, false);
@@ -78,7 +78,7 @@ class Loader {
   KILN_FN void send_tile() {
     tiles_.await_free();
     Progress progress = shared_.progress;
-    const Tile tile = Scheduler<Config>(p_, progress).next();
+    const auto tile = Scheduler<Config>(p_, progress).next();
     sync_warp();
     if (lane_index() != 0) return;
     shared_.progress = progress;
@@ -100,8 +100,8 @@ class Loader {
 
   KILN_FN void load_keys(int block) {
     auto& to = shared_.k[k_.stage()];
-    if constexpr (Memory::route == Route::bulk) {
-      copy_bulk(to, k_, k_.full(), p_.k_map, p_.k, first_key(block));
+    if constexpr (Memory::route == Route::tma) {
+      copy_by_tma(to, k_, k_.full(), p_.k_map, p_.k, key_in(first_slot(block)));
     } else {
       load_rows<Config::head_dim>(to, k_, own_row(p_.k, block));
     }
@@ -111,10 +111,10 @@ class Loader {
   template <class To, int Stages>
   KILN_FN void load_values(To (&stages)[Stages], Cursor<Stages>& cursor, int block) {
     To& to = stages[cursor.stage()];
-    if constexpr (Memory::route == Route::bulk) {
+    if constexpr (Memory::route == Route::tma) {
       const bool ready = Memory::transposes || !has_strays(block);
-      copy_bulk(to, cursor, ready ? cursor.full() : shared_.v_landed, p_.v_map, p_.v,
-                first_key(block));
+      copy_by_tma(to, cursor, ready ? cursor.full() : shared_.v_landed, p_.v_map, p_.v,
+                  key_in(first_slot(block)));
       if (!ready) {
         shared_.v_landed.wait(cleaned_++ % 2);
         zero_strays(to, block, 0, 1);
@@ -142,20 +142,15 @@ class Loader {
     landed_.release();
   }
 
-  KILN_FN int first_key(int block) const { return tile_.first_key + block * Config::keys; }
+  KILN_FN int first_slot(int block) const { return tile_.first_slot + block * Config::keys; }
   KILN_FN int outer_index() const { return Topology::uniform ? tile_.sequence.index : 0; }
 
-  /// Holds all that the tile sees. But for gaps, some query of the sequence sees each of these.
-  KILN_FN KeyRange usable_keys() const {
-    if constexpr (bounded<Config>) return tile_.seen;
-    return unmasked_keys<Config::mask>(p_, tile_.sequence, 0, tile_.sequence.q_len - 1);
-  }
+  KILN_FN int key_in(int slot) const { return tile_.keys.key(slot).value(); }
+  KILN_FN bool in_gap(int slot) const { return tile_.keys.in_gap(p_, tile_.queries(p_), slot); }
 
-  KILN_FN bool has_gaps() const { return bounded<Config> && tile_.seen.gaps; }
-
-  KILN_FN bool is_in_gap(int key) const {
-    return has_gaps() && !is_seen<Config>(p_, tile_.sequence, max(tile_.first_token, 0),
-                                          tile_.last_token(Config::rows >> p_.pack), key);
+  /// As rows of the block.
+  KILN_FN KeyRange loadable(int block) const {
+    return tile_.keys.loadable(p_, tile_.sequence).from(first_slot(block));
   }
 
   template <class To>
@@ -168,8 +163,8 @@ class Loader {
   }
 
   template <class To, int Stages>
-  KILN_FN void copy_bulk(To& to, const Cursor<Stages>& cursor, Barrier& landed,
-                         const TensorMap& map, const View& view, int first) {
+  KILN_FN void copy_by_tma(To& to, const Cursor<Stages>& cursor, Barrier& landed,
+                           const TensorMap& map, const View& view, int first) {
     if constexpr (Memory::paged) {
       copy_pages(to, cursor, landed, map, view, first);
     } else {
@@ -209,16 +204,16 @@ class Loader {
   }
 
   KILN_FN bool has_strays(int block) const {
-    return strays && (has_gaps() || !usable_keys().from(first_key(block)).covers(0, Config::keys));
+    return strays && (tile_.keys.has_gaps() || !loadable(block).covers(0, Config::keys));
   }
 
   /// Each of `warps` warps takes a column of 16 bytes in turn.
   template <class To>
   KILN_FN void zero_strays(To& to, int block, int warp, int warps) const {
-    const KeyRange usable = usable_keys().from(first_key(block));
+    const KeyRange usable = loadable(block);
     const int units = To::slab_count * slab_bytes / 16 / warps;
     const auto zero = [&](u32 row, u32 unit) {
-      *static_cast<Pack<u32, 4>*>(to.at(row, (unit * warps + warp) * (16 / sizeof(KV)))) = {};
+      *static_cast<Pack<u32, 4>*>(to.at(row, (unit * warps + warp) * (16 / sizeof(Element)))) = {};
     };
     const auto zero_rows = [&](int begin, int end) {
       KILN_NO_UNROLL
@@ -230,8 +225,8 @@ class Loader {
     zero_rows(0, begin);
     zero_rows(end, Config::keys);
     KILN_NO_UNROLL
-    for (int row = begin + lane_index(); has_gaps() && row < end; row += lanes) {
-      if (!is_in_gap(first_key(block) + row)) continue;
+    for (int row = begin + lane_index(); tile_.keys.has_gaps() && row < end; row += lanes) {
+      if (!in_gap(first_slot(block) + row)) continue;
       KILN_NO_UNROLL
       for (int unit = 0; unit < units; ++unit) zero(row, unit);
     }
@@ -240,23 +235,23 @@ class Loader {
   }
 
   /// Each warp brings a quarter of a block, and each lane finds one of those rows.
-  KILN_FN const KV* own_row(const View& view, int block) const {
-    const int first = first_key(block), row = warp_ * Memory::share + lane_index() % Memory::share;
-    if (!usable_keys().from(first).has(row) || is_in_gap(first + row)) return nullptr;
-    return Topology::template kv_row<const KV>(p_, view, tile_.sequence, first + row, kv_head_);
+  KILN_FN const Element* own_row(const View& view, int block) const {
+    const int first = first_slot(block), row = warp_ * Memory::share + lane_index() % Memory::share;
+    if (!loadable(block).has(row) || in_gap(first + row)) return nullptr;
+    return Topology::template kv_row<const Element>(p_, view, tile_.sequence, key_in(first + row),
+                                                    kv_head_);
   }
 
   template <int Dim, class To, int Stages>
-  KILN_FN void load_rows(To& to, const Cursor<Stages>& cursor, const KV* source) {
+  KILN_FN void load_rows(To& to, const Cursor<Stages>& cursor, const Element* source) {
     const auto place = [&](int row, int column) {
       return to.at(warp_ * Memory::share + row, column);
     };
     cursor.await_free();
+    KV::template stage<typename Config::Q, Memory::share, Dim, Memory::depth>(source, place);
     if constexpr (Memory::route == Route::gather) {
-      copy_rows<Memory::share, Dim, Memory::depth>(source, place);
       cursor.full().arrive_after_copies();
     } else {
-      widen_rows<typename Config::Q, Memory::share, Dim>(source, place);
       fence_async();
       cursor.full().arrive();
     }
@@ -269,7 +264,7 @@ class Loader {
   Cursor<Config::q_stages> q_;
   Cursor<Config::stages> k_, v_;
   Cursor<raw_stages> raw_, landed_;  ///< As their filler, and as their reader.
-  Tile tile_{};
+  TileOf<Config> tile_{};
   int kv_head_ = 0;
   u32 cleaned_ = 0;
 };

@@ -57,12 +57,12 @@ class Cursor {
   u32 count_ = 0, lap_ = 0;
 };
 
-/// Makes the computing warpgroups start their products in rotation, so that one's softmax runs
-/// while the tensor cores serve another. Uses the named barriers 1 to `Groups`.
+/// Ping-pong scheduling: makes the computing warpgroups start their products in rotation, so that
+/// one's softmax runs while the tensor cores serve another. Uses the named barriers 1 to `Groups`.
 template <int Groups>
-class Turns {
+class PingPong {
  public:
-  KILN_FN explicit Turns(int group) : group_(group) {
+  KILN_FN explicit PingPong(int group) : group_(group) {
     if (group == Groups - 1) pass();
   }
 

@@ -65,7 +65,7 @@ KILN_FN void named_arrive(int id, int threads) {
   asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
 
-/// Orders ordinary writes to shared memory before reads by the tensor cores or the copy engine.
+/// Orders ordinary writes to shared memory before reads by the tensor cores or TMA.
 KILN_FN void fence_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 template <int Registers>

@@ -1,26 +1,28 @@
 // Hands tiles of queries to the blocks of a persistent grid.
 #pragma once
 
-#include "common/mask.h"
 #include "kernels/hopper/pipeline.h"
+#include "keys/slots.h"
 
 namespace kiln::device::hopper {
 
 /// `Config::rows` queries, of the heads from `head` on. Tokens can lie outside the sequence, on
 /// either side.
-struct Tile {
+template <class Config>
+struct TileOf {
   Sequence sequence;
   int head, first_token;
-  int first_key, blocks;  ///< Blocks of `Config::keys` keys; -1 says that no tile is left.
-  SeenKeys seen;          ///< Only under a variant's bounds.
+  int first_slot, blocks;  ///< Blocks of `Config::keys` slots; -1 says that no tile is left.
+  typename Config::Keys keys;
 
   KILN_FN Query query(const Arguments& p, int row) const {
     return {int(u32(first_token) + (row >> p.pack)), head + (row & ((1 << p.pack) - 1))};
   }
   KILN_FN bool has(Query query) const { return u32(query.token) < u32(sequence.q_len); }
-  /// The last of its `tokens` that is in the sequence.
-  KILN_FN int last_token(int tokens) const {
-    return int(min<i64>(i64(first_token) + tokens, sequence.q_len)) - 1;
+  /// Those that are in the sequence.
+  KILN_FN Queries queries(const Arguments& p) const {
+    const i64 end = i64(first_token) + (Config::rows >> p.pack);
+    return {sequence, max(first_token, 0), int(min<i64>(end, sequence.q_len)) - 1};
   }
 };
 
@@ -37,6 +39,7 @@ struct Progress {
 template <class Config>
 class Scheduler {
   using Topology = typename Config::Topology;
+  using Tile = TileOf<Config>;
 
  public:
   KILN_FN Scheduler(const Arguments& p, Progress& progress) : p_(p), at_(progress) {}
@@ -112,8 +115,8 @@ class Scheduler {
   /// Heads whose keys and values fit in the L2 cache together form a section. Inside one, the last
   /// rows go first: under a causal mask they take longest, and short tiles then level the finish.
   KILN_FN Place place(u32 number, u32 row_tiles, u32 kv_heads, int kv_len) const {
-    constexpr u32 cached_keys =
-        (16 << 20) / ((Config::head_dim + Config::v_head_dim) * sizeof(typename Config::KV));
+    constexpr u32 cached_keys = (16 << 20) / ((Config::head_dim + Config::v_head_dim) *
+                                              sizeof(typename Config::KV::Element));
     const u32 sections = ceil_div(kv_heads, max(cached_keys / max(kv_len, 1), 1U));
     const u32 width = ceil_div(kv_heads, sections) * packs_per_group();
     const u32 first_pack = number / (width * row_tiles) * width;
@@ -128,12 +131,11 @@ class Scheduler {
     const int spare = int(row_tiles_of(sequence.q_len) * tokens() - sequence.q_len);
     const int first_token = int(row_tile) * tokens() - spare / Config::keys * Config::keys;
     Tile tile{sequence, int(pack << p_.pack), first_token, 0, 0, {}};
-    const SeenKeys keys =
-        keys_seen_by_any<Config>(p_, sequence, max(first_token, 0), tile.last_token(tokens()));
+    tile.keys = Config::Keys::of(p_, tile.queries(p_));
+    const KeyRange slots = tile.keys.slots;
     constexpr int alignment = max(Config::page_rows, 1);
-    tile.first_key = keys.begin / alignment * alignment;
-    if (keys.size() > 0) tile.blocks = ceil_div(keys.end - tile.first_key, Config::keys);
-    if constexpr (bounded<Config>) tile.seen = keys;
+    tile.first_slot = slots.begin / alignment * alignment;
+    if (slots.size() > 0) tile.blocks = ceil_div(slots.end - tile.first_slot, Config::keys);
     return tile;
   }
 

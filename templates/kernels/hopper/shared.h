@@ -1,34 +1,37 @@
 // The Hopper kernel's shared memory, and the way by which each operand gets there.
 #pragma once
 
+#include "kernels/hopper/precision.h"
 #include "kernels/hopper/scheduler.h"
 #include "kernels/hopper/swizzled_tile.h"
 
 namespace kiln::device::hopper {
 
 enum class Route : u8 {
-  bulk,    ///< The copy engine, driven by one warp.
-  gather,  ///< Row by row, for pages too small or odd for the copy engine.
-  widen,   ///< Through registers, from an FP8 cache to 16 bits.
+  tma,      ///< Driven by one warp.
+  gather,   ///< Row by row with `cp.async`, for rows too scattered for TMA.
+  convert,  ///< Through registers, where the KV format is not the operand.
 };
 
 template <class Config>
 struct Shared {
   using T = typename Config::Q;
+  using Tile = TileOf<Config>;
 
   static constexpr int groups = Config::rows / 64;  ///< Computing warpgroups.
   static constexpr int depth = 32 / sizeof(T);      ///< Of one wgmma.
   static constexpr int out_columns = round_up(Config::v_head_dim, 16);
   static constexpr bool paged = Config::Topology::page_size != 0;
 
-  static constexpr Route route = !same<typename Config::KV, T>     ? Route::widen
-                                 : paged && Config::page_rows == 0 ? Route::gather
-                                                                   : Route::bulk;
-  static constexpr int share = Config::keys / 4;  ///< Of a loading warp, on all but the bulk route.
+  static constexpr bool scattered = !Config::Keys::contiguous || (paged && Config::page_rows == 0);
+  static constexpr Route route = !Config::KV::template copies_to<T> ? Route::convert
+                                 : scattered                        ? Route::gather
+                                                                    : Route::tma;
+  static constexpr int share = Config::keys / 4;  ///< Of a loading warp, unless by TMA.
 
-  /// Native FP8 values land in `raw`, and the last few loading warps transpose them into `v`.
-  static constexpr bool transposes = same<T, fp8>;
-  static constexpr int transposers = route == Route::bulk ? 2 : 4;
+  /// Such values land in `raw`, and the last few loading warps transpose them into `v`.
+  static constexpr bool transposes = Precision<T>::transposes_values;
+  static constexpr int transposers = route == Route::tma ? 2 : 4;
 
   template <int Dim>
   using KeyTile = SwizzledTile<T, Config::keys, Dim,
@@ -39,6 +42,11 @@ struct Shared {
   using RawTile = KeyTile<Config::v_head_dim>;
   using VTile = Choose<transposes, SwizzledTile<T, out_columns, Config::keys>, RawTile>;
   using OutTile = SwizzledTile<u16, 16, 64>;
+
+  /// What to add to a descriptor of `v` for the next wgmma's keys.
+  KILN_FN static constexpr auto value_step(int step) {
+    return transposes ? VTile::along_row(step) : VTile::down_column(step);
+  }
 
   QTile q[Config::q_stages];
   KTile k[Config::stages];
@@ -67,7 +75,7 @@ struct Shared {
     progress = {first_tile, false, 0, 0};
     tile_pipeline.init(1, Config::threads);
     q_pipeline.init(1, 4 * groups);
-    constexpr int fillers = route == Route::bulk ? 1 : warpgroup;
+    constexpr int fillers = route == Route::tma ? 1 : warpgroup;
     k_pipeline.init(fillers, 4 * groups);
     v_pipeline.init(transposes ? transposers * lanes : fillers, 4 * groups);
     if constexpr (transposes) raw_pipeline.init(fillers, transposers);

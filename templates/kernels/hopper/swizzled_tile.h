@@ -1,4 +1,4 @@
-// A tile in shared memory, in the 128-byte swizzle that the copy engine and wgmma share.
+// A tile in shared memory, in the 128-byte swizzle that TMA and wgmma share.
 #pragma once
 
 #include "kernels/hopper/ptx.h"

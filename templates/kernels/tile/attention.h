@@ -23,13 +23,13 @@ class TileAttention {
   static constexpr int depth_tiles = ceil_div(Config::head_dim, 16);
   static constexpr int all_column_tiles = ceil_div(Config::v_head_dim, 16);
   static constexpr int column_tiles = ceil_div(all_column_tiles, Config::column_warps);
-  static constexpr int slots = Mma::rows_per_lane;
+  static constexpr int lane_rows = Mma::rows_per_lane;
 
   using Scores = Sums[row_tiles][key_tiles];
   using Weights = typename Mma::Operand[row_tiles][key_tiles];
 
   /// Whether a lane's results come in pairs of adjacent columns, which are then stored as one.
-  static constexpr bool paired = !Operands::widens && Mma::column(1) == 1 && Mma::slot(1) == 0;
+  static constexpr bool paired = Operands::in_order && Mma::column(1) == 1 && Mma::slot(1) == 0;
 
   /// A warp that has keys of its own brings them itself, and need not keep pace with the others.
   static constexpr bool alone = Config::key_warps == Config::threads / lanes;
@@ -68,7 +68,7 @@ class TileAttention {
  private:
   struct Row {
     Score<Config> score;
-    Softmax<> softmax;  ///< `sum` covers this lane's keys alone.
+    Softmax<> softmax;  ///< `row_sum` covers this lane's keys alone.
   };
 
   KILN_FN TileAttention(const Params& p, const Work<Config>& work, Feed& feed)
@@ -86,7 +86,7 @@ class TileAttention {
       Scores scores = {};
       Weights weights;
       multiply_keys(scores, feed_.block(step));
-      weigh(weights, scores, step);
+      softmax_step(weights, scores, step);
       multiply_values(weights, feed_.block(step));
 
       if constexpr (ahead == Config::stages) {
@@ -111,18 +111,17 @@ class TileAttention {
     if constexpr (Config::column_warps == 1) return 0;
     return warp_index() / (Config::row_warps * Config::key_warps) * column_tiles * 16;
   }
-  KILN_FN static int row_index(int m, int slot) { return first_row() + 16 * m + Mma::row(slot); }
+  KILN_FN static int row_index(int m, int r) { return first_row() + 16 * m + Mma::row(r); }
   KILN_FN static bool leads_row() {
     return first_column() == 0 && (lane_index() & Mma::row_lanes) == 0;
   }
 
   KILN_FN void start_rows() {
-    for_each_row([&](int m, int slot) {
-      rows_[m][slot].score = Score<Config>(p_, work_.sequence, work_.query(p_, row_index(m, slot)));
-      if constexpr (Operands::widens)
-        rows_[m][slot].score.scale_by(feed_.query_unit(row_index(m, slot)));
+    for_each_row([&](int m, int r) {
+      rows_[m][r].score = Score<Config>(p_, work_.sequence, work_.query(p_, row_index(m, r)));
+      rows_[m][r].score.scale_by(feed_.query_unit(row_index(m, r)));
     });
-    unmasked_ = work_.keys_of_all(p_, first_row(), row_tiles * 16);
+    unmasked_ = work_.unmasked(p_, first_row(), row_tiles * 16);
   }
 
   KILN_FN static void sync_keys() { alone ? sync_warp() : sync_block(); }
@@ -144,29 +143,30 @@ class TileAttention {
     }
   }
 
-  KILN_FN void weigh(Weights& weights, Scores& scores, int step) {
-    const int warp_key = work_.keys.begin + step * Config::keys + first_key();
-    const int lane_key = warp_key + Mma::lane_column();
-    const bool masked = !unmasked_.covers(warp_key, key_tiles * 16);
-    float gain[row_tiles][slots], sum[row_tiles][slots];
-    for_each_row([&](int m, int slot) {
-      const Score<Config>& score = rows_[m][slot].score;
-      gain[m][slot] = score.late_gain();
+  KILN_FN void softmax_step(Weights& weights, Scores& scores, int step) {
+    const int warp_slot = work_.first_slot(step, Config::keys) + first_key();
+    const int lane_slot = warp_slot + Mma::lane_column();
+    const bool masked = !unmasked_.covers(warp_slot, key_tiles * 16);
+    float gain[row_tiles][lane_rows], sum[row_tiles][lane_rows];
+    for_each_row([&](int m, int r) {
+      const Score<Config>& score = rows_[m][r].score;
+      gain[m][r] = score.late_gain();
       if constexpr (!Score<Config>::linear) {
-        for_each_value(scores[m], slot,
-                       [&](float& x, int key) { x = score.adjust(p_, x, lane_key, key); });
+        for_each_value(scores[m], r, [&](float& x, int key) {
+          x = score.adjust(p_, x, work_.keys.key(lane_slot, key));
+        });
       }
     });
 
-    const auto settle = [&] {
-      for_each_row([&](int m, int slot) {
-        for_each_value(scores[m], slot, [&](float& x, int) { x *= gain[m][slot]; });
-        gain[m][slot] = 1;
+    const auto rescale_all = [&] {
+      for_each_row([&](int m, int r) {
+        for_each_value(scores[m], r, [&](float& x, int) { x *= gain[m][r]; });
+        gain[m][r] = 1;
       });
-      if (masked) mask(scores, lane_key);
-      raise(scores);
+      if (masked) mask(scores, lane_slot);
+      raise_max(scores);
     };
-    weigh_optimistically(step == 0 || masked || Mma::flushes, settle, [&] {
+    optimistic_softmax(step == 0 || masked || Mma::flushes, rescale_all, [&] {
       bool overflows = false;
       KILN_UNROLL
       for (int m = 0; m < row_tiles; ++m) {
@@ -175,36 +175,36 @@ class TileAttention {
           Sums x;
           KILN_UNROLL
           for (int i = 0; i < Mma::values; ++i) {
-            const int slot = Mma::slot(i);
-            x.at[i] = exp2(scores[m][n].at[i] * gain[m][slot] - rows_[m][slot].softmax.top);
-            sum[m][slot] = n == 0 && Mma::column(i) == 0 ? x.at[i] : sum[m][slot] + x.at[i];
+            const int r = Mma::slot(i);
+            x.at[i] = exp2(scores[m][n].at[i] * gain[m][r] - rows_[m][r].softmax.row_max);
+            sum[m][r] = n == 0 && Mma::column(i) == 0 ? x.at[i] : sum[m][r] + x.at[i];
           }
           weights[m][n] = Mma::to_weights(x);
         }
       }
-      for_each_row([&](int m, int slot) { overflows |= sum[m][slot] > weight_limit; });
+      for_each_row([&](int m, int r) { overflows |= sum[m][r] > weight_limit; });
       return overflows;
     });
-    for_each_row([&](int m, int slot) { rows_[m][slot].softmax.sum += sum[m][slot]; });
+    for_each_row([&](int m, int r) { rows_[m][r].softmax.row_sum += sum[m][r]; });
   }
 
-  KILN_FN void mask(Scores& scores, int lane_key) const {
-    for_each_row([&](int m, int slot) {
-      const KeyRange visible = work_.keys_of(p_, row_index(m, slot)).from(lane_key);
-      for_each_value(scores[m], slot,
+  KILN_FN void mask(Scores& scores, int lane_slot) const {
+    for_each_row([&](int m, int r) {
+      const auto visible = work_.visible(p_, row_index(m, r)).from(lane_slot);
+      for_each_value(scores[m], r,
                      [&](float& x, int key) { x = visible.has(key) ? x : minus_infinity(); });
     });
   }
 
-  KILN_FN void raise(Scores& logits) {
+  KILN_FN void raise_max(Scores& logits) {
     // The range of fp16 goes to keeping small weights clear of the subnormal ones.
     constexpr float boost = Mma::flushes ? 13 : 0, slack = Mma::flushes ? 2 : 0;
-    for_each_row([&](int m, int slot) {
+    for_each_row([&](int m, int r) {
       float peak = minus_infinity();
-      for_each_value(logits[m], slot, [&](float x, int) { peak = fmax(peak, x); });
-      const float shrink =
-          rows_[m][slot].softmax.raise(max_across<Mma::row_lanes>(peak) - boost, slack);
-      for_each_value(out_[m], slot, [&](float& x, int) { x *= shrink; });
+      for_each_value(logits[m], r, [&](float x, int) { peak = fmax(peak, x); });
+      const float rescale =
+          rows_[m][r].softmax.raise_max(max_across<Mma::row_lanes>(peak) - boost, slack);
+      for_each_value(out_[m], r, [&](float& x, int) { x *= rescale; });
     });
   }
 
@@ -222,13 +222,13 @@ class TileAttention {
   }
 
   KILN_FN void store_rows() {
-    for_each_row([&](int m, int slot) {
-      const Softmax<> total = total_of(rows_[m][slot]);
-      if (row_index(m, slot) >= work_.rows) return;
-      const RowWriter<Config> writer(p_, work_, row_index(m, slot), total, leads_row());
+    for_each_row([&](int m, int r) {
+      const Softmax<> total = total_of(rows_[m][r]);
+      if (row_index(m, r) >= work_.rows) return;
+      const RowWriter<Config> writer(p_, work_, row_index(m, r), total, leads_row());
       if constexpr (paired) {
         float even = 0;
-        for_each_output(m, slot, [&](float x, int column) {
+        for_each_output(m, r, [&](float x, int column) {
           if ((column & 1) == 0) {
             even = x;
           } else {
@@ -236,7 +236,7 @@ class TileAttention {
           }
         });
       } else {
-        for_each_output(m, slot, [&](float x, int column) { writer.store(column, x); });
+        for_each_output(m, r, [&](float x, int column) { writer.store(column, x); });
       }
     });
   }
@@ -244,12 +244,12 @@ class TileAttention {
   KILN_FN void join_and_store_rows() {
     auto& results = feed_.results(work_);
     sync_block();
-    for_each_row([&](int m, int slot) {
-      const Softmax<> total = total_of(rows_[m][slot]);
-      const int row = row_index(m, slot);
+    for_each_row([&](int m, int r) {
+      const Softmax<> total = total_of(rows_[m][r]);
+      const int row = row_index(m, r);
       if (row >= work_.rows) return;
       if (leads_row()) results.state[key_warp()][row] = total;
-      for_each_output(m, slot,
+      for_each_output(m, r,
                       [&](float x, int column) { results.values[key_warp()][row][column] = x; });
     });
     sync_block();
@@ -257,28 +257,28 @@ class TileAttention {
   }
 
   KILN_FN static Softmax<> total_of(const Row& row) {
-    return {row.softmax.top, sum_across<Mma::row_lanes>(row.softmax.sum)};
+    return {row.softmax.row_max, sum_across<Mma::row_lanes>(row.softmax.row_sum)};
   }
 
   template <class Visit>
   KILN_FN static void for_each_row(Visit visit) {
     KILN_UNROLL
-    for (int i = 0; i < row_tiles * slots; ++i) visit(i / slots, i % slots);
+    for (int i = 0; i < row_tiles * lane_rows; ++i) visit(i / lane_rows, i % lane_rows);
   }
 
   /// Calls `visit(value, column)` on this lane's part of one row. Columns count from its first.
   template <int Tiles, class Visit>
-  KILN_FN static void for_each_value(Sums (&tiles)[Tiles], int slot, Visit visit) {
+  KILN_FN static void for_each_value(Sums (&tiles)[Tiles], int r, Visit visit) {
     KILN_UNROLL
     for (int i = 0; i < Tiles * Mma::values; ++i) {
       const int tile = i / Mma::values, value = i % Mma::values;
-      if (Mma::slot(value) == slot) visit(tiles[tile].at[value], 16 * tile + Mma::column(value));
+      if (Mma::slot(value) == r) visit(tiles[tile].at[value], 16 * tile + Mma::column(value));
     }
   }
 
   template <class Visit>
-  KILN_FN void for_each_output(int m, int slot, Visit visit) {
-    for_each_value(out_[m], slot, [&](float x, int offset) {
+  KILN_FN void for_each_output(int m, int r, Visit visit) {
+    for_each_value(out_[m], r, [&](float x, int offset) {
       const int column = Operands::dim_of(first_column() + Mma::lane_column() + offset);
       if (column < Config::v_head_dim) visit(x, column);
     });
@@ -287,8 +287,8 @@ class TileAttention {
   const Params& p_;
   const Work<Config> work_;
   Feed& feed_;
-  Row rows_[row_tiles][slots];
-  KeyRange unmasked_;
+  Row rows_[row_tiles][lane_rows];
+  typename Config::Keys::Unmasked unmasked_;
   Sums out_[row_tiles][column_tiles] = {};
 };
 

@@ -11,15 +11,16 @@ namespace kiln::device::tile {
 /// which takes the fewest instructions, so the queries that meet them become fp16 too.
 template <class Config>
 struct Operands {
-  using KV = typename Config::KV;
-  static constexpr bool widens = same<KV, fp8>;
-  using T = Choose<widens, fp16, KV>;
+  using Value = typename Config::KV::Value;
+  static constexpr bool widens = same<Value, fp8>;
+  using T = Choose<widens, fp16, Value>;
+  static constexpr bool in_order = !widens;  ///< Else see `dim_of`.
 
   using Results = PartialRows<Config, Config::key_warps>;
 
   struct Block {
-    RowTile<KV, Config::keys, Config::head_dim> k;
-    RowTile<KV, Config::keys, Config::v_head_dim> v;
+    RowTile<Value, Config::keys, Config::head_dim> k;
+    RowTile<Value, Config::keys, Config::v_head_dim> v;
   };
   union Stage {
     Block block;
@@ -50,11 +51,11 @@ class Feed {
 
   /// A stream has no gaps, so a work with no keys gets one block, of zeros.
   KILN_FN static int blocks_of(const Work<Config>& work) {
-    return max(ceil_div(work.keys.size(), Config::keys), Config::streams ? 1 : 0);
+    return max(work.blocks(Config::keys), Config::streams ? 1 : 0);
   }
 
   KILN_FN auto& queries() const { return memory_.q[q_stage_]; }
-  KILN_FN float query_unit(int row) const { return memory_.q_unit[row]; }
+  KILN_FN float query_unit(int row) const { return Memory::widens ? memory_.q_unit[row] : 1; }
   KILN_FN auto& block(int index) const {
     return memory_.stages[u32(first_stage_ + index) % Config::stages].block;
   }
@@ -70,11 +71,11 @@ class Feed {
   template <int Ahead>
   KILN_FN void start(const Work<Config>& work, const Work<Config>& next) {
     if (!begun_) {
-      entry_ = work.look_up(p_, own_key(work, 0));
+      entry_ = work.look_up(p_, own_slot(work, 0));
       load_queries(work, q_stage_);
     } else if (blocks_of(work) == 1) {
       entry_ =
-          next.look_up(p_, own_key(next, 0));  // `next` was unknown when that block was loaded.
+          next.look_up(p_, own_slot(next, 0));  // `next` was unknown when that block was loaded.
     }
     KILN_NO_UNROLL
     for (int index = begun_ ? 1 : 0; index < Ahead; ++index) load_block(work, next, index);
@@ -93,14 +94,12 @@ class Feed {
     if (crosses) load_queries(next, q_stage_ ^ 1);
     if (left > 0 || crosses) {
       const Work<Config> from = crosses ? next : work;
-      const u32 key = own_key(from, crosses ? 0 : index);
-      const auto *k = from.kv_row(p_, p_.k, key, entry_), *v = from.kv_row(p_, p_.v, key, entry_);
-      entry_ = Config::streams && left == 1 ? next.look_up(p_, own_key(next, 0))
-                                            : from.look_up(p_, key + Config::keys);
-      load<Config::keys, Config::head_dim>(k,
-                                           [&](int r, int c) { return block(index).k.at(r, c); });
-      load<Config::keys, Config::v_head_dim>(v,
-                                             [&](int r, int c) { return block(index).v.at(r, c); });
+      const u32 slot = own_slot(from, crosses ? 0 : index);
+      const auto *k = from.kv_row(p_, p_.k, slot, entry_), *v = from.kv_row(p_, p_.v, slot, entry_);
+      entry_ = Config::streams && left == 1 ? next.look_up(p_, own_slot(next, 0))
+                                            : from.look_up(p_, slot + Config::keys);
+      load_keys(k, block(index).k);
+      load_keys(v, block(index).v);
     }
     commit_copies();
   }
@@ -114,8 +113,8 @@ class Feed {
   }
 
  private:
-  KILN_FN static u32 own_key(const Work<Config>& work, int index) {
-    return u32(work.keys.begin) + index * Config::keys + own_row<Config::keys>();
+  KILN_FN static u32 own_slot(const Work<Config>& work, int index) {
+    return u32(work.keys.slots.begin) + index * Config::keys + own_row<Config::keys>();
   }
 
   /// Each warp brings an equal run of a tile's rows, and each lane finds one of those.
@@ -125,11 +124,11 @@ class Feed {
     return warp_index() * (Rows / warps) + lane_index() % (Rows / warps);
   }
 
-  template <int Rows, int Dim, class T, class Place>
-  KILN_FN static void load(const T* source, Place place) {
-    constexpr int share = Rows / warps;
-    copy_rows<share, Dim>(
-        source, [&](int row, int column) { return place(warp_index() * share + row, column); });
+  template <class Tile>
+  KILN_FN static void load_keys(const typename Config::KV::Element* source, Tile& to) {
+    constexpr int share = Config::keys / warps;
+    Config::KV::template stage<typename Memory::Value, share, Tile::dim>(
+        source, [&](int row, int column) { return to.at(warp_index() * share + row, column); });
   }
 
   /// Where an element lies as it arrives. FP8 takes up the first half of its row.
@@ -139,9 +138,10 @@ class Feed {
   }
 
   KILN_FN void load_queries(const Work<Config>& work, int stage) {
-    load<Config::rows, Config::head_dim>(
+    constexpr int share = Config::rows / warps;
+    copy_rows<share, Config::head_dim>(
         work.q_row(p_, own_row<Config::rows>()),
-        [&](int row, int dim) { return arrival(stage, row, dim); });
+        [&](int row, int dim) { return arrival(stage, warp_index() * share + row, dim); });
     commit_copies();
   }
 

@@ -2,7 +2,7 @@
 //
 // A warp takes `lanes` keys at a time. For q.k each lane owns a key, and for the values each lane
 // owns columns, so neither product needs a reduction across lanes. With several warps in a block,
-// they take turns along the keys and join their results at the end.
+// they share out the keys and join their results at the end.
 #pragma once
 
 #include "common/partial_rows.h"
@@ -15,12 +15,13 @@ namespace kiln::device {
 template <class Config>
 class WarpAttention {
   using KV = typename Config::KV;
+  using Row = const typename KV::Element*;
   static constexpr int rows = Config::rows, warps = Config::threads / lanes;
   static constexpr int head_dim = Config::head_dim, v_head_dim = Config::v_head_dim;
   static constexpr int columns = ceil_div(v_head_dim, lanes);
 
   struct Shared {
-    const KV* v_rows[warps][lanes];
+    Row v_rows[warps][lanes];
     float weights[warps][lanes][rows];
     float q[head_dim][rows];
     PartialRows<Config, warps> results;
@@ -43,20 +44,20 @@ class WarpAttention {
     KILN_UNROLL
     for (int r = 0; r < rows; ++r) {
       score_[r] = Score<Config>(p, work.sequence, work.query(p, r));
-      visible_[r] = work.keys_of(p, r);
+      visible_[r] = work.visible(p, r);
     }
   }
 
   KILN_FN void attend() {
     load_queries();
     sync_block();
-    for (int step = warp_index(); step < ceil_div(work_.keys.size(), lanes); step += warps) {
-      const int first_key = work_.keys.begin + step * lanes;
-      float dots[rows] = {}, shrink[rows];
-      multiply_key(dots, work_.kv_row(p_, p_.k, u32(first_key) + lane_index()));
-      weigh(dots, first_key, shrink);
+    for (int step = warp_index(); step < work_.blocks(lanes); step += warps) {
+      const int first_slot = work_.first_slot(step, lanes);
+      float dots[rows] = {}, rescale[rows];
+      multiply_key(dots, work_.kv_row(p_, p_.k, u32(first_slot) + lane_index()));
+      softmax_step(dots, first_slot, rescale);
       sync_warp();
-      add_values(shrink, min(lanes, work_.keys.end - first_key));
+      add_values(rescale, min(lanes, work_.keys.slots.end - first_slot));
       sync_warp();
     }
     publish();
@@ -73,7 +74,7 @@ class WarpAttention {
     }
   }
 
-  KILN_FN void multiply_key(float (&dots)[rows], const KV* key) const {
+  KILN_FN void multiply_key(float (&dots)[rows], Row key) const {
     if (key == nullptr) return;
     if (head_dim % 8 == 0 && p_.aligned) {
       multiply_key_by<8>(dots, key);
@@ -83,11 +84,11 @@ class WarpAttention {
   }
 
   template <int Width>
-  KILN_FN void multiply_key_by(float (&dots)[rows], const KV* key) const {
+  KILN_FN void multiply_key_by(float (&dots)[rows], Row key) const {
     KILN_NO_UNROLL
     for (int d = 0; d + Width <= head_dim; d += Width) {
       float k[Width];
-      load_floats(k, key + d);
+      KV::load(k, key, d);
       KILN_UNROLL
       for (int i = 0; i < Width; ++i) {
         KILN_UNROLL
@@ -97,42 +98,43 @@ class WarpAttention {
   }
 
   /// Leaves this lane's key in shared memory: a weight for each row, and its value's address.
-  KILN_FN void weigh(const float (&dots)[rows], int first_key, float (&shrink)[rows]) {
+  KILN_FN void softmax_step(const float (&dots)[rows], int first_slot, float (&rescale)[rows]) {
     const int lane = lane_index();
     KILN_UNROLL
     for (int r = 0; r < rows; ++r) {
-      const float logit = visible_[r].from(first_key).has(lane)
-                              ? score_[r].logit(p_, dots[r], first_key, lane)
+      const float logit = visible_[r].from(first_slot).has(lane)
+                              ? score_[r].logit(p_, dots[r], work_.keys.key(first_slot, lane))
                               : minus_infinity();
-      shrink[r] = softmax_[r].raise(max_across(logit));
-      const float weight = exp2(logit - softmax_[r].top);
-      softmax_[r].sum += weight;
+      rescale[r] = softmax_[r].raise_max(max_across(logit));
+      const float weight = exp2(logit - softmax_[r].row_max);
+      softmax_[r].row_sum += weight;
       shared_.weights[warp_index()][lane][r] = weight;
     }
-    shared_.v_rows[warp_index()][lane] = work_.kv_row(p_, p_.v, u32(first_key) + lane);
+    shared_.v_rows[warp_index()][lane] = work_.kv_row(p_, p_.v, u32(first_slot) + lane);
   }
 
   /// Sums each step apart before adding it, which keeps fp32 accurate over long sequences.
-  KILN_FN void add_values(const float (&shrink)[rows], int keys) {
+  KILN_FN void add_values(const float (&rescale)[rows], int keys) {
     KILN_UNROLL
     for (int c = 0; c < columns; ++c) {
       const int column = min(c * lanes + lane_index(), v_head_dim - 1);
       float sums[rows] = {};
       for (int key = 0; key < keys; ++key) {
-        const KV* v = shared_.v_rows[warp_index()][key];
-        const float value = v != nullptr ? widen(v[column]) : 0;
+        Row v = shared_.v_rows[warp_index()][key];
+        float value[1] = {};
+        if (v != nullptr) KV::load(value, v, column);
         KILN_UNROLL
-        for (int r = 0; r < rows; ++r) sums[r] += shared_.weights[warp_index()][key][r] * value;
+        for (int r = 0; r < rows; ++r) sums[r] += shared_.weights[warp_index()][key][r] * value[0];
       }
       KILN_UNROLL
-      for (int r = 0; r < rows; ++r) out_[r][c] = out_[r][c] * shrink[r] + sums[r];
+      for (int r = 0; r < rows; ++r) out_[r][c] = out_[r][c] * rescale[r] + sums[r];
     }
   }
 
   KILN_FN void publish() {
     KILN_UNROLL
     for (int r = 0; r < rows; ++r) {
-      const Softmax<> state{softmax_[r].top, sum_across(softmax_[r].sum)};
+      const Softmax<> state{softmax_[r].row_max, sum_across(softmax_[r].row_sum)};
       if (lane_index() == 0) shared_.results.state[warp_index()][r] = state;
       KILN_UNROLL
       for (int c = 0; c < columns; ++c) {
@@ -146,8 +148,8 @@ class WarpAttention {
   const Work<Config> work_;
   Shared& shared_;
   Score<Config> score_[rows];
-  KeyRange visible_[rows];
-  Softmax<> softmax_[rows];  ///< `sum` covers this lane's keys alone.
+  typename Config::Keys::Visible visible_[rows];
+  Softmax<> softmax_[rows];  ///< `row_sum` covers this lane's keys alone.
   float out_[rows][columns] = {};
 };
 

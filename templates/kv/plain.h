@@ -1,0 +1,57 @@
+// How K and V are stored. `Config::KV` is a format such as this one, and the main loops reach a
+// row's values through it alone. Each function says what another format must do.
+#pragma once
+
+#include "common/stage_rows.h"
+#include "topology/sequence.h"
+
+namespace kiln::device {
+
+/// Values of type `T`, as they are.
+template <class T>
+struct PlainKv {
+  using Element = T;  ///< What strides count.
+  using Value = T;    ///< The narrowest type that holds a value, and that a kernel can multiply.
+
+  // For a query head: what its scores, and its sums of values, must still be multiplied by.
+  KILN_FN static float key_scale(const Params& /*p*/, const Sequence& /*s*/, int /*head*/) {
+    return 1;
+  }
+  KILN_FN static float value_scale(const Params& /*p*/, const Sequence& /*s*/, int /*head*/) {
+    return 1;
+  }
+
+  KILN_FN static const Element* address(const Element* row, int column) { return row + column; }
+
+  /// N values in one access, which is aligned for a pack of N.
+  template <int N>
+  KILN_FN static void load(float (&to)[N], const Element* row, int column) {
+    load_floats(to, row + column);
+  }
+
+  /// `Count` values, at any alignment.
+  template <int Count>
+  KILN_FN static void unpack(Value* to, const Element* row, int column) {
+    KILN_MEMCPY(to, row + column, Count * sizeof(T));
+  }
+
+  /// Whether rows become operands of type `To` by a mere copy, which `copy_async` or TMA can make.
+  template <class To>
+  static constexpr bool copies_to = same<To, T>;
+
+  /// Brings a warp's rows to shared memory as `To`: see `copy_rows`. Unless `copies_to<To>`, they
+  /// have landed when it returns.
+  template <class To, int Rows, int Dim, int Depth = 16, class Place>
+  KILN_FN static void stage(const Element* row, Place place) {
+    static_assert(copies_to<To>);
+    copy_rows<Rows, Dim, Depth>(row, place);
+  }
+
+  /// Appends N values that came as `From`, under the tensor's `scale`.
+  template <class From, int N>
+  KILN_FN static void store(Element* row, int column, float (&values)[N], float /*scale*/) {
+    store_floats(row + column, values);
+  }
+};
+
+}  // namespace kiln::device
