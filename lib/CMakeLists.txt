@@ -17,7 +17,7 @@ target_link_libraries(kiln-protocol PUBLIC kiln-internal ${CMAKE_DL_LIBS}
                       PRIVATE nlohmann_json::nlohmann_json)
 
 file(GLOB public_headers CONFIGURE_DEPENDS ${root}/include/kiln/*.h)
-file(GLOB steps CONFIGURE_DEPENDS ${root}/cache/*.cpp launch/*.cpp plan/*.cpp prewarm/*.cpp
+file(GLOB steps CONFIGURE_DEPENDS ${root}/cache/*.cpp kernels/*.cpp launch/*.cpp prewarm/*.cpp
   runtime/*.cpp select/*.cpp shape/*.cpp specialize/*.cpp targets/*.cpp targets/*/*.cpp
   variant/*.cpp)
 file(GLOB c_api CONFIGURE_DEPENDS c/*.cpp)
@@ -74,7 +74,7 @@ endif()
 
 file(GLOB reference CONFIGURE_DEPENDS reference/*.cpp)
 # It runs a variant's texts by itself, with parts that the library hides.
-add_library(kiln-reference STATIC ${reference} launch/checks.cpp launch/overlap.cpp
+add_library(kiln-reference STATIC ${reference} shape/overlap.cpp shape/tensor_check.cpp
   variant/checks.cpp variant/header.cpp variant/pitfalls.cpp variant/values.cpp)
 target_link_libraries(kiln-reference PUBLIC kiln kiln-internal PRIVATE OpenMP::OpenMP_CXX)
 

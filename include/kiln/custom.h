@@ -35,6 +35,9 @@ struct KernelTemplate {
 
   int warps = 1;  ///< Of a block, up to 1024 threads. On the CPU a block is always one thread.
   int shared_bytes = 0;
+  /// Blocks along x in a thread block cluster, up to `TargetInfo::max_cluster`. It divides a grid's
+  /// x.
+  int cluster = 1;
 };
 
 /// The blocks to run, and what the planner may do if they are over the target's limits.

@@ -63,6 +63,7 @@ struct LaunchGeometry {
   Dim3 grid;
   int threads;
   int shared_bytes;
+  int cluster = 1;  ///< Blocks along x that run together. At most `TargetInfo::max_cluster`.
 };
 
 /// A loaded binary.
@@ -100,9 +101,10 @@ class KILN_API Context {
 
 enum class MatrixUnit : std::uint8_t {
   none,
-  fp16,    ///< The prelude defines `Matrix<fp16>`.
-  warp,    ///< The prelude defines `Matrix<fp16>` and `Matrix<bf16>`.
-  hopper,  ///< Those, and wgmma and TMA.
+  fp16,                ///< The prelude defines `Matrix<fp16>`.
+  warp,                ///< The prelude defines `Matrix<fp16>` and `Matrix<bf16>`.
+  warpgroup,           ///< Those, and wgmma with FP8, and the TMA and PDL that come with it.
+  hopper = warpgroup,  ///< An older spelling.
 };
 
 struct TargetInfo {
@@ -118,6 +120,7 @@ struct TargetInfo {
   std::vector<Header> headers{};
   /// A warp has the registers for 32 rows of queries, and not just 16, at head dims up to 128.
   bool tall_tiles = false;
+  int max_cluster = 1;  ///< The most blocks in a thread block cluster.
 };
 
 class KILN_API Target {

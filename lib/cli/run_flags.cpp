@@ -27,7 +27,7 @@ void refuse_unused(const RunFlags& f, const Shape& shape) {
   const auto needs = [](bool given, const char* flag, bool holds, const char* what) {
     if (given && !holds) reject("{} {}", flag, what);
   };
-  const bool dense = shape.topology == Topology::dense, turns = shape.rope != Rope::none;
+  const bool dense = shape.topology == Topology::dense, has_rope = shape.rope != Rope::none;
   needs(f.window_left || f.window_right, "--window-left and --window-right",
         shape.mask == Mask::window, "need --mask window");
   needs(f.append, "--append", shape.topology == Topology::paged, "needs --topology paged");
@@ -38,7 +38,7 @@ void refuse_unused(const RunFlags& f, const Shape& shape) {
   needs(f.zero_padding, "--zero-padding", f.padding != 0, "needs --padding");
   needs(!f.values.empty(), "--value", bool(shape.variant), "needs --variant");
   needs(f.cap.has_value(), "--cap", shape.softcap, "needs --softcap");
-  needs(f.rope_dim || f.rope_dtype, "--rope-dim and --rope-dtype", turns, "need --rope");
+  needs(f.rope_dim || f.rope_dtype, "--rope-dim and --rope-dtype", has_rope, "need --rope");
   needs(f.rope_dim.has_value(), "--rope-dim",
         f.rope_dim.value_or(0) % 2 == 0 && f.rope_dim <= shape.head_dim,
         "must be even, and at most --head-dim");
@@ -155,7 +155,7 @@ std::string run_line(const Workload& w, const KernelOptions& kernel, std::int64_
     for (std::size_t i = 0; i < all.size(); ++i) all[i] = w.sequences[i].*length;
     return fmt::to_string(fmt::join(all, ","));
   };
-  const bool window = shape.mask == Mask::window, turns = shape.rope != Rope::none;
+  const bool window = shape.mask == Mask::window, has_rope = shape.rope != Rope::none;
   add(alike && w.sequences.size() > 1, "batch", w.sequences.size());
   add(true, "seq", listed(&Lengths::kv));
   add(true, "q-len", listed(&Lengths::q));
@@ -165,8 +165,8 @@ std::string run_line(const Workload& w, const KernelOptions& kernel, std::int64_
   add(w.num_splits != 0, "num-splits", w.num_splits);
   add(w.batch_invariant, "batch-invariant", true);
   add(shape.softcap, "cap", w.softcap);
-  add(turns && w.rope_dim != 0, "rope-dim", w.rope_dim);
-  add(turns && !w.rope_in_fp32, "rope-dtype", name(w.dtype));
+  add(has_rope && w.rope_dim != 0, "rope-dim", w.rope_dim);
+  add(has_rope && !w.rope_in_fp32, "rope-dtype", name(w.dtype));
   add(w.scale_tensors && shape.kv_dtype == DType::fp8, "scale-tensors", true);
   add(w.layout != reference::Layout::contiguous, "layout", layout_names[std::size_t(w.layout)]);
   add(w.index_dtype != DType::int32 && shape.topology != Topology::dense, "index-dtype",

@@ -9,7 +9,7 @@ std::int64_t CustomKernel::launch_bytes(const void* arguments, std::size_t bytes
     refuse("arguments", "has {} bytes, but {} takes {}", bytes, impl_->binary.kernel,
            impl_->argument_bytes);
   }
-  return impl_->stage.launch_grid(arguments, map, grid, stream);
+  return impl_->stage.launch(arguments, map, grid, stream);
 }
 
 const TargetInfo& CustomKernel::target() const { return impl_->site.target->info(); }

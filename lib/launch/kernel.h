@@ -3,9 +3,9 @@
 #include "kiln/custom.h"
 #include "kiln/external.h"
 #include "kiln/kernel.h"
-#include "lib/launch/site.h"
 #include "lib/launch/stage.h"
 #include "lib/shape/problem.h"
+#include "lib/targets/site.h"
 
 namespace kiln {
 
@@ -13,16 +13,15 @@ class Kernel::Impl {
  public:
   Problem problem;
   Site site;
-  Selection kernels;
+  Selection kernels;  ///< In the order of their phases.
   bool check_indices;
-  Stage prefill{}, decode{}, merge{}, append{};
+  std::vector<Stage> stages{};  ///< One for each of `kernels`.
   std::vector<BinaryInfo> binaries{};
   /// In place of `kernels` and the stages. After `site`, so that it is destroyed first.
   std::unique_ptr<const ExternalKernel> external{};
 
   /// True also where the device is missing, and `external` therefore null.
   bool is_external() const { return binaries.empty(); }
-  bool has_decode() const { return !kernels.decode.name.empty(); }
 };
 
 class MergeKernel::Impl {

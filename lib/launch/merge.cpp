@@ -1,7 +1,7 @@
-#include "lib/launch/bind.h"
-#include "lib/launch/checks.h"
+#include "lib/kernels/merge.h"
 #include "lib/launch/kernel.h"
-#include "lib/launch/overlap.h"
+#include "lib/shape/overlap.h"
+#include "lib/shape/tensor_check.h"
 
 namespace kiln {
 
@@ -41,17 +41,9 @@ void MergeKernel::launch(const MergeArguments& a, Stream stream) const {
     }
   }
 
-  const auto extent = [&](int axis) { return axis >= 0 ? extents[axis] : 1; };
-  device::MergePairParams params{{},
-                                 view_of(a.out_a, axes),
-                                 view_of(a.lse_a, axes),
-                                 view_of(a.out_b, axes),
-                                 view_of(a.lse_b, axes),
-                                 view_of(a.out, axes),
-                                 view_of(a.lse, axes),
-                                 int(extent(axes - 2)),
-                                 int(extent(axes))};
-  impl_->stage.launch(params, extent(axes - 1), extent(axes - 3) * extent(axes - 2), stream);
+  Command command;
+  bind_merge_pair(a, command);
+  impl_->stage.launch(command.arguments(), *command.map, command.grid, stream);
 }
 
 }  // namespace kiln

@@ -3,10 +3,10 @@
 #include <cmath>
 
 #include "lib/base/fail.h"
-#include "lib/launch/checks.h"
-#include "lib/launch/overlap.h"
-#include "lib/plan/splits.h"
+#include "lib/kernels/split_kv.h"
 #include "lib/shape/arguments.h"
+#include "lib/shape/overlap.h"
+#include "lib/shape/tensor_check.h"
 #include "lib/variant/values.h"
 
 namespace kiln {
@@ -176,15 +176,15 @@ class Validator {
   }
 
   void check_rope() const {
-    refuse_unless(p_.turns(), bool(a_.rope_cos), "rope_cos", "Shape::rope");
-    refuse_unless(p_.turns(), bool(a_.rope_sin), "rope_sin", "Shape::rope");
-    if (!p_.turns()) return;
+    refuse_unless(p_.has_rope(), bool(a_.rope_cos), "rope_cos", "Shape::rope");
+    refuse_unless(p_.has_rope(), bool(a_.rope_sin), "rope_sin", "Shape::rope");
+    if (!p_.has_rope()) return;
     const char* axes = "positions, rot / 2";
     check("rope_cos", a_.rope_cos).dtype(DType::fp32, p_.dtype).shape({any, any}, axes).rows();
     const std::int64_t positions = a_.rope_cos.shape[0], pairs = a_.rope_cos.shape[1];
     check("rope_sin", a_.rope_sin).dtype(a_.rope_cos.dtype).shape({positions, pairs}, axes).rows();
     if (2 * pairs > p_.head_dim) {
-      refuse("rope_cos", "has {} columns, which would turn {} of a head_dim of {}; it is [{}]",
+      refuse("rope_cos", "has {} columns, which would rotate {} of a head_dim of {}; it is [{}]",
              pairs, 2 * pairs, p_.head_dim, axes);
     }
     // Other topologies keep their lengths on the device.
@@ -256,11 +256,11 @@ class Validator {
 
   /// The same for every launch of a kernel, so that what works on a decode works on a prefill.
   void check_alignment(const Selection& kernels) const {
-    if (!kernels.prefill.aligned && !kernels.decode.aligned) return;
-    const bool hopper = kernels.prefill.hopper;
-    check("q", a_.q).aligned(hopper);
-    check("k", a_.k).aligned(hopper);
-    check("v", a_.v).aligned(hopper);
+    if (std::ranges::none_of(kernels, &KernelSpec::aligned)) return;
+    const bool forwards = std::ranges::any_of(kernels, &KernelSpec::forward_strides);
+    check("q", a_.q).aligned(forwards);
+    check("k", a_.k).aligned(forwards);
+    check("v", a_.v).aligned(forwards);
     check("out", a_.out).aligned(false);
   }
 

@@ -1,8 +1,7 @@
 #pragma once
 
 #include "kiln/kernel.h"
-#include "lib/base/fail.h"
-#include "lib/select/spec.h"
+#include "lib/kernels/spec.h"
 #include "lib/shape/problem.h"
 
 namespace kiln {
@@ -13,11 +12,6 @@ LaunchBounds validate(const Problem& problem, const Selection& kernels, const Ar
                       Device device);
 
 void validate(const LaunchBounds& bounds);
-
-/// A launch that has none does nothing, and needs no workspace.
-inline bool has_queries(const LaunchBounds& bounds) {
-  return bounds.q_tokens > 0 && bounds.batch > 0;
-}
 
 /// Throws unless validated arguments have so many bytes of workspace, which no tensor shares.
 void check_workspace(const Arguments& arguments, std::size_t needed);

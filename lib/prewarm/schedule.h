@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kiln/prewarm.h"
-#include "lib/select/spec.h"
+#include "lib/kernels/spec.h"
 
 namespace kiln::warm {
 

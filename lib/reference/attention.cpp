@@ -24,7 +24,7 @@ double scale_of(const Scale& scale, const Sequence& sequence, std::int64_t kv_he
   return scale.tensor ? per_head(scale.tensor, sequence.index, kv_head) : scale.value;
 }
 
-Values turned(const Call& call, Values row, std::int64_t position) {
+Values rotated(const Call& call, Values row, std::int64_t position) {
   if (call.shape.rope == Rope::none) return row;
   const Values cos = read_row(call.arguments.rope_cos, {std::abs(position)});
   const Values sin = read_row(call.arguments.rope_sin, {std::abs(position)});
@@ -42,14 +42,14 @@ Values logits(const Call& call, const Sequence& sequence, std::int64_t token, st
               std::int64_t kv_head, Keys keys) {
   const Arguments& a = call.arguments;
   const std::int64_t c = sequence.position(token);
-  const Values q = turned(call, read_row(a.q, query_index(call, sequence, token, head)), c);
+  const Values q = rotated(call, read_row(a.q, query_index(call, sequence, token, head)), c);
   const double scale = (a.scale ? *a.scale : 1 / std::sqrt(double(q.size()))) *
                        scale_of(a.q_scale, sequence, kv_head) *
                        scale_of(a.k_scale, sequence, kv_head);
   Values result, k;
   for (std::int64_t j = keys.begin; j < keys.end; ++j) {
     read_row(a.k, key_index(call, sequence, j, kv_head), k);
-    if (call.shape.topology != Topology::paged) k = turned(call, std::move(k), j);
+    if (call.shape.topology != Topology::paged) k = rotated(call, std::move(k), j);
     double s = scale * std::transform_reduce(q.begin(), q.end(), k.begin(), 0.0);
     if (a.softcap != 0) s = a.softcap * std::tanh(s / a.softcap);
     if (a.alibi_slopes) s -= per_head(a.alibi_slopes, sequence.index, head) * std::abs(c - j);
@@ -121,7 +121,7 @@ NewRows new_rows(const Call& call, const Sequence& sequence, std::int64_t token,
   const Index index = query_index(call, sequence, token, head);
   NewRows rows{integer(a.cache_lens, sequence.index) + token, read_row(a.k_new, index),
                read_row(a.v_new, index)};
-  if (rows.key < sequence.kv_len) rows.k = turned(call, rows.k, rows.key);
+  if (rows.key < sequence.kv_len) rows.k = rotated(call, rows.k, rows.key);
   if (a.k.dtype != DType::fp8) return rows;
   const auto quantise = [&](Values& row, const Scale& scale) {
     const double divisor = call.dtype == DType::fp8 ? 1 : scale_of(scale, sequence, head);

@@ -6,9 +6,9 @@
 
 #include "cache/tiers.h"
 #include "kiln/runtime.h"
-#include "lib/launch/site.h"
+#include "lib/kernels/spec.h"
 #include "lib/runtime/memo.h"
-#include "lib/select/spec.h"
+#include "lib/targets/site.h"
 
 namespace kiln {
 

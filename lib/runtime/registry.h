@@ -5,7 +5,7 @@
 
 #include "kiln/runtime.h"
 #include "lib/base/fork.h"
-#include "lib/launch/site.h"
+#include "lib/targets/site.h"
 #include "lib/targets/vendor.h"
 
 namespace kiln {

@@ -3,6 +3,7 @@
 
 #include "kiln/cache.h"
 #include "lib/base/background.h"
+#include "lib/kernels/merge.h"
 #include "lib/launch/kernel.h"
 #include "lib/prewarm/command.h"
 #include "lib/prewarm/record.h"
@@ -14,7 +15,6 @@
 #include "lib/runtime/selection.h"
 #include "lib/runtime/tunings.h"
 #include "lib/select/select.h"
-#include "lib/select/tilings.h"
 #include "lib/specialize/custom.h"
 #include "lib/specialize/specialize.h"
 
@@ -50,8 +50,8 @@ class Runtime::Impl {
     recorder.add(request);
     const auto load = [&](const Selection& selection) {
       auto kernel = std::make_shared<Kernel::Impl>(
-          Kernel::Impl{problem, site, selection, options.check.value_or(false)});
-      attach(*kernel, fetch(request, distinct(selection), site));
+          Kernel::Impl{problem, site, {}, options.check.value_or(false)});
+      attach(*kernel, selection, fetch(request, distinct(selection), site));
       return kernel;
     };
     if (!site.context) return load(usual);

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 
 #include "lib/launch/kernel.h"
 #include "lib/runtime/binaries.h"
@@ -19,11 +18,9 @@ inline auto has_binary_of(const KernelSpec& spec) {
 /// Each binary once.
 inline std::vector<const KernelSpec*> distinct(std::span<const Selection> selections) {
   std::vector<const KernelSpec*> specs;
-  for (const auto& [prefill, decode, merge, append] : selections) {
-    for (const KernelSpec* spec : {&prefill, &decode, &merge, &append}) {
-      if (!spec->name.empty() && std::ranges::none_of(specs, has_binary_of(*spec))) {
-        specs.push_back(spec);
-      }
+  for (const Selection& kernels : selections) {
+    for (const KernelSpec& spec : kernels) {
+      if (!spec.runs_in && std::ranges::none_of(specs, has_binary_of(spec))) specs.push_back(&spec);
     }
   }
   return specs;
@@ -33,19 +30,17 @@ inline std::vector<const KernelSpec*> distinct(const Selection& kernels) {
   return distinct(std::span(&kernels, 1));
 }
 
-/// `binaries` are those of `distinct(kernel.kernels)`, in its order.
-inline void attach(Kernel::Impl& kernel, std::span<const Fetched> binaries) {
-  const Selection& kernels = kernel.kernels;
+/// `binaries` are those of `distinct(kernels)`, in its order.
+inline void attach(Kernel::Impl& kernel, const Selection& kernels,
+                   std::span<const Fetched> binaries) {
   const std::vector<const KernelSpec*> specs = distinct(kernels);
-  const auto stage_of = [&](const KernelSpec& spec) -> Stage {
-    if (spec.name.empty()) return {};
-    const auto index = std::ranges::find_if(specs, has_binary_of(spec)) - specs.begin();
-    return {spec, kernel.site.target->info().grid, binaries[index].module};
-  };
-  kernel.prefill = stage_of(kernels.prefill);
-  kernel.decode = stage_of(kernels.decode);
-  kernel.merge = stage_of(kernels.merge);
-  kernel.append = stage_of(kernels.append);
+  kernel.kernels = kernels;
+  std::ranges::sort(kernel.kernels, {}, &KernelSpec::phase);
+  for (const KernelSpec& spec : kernel.kernels) {
+    const KernelSpec& owner = spec.runs_in ? *find_phase(kernels, *spec.runs_in) : spec;
+    const auto index = std::ranges::find_if(specs, has_binary_of(owner)) - specs.begin();
+    kernel.stages.emplace_back(owner, kernel.site.target->info().grid, binaries[index].module);
+  }
   for (const Fetched& binary : binaries) kernel.binaries.push_back(binary.info);
 }
 

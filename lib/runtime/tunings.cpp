@@ -89,7 +89,7 @@ std::optional<Selection> Tunings::select(const KernelRequest& request, const Tar
 
 std::vector<Selection> Tunings::select_all(const KernelRequest& request, const TargetInfo& target,
                                            const Models& models) {
-  std::vector all{
+  std::vector<Selection> all{
       select_kernels({request.shape, request.dtype}, target, request.prefill, request.decode)};
   for (const cache::DeviceModel& model : models) {
     if (model.target != target.name) continue;

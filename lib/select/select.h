@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "kiln/target.h"
-#include "lib/select/spec.h"
+#include "lib/kernels/spec.h"
 #include "lib/shape/problem.h"
 
 namespace kiln {

@@ -23,17 +23,17 @@ struct Problem {
   bool paged() const { return shape.topology == Topology::paged; }
   bool whole_sequences() const { return page_size == whole_sequence; }
   bool decodes() const { return has_decode(shape.topology); }
-  bool turns() const { return shape.rope != Rope::none; }
+  bool has_rope() const { return shape.rope != Rope::none; }
 
-  /// RoPE turns rows into the workspace, and widens FP8 on the way.
-  DType turned_dtype() const { return dtype == DType::fp8 ? DType::bf16 : dtype; }
-  bool widens_keys() const { return turns() && !paged() && kv_dtype == DType::fp8; }
+  /// RoPE rotates rows into the workspace, and widens FP8 on the way.
+  DType rotated_dtype() const { return dtype == DType::fp8 ? DType::bf16 : dtype; }
+  bool widens_keys() const { return has_rope() && !paged() && kv_dtype == DType::fp8; }
 
   /// What the attention kernel is left with, after that pass.
   Problem attended() const {
     Problem left = *this;
-    if (turns()) left.dtype = turned_dtype();
-    if (widens_keys()) left.kv_dtype = turned_dtype();
+    if (has_rope()) left.dtype = rotated_dtype();
+    if (widens_keys()) left.kv_dtype = rotated_dtype();
     return left;
   }
 

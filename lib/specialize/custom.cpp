@@ -36,6 +36,10 @@ void check_sizes(const KernelTemplate& given, const TargetInfo& target) {
   if (const int most = max_block_threads / target.lanes; given.warps < 1 || given.warps > most) {
     reject("warps is {}; on {} it must be from 1 to {}", given.warps, target.name, most);
   }
+  if (given.cluster < 1 || given.cluster > target.max_cluster) {
+    reject("cluster is {}; on {} it must be from 1 to {}", given.cluster, target.name,
+           target.max_cluster);
+  }
   if (given.shared_bytes < 0 || given.shared_bytes > target.shared_memory) {
     reject("shared_bytes is {}; on {} it must be from 0 to {}", given.shared_bytes, target.name,
            target.shared_memory);
@@ -77,6 +81,7 @@ KernelSpec custom_spec(const KernelTemplate& given, const TargetInfo& target) {
   KernelSpec spec{.name = given.name, .entry = "kiln_" + given.name, .type = given.name};
   spec.threads = target.lanes == 1 ? 1 : given.warps * target.lanes;
   spec.shared_bytes = given.shared_bytes;
+  spec.cluster = given.cluster;
   spec.argument_bytes = given.argument_bytes;
   spec.header = "custom/source.h";
   add_header(spec, {std::string(spec.header), given.source}, target);

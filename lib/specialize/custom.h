@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kiln/custom.h"
-#include "lib/select/spec.h"
+#include "lib/kernels/spec.h"
 
 namespace kiln {
 

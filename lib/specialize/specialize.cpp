@@ -32,6 +32,7 @@ auto config_constants(const KernelSpec& spec) {
   constants.emplace_back("threads", fmt::to_string(spec.threads));
   constants.emplace_back("shared_bytes", fmt::to_string(spec.shared_bytes));
   constants.emplace_back("blocks_per_processor", fmt::to_string(spec.blocks_per_processor));
+  if (spec.cluster > 1) constants.emplace_back("cluster", fmt::to_string(spec.cluster));
   return constants;
 }
 

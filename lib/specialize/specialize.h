@@ -8,7 +8,7 @@
 
 #include "cache/recipe.h"
 #include "kiln/target.h"
-#include "lib/select/spec.h"
+#include "lib/kernels/spec.h"
 
 namespace kiln {
 

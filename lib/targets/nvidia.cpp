@@ -53,7 +53,7 @@ std::optional<Architecture> architecture_named(std::string_view name) {
 MatrixUnit matrix_unit_of(const Architecture& architecture) {
   if (architecture.number < 75) return MatrixUnit::none;  // Volta's has other shapes.
   if (architecture.number < 80) return MatrixUnit::fp16;
-  return architecture.number == 90 ? MatrixUnit::hopper : MatrixUnit::warp;
+  return architecture.number == 90 ? MatrixUnit::warpgroup : MatrixUnit::warp;
 }
 
 TargetInfo nvidia_info(const Architecture& architecture) {
@@ -63,7 +63,8 @@ TargetInfo nvidia_info(const Architecture& architecture) {
                   .matrix_unit = matrix_unit_of(architecture),
                   .prelude = {"vendor/nvidia/vendor.h"},
                   // They spill on Blackwell.
-                  .tall_tiles = architecture.number < 100};
+                  .tall_tiles = architecture.number < 100,
+                  .max_cluster = architecture.number >= 90 ? 8 : 1};
   if (info.matrix_unit != MatrixUnit::none) {
     info.prelude.insert(info.prelude.end(), {"vendor/nvidia/mma_sync.h", "vendor/nvidia/matrix.h"});
   }
@@ -72,7 +73,7 @@ TargetInfo nvidia_info(const Architecture& architecture) {
 
 std::vector<std::string> nvrtc_options(const Architecture& architecture) {
   // wgmma exists only in the "a" variant, whose code runs on no later chip.
-  const bool specific = matrix_unit_of(architecture) == MatrixUnit::hopper;
+  const bool specific = matrix_unit_of(architecture) == MatrixUnit::warpgroup;
   return {fmt::format("-arch=sm_{}{}", architecture.number, specific ? "a" : ""), "-std=c++20",
           "-default-device"};
 }

@@ -6,7 +6,7 @@
 #include <bit>
 
 #include "lib/base/fail.h"
-#include "lib/launch/checks.h"
+#include "lib/shape/tensor_check.h"
 
 namespace kiln {
 namespace {

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <array>
 
-#include "lib/launch/overlap.h"
+#include "lib/shape/overlap.h"
 #include "python/src/exchange.h"
 
 namespace kiln::python {

@@ -123,10 +123,10 @@ struct Params {
 
 /// Of the pass that runs before attention. `q`, and `k` and `v`, are its destinations.
 struct AppendParams : Params {
-  View q_source, k_source, v_source;  ///< One with no data is left alone.
-  View cos, sin;
-  int rope_positions, rope_dim;
-  bool tables_are_fp32;
+  View q_source{}, k_source{}, v_source{};  ///< One with no data is left alone.
+  View cos{}, sin{};
+  int rope_positions = 0, rope_dim = 0;
+  bool tables_are_fp32 = false;
 };
 
 /// Of the public merge. Tensors are [outer, row, head, dim].

@@ -44,14 +44,15 @@ struct RowWalk {
 template <int Rows, int Dim, int Depth = 16, class T, class Place>
 KILN_FN void copy_rows(const T* source, Place place) {
   using Walk = RowWalk<T, Rows, Dim, Depth>;
+  constexpr int bytes = Walk::width * sizeof(T);
   KILN_UNROLL
   for (int first_row = 0; first_row < Rows; first_row += Walk::row_step) {
     const Walk walk(source, first_row);
     KILN_UNROLL
     for (int step = 0; step < Walk::steps; ++step) {
       if (!walk.writes(step)) continue;
-      copy_async<Walk::width * sizeof(T)>(place(walk.row, walk.column(step)),
-                                          walk.from + walk.column(step), walk.reads(step));
+      copy_async<bytes>(place(walk.row, walk.column(step)), walk.from + walk.column(step),
+                        walk.reads(step));
     }
   }
 }

@@ -95,7 +95,7 @@ std::vector<Backend> backends() {
   if (const auto hopper = emulated_hopper()) return {*hopper};
   std::vector<Backend> all{{"cpu", {.target = "cpu"}}};
   const auto add = [&](const std::string& family, const TargetInfo& target) {
-    if (target.matrix_unit == MatrixUnit::hopper) {
+    if (target.matrix_unit == MatrixUnit::warpgroup) {
       all.push_back(forced(family, target.name, "hopper", "tile"));
     }
     if (target.matrix_unit != MatrixUnit::none) {

@@ -86,7 +86,7 @@ TargetInfo iluvatar_with(MatrixUnit unit) {
 }
 
 TEST_F(Dispatching, IluvatarKeepsPagedPrefillAtD128OnTheWarpKernel) {
-  for (const MatrixUnit unit : {MatrixUnit::none, MatrixUnit::warp, MatrixUnit::hopper}) {
+  for (const MatrixUnit unit : {MatrixUnit::none, MatrixUnit::warp, MatrixUnit::warpgroup}) {
     const TargetInfo target = iluvatar_with(unit);
     const Dispatch dispatch = explain_dispatch(paged_d128, DType::fp16, target);
     EXPECT_EQ(dispatch.chosen[0].kernel, "warp");
@@ -112,10 +112,10 @@ TEST_F(Dispatching, TheIluvatarRuleChangesNoOtherTarget) {
 
   for (const TargetInfo& target : targets) {
     if (target.name == "iluvatar") continue;
-    const char* fastest = target.lanes == 1                          ? "cpu"
-                          : target.matrix_unit == MatrixUnit::hopper ? "hopper"
-                          : target.matrix_unit == MatrixUnit::none   ? "warp"
-                                                                     : "tile";
+    const char* fastest = target.lanes == 1                             ? "cpu"
+                          : target.matrix_unit == MatrixUnit::warpgroup ? "hopper"
+                          : target.matrix_unit == MatrixUnit::none      ? "warp"
+                                                                        : "tile";
     const Dispatch dispatch = explain_dispatch(paged_d128, DType::fp16, target);
     EXPECT_EQ(dispatch.chosen[0].kernel, fastest) << target.name;
     for (const RejectedKernel& other : dispatch.rejected) {

@@ -53,7 +53,7 @@ void add_flags(CLI::App& app, RunFlags& flags) {
   for (CLI::Option* option : {
            app.add_flag("--batch-invariant", flags.batch_invariant, "Cut each sequence by itself"),
            add_parsed(app, "--cap", flags.cap, parse_cap, "X", "Of --softcap (30)"),
-           add_number(app, "--rope-dim", flags.rope_dim, "Columns that turn (all)"),
+           add_number(app, "--rope-dim", flags.rope_dim, "Columns that rotate (all)"),
            add_parsed(app, "--rope-dtype", flags.rope_dtype, parse_dtype, "NAME",
                       "Of the tables (fp32)"),
            app.add_flag("--scale-tensors", flags.scale_tensors,

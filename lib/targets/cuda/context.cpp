@@ -68,14 +68,17 @@ class CudaContext::CudaModule final : public Module {
                     &arguments, nullptr);
       return;
     }
-    // Matches `enter` in the templates.
-    static constexpr LaunchAttribute overlap{LaunchAttribute::overlap_previous_kernel, {1}};
+    // Both came with sm_90. PDL matches vendor/nvidia/pdl.h.
+    const std::array attributes{
+        LaunchAttribute{LaunchAttribute::pdl, {1}},
+        LaunchAttribute{LaunchAttribute::cluster_dimension, {geometry.cluster, 1, 1}}};
+    const unsigned count = geometry.cluster > 1 ? 2 : context_->architecture_ >= 90 ? 1 : 0;
     const LaunchConfig config{{unsigned(x), unsigned(y), unsigned(z)},
                               {unsigned(geometry.threads), 1, 1},
                               unsigned(geometry.shared_bytes),
                               stream,
-                              &overlap,
-                              context_->architecture_ >= 90 ? 1U : 0U};
+                              attributes.data(),
+                              count};
     driver.cuda12->launch(&config, function_, &arguments, nullptr);
   }
 

@@ -28,7 +28,7 @@ enum DeviceAttribute : std::uint8_t {
 inline constexpr int max_dynamic_shared_bytes = 8;  ///< Of a function.
 
 struct LaunchAttribute {
-  static constexpr int overlap_previous_kernel = 6;
+  static constexpr int cluster_dimension = 4, pdl = 6;
 
   int id;
   alignas(8) std::array<int, 16> value;

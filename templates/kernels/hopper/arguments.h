@@ -48,11 +48,11 @@ struct TileCounter {
 };
 
 struct Arguments : Params {
-  TensorMap q_map, k_map, v_map;
+  TensorMap q_map{}, k_map{}, v_map{};
   /// A tile holds 2^`pack` query heads of one group, token by token. It then spans fewer tokens, so
   /// that less of it lies past a sequence's end or behind the mask.
-  int pack;
-  TileCounter* counter;  ///< If null, blocks take tiles in a fixed rotation.
+  int pack = 0;
+  TileCounter* counter = nullptr;  ///< If null, blocks take tiles in a fixed rotation.
 };
 
 }  // namespace kiln::device::hopper

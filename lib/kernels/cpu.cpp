@@ -1,11 +1,19 @@
-// Tile policy of the CPU kernel.
+// The CPU kernel: templates/kernels/cpu.
 #include "kernels/cpu/tiling.h"
-#include "lib/select/config.h"
+#include "lib/kernels/config.h"
+#include "lib/kernels/merge.h"
+#include "lib/kernels/split_kv.h"
 
 namespace kiln {
 
+namespace {
+
+std::string_view unless_cpu(const Request& request) {
+  return request.target.lanes != 1 ? "the target is not a CPU" : "";
+}
+
 KernelSpec cpu_kernel(const Request& request) {
-  const auto& [problem, target, phase, choice] = request;
+  const auto& [problem, target, phase, choice, chosen] = request;
   KernelSpec spec = attention(request, "cpu", "kernels/cpu/attention.h", "CpuAttention");
   spec.name = "cpu_attention";  // With the same knobs, one binary serves all but the append.
   // A tile and a block of keys stay within about 400 KiB of the L2 cache.
@@ -18,8 +26,18 @@ KernelSpec cpu_kernel(const Request& request) {
   spec.blocks_per_processor = device::cpu::joint_heads;
   add_work(spec, problem.decodes() ? "either" : "prefill");
   spec.set("keys", spec.keys);
-  if (problem.decodes()) add_merge(spec, problem);
+  spec.merges = problem.decodes();
+  if (spec.merges) spec.set("heads_per_block", merged_heads(problem));
   return spec;
 }
+
+}  // namespace
+
+extern const KernelHost cpu_host{.name = "cpu",
+                                 .objection = unless_cpu,
+                                 .configure = cpu_kernel,
+                                 .reserve = reserve_split_kv,
+                                 .plan = plan_split_kv,
+                                 .bind = bind_work_queue};
 
 }  // namespace kiln

@@ -1,10 +1,9 @@
-#include "lib/launch/bind.h"
+#include "lib/kernels/params.h"
 
 #include <algorithm>
 #include <cmath>
-#include <utility>
 
-#include "lib/launch/checks.h"
+#include "lib/shape/tensor_check.h"
 #include "lib/variant/values.h"
 
 namespace kiln {
@@ -36,7 +35,7 @@ device::View view_of(const Tensor& tensor, int axes) {
           stride_of(tensor, axes - 1)};
 }
 
-device::Params bind(const Problem& problem, const Arguments& a, const LaunchBounds& bounds) {
+device::Params params_of(const Problem& problem, const Arguments& a, const LaunchBounds& bounds) {
   const int q_axes = a.q.rank - 1, kv_axes = a.k.rank - 1;
   const std::int64_t kv_tokens =
       problem.paged() ? std::min<std::int64_t>(a.block_table.shape[1] * a.k.shape[1], INT32_MAX)
@@ -76,40 +75,6 @@ device::Params bind(const Problem& problem, const Arguments& a, const LaunchBoun
           .decode = {},
           .padding = {a.zero_padding.out, a.zero_padding.lse, 0, 0},
           .variant = bind_variant_values(problem.shape.variant, a)};
-}
-
-device::AppendParams bind_append(const Problem& problem, const Arguments& a, device::Params& params,
-                                 const Staging& staging) {
-  device::AppendParams append{};
-  append.k_source = view_of(a.k_new, 2);
-  append.v_source = view_of(a.v_new, 2);
-  if (problem.turns()) {
-    // Points `view` to packed rows in the workspace, and returns what it was.
-    const auto stage = [&](device::View& view, void* data, std::int64_t tokens, std::int64_t heads,
-                           int dim) {
-      return std::exchange(view,
-                           {data, problem.dense() ? tokens * heads * dim : 0, heads * dim, dim});
-    };
-    append.q_source =
-        stage(params.q, staging.q, params.q_tokens, problem.q_heads, problem.head_dim);
-    if (!problem.paged()) {
-      append.k_source =
-          stage(params.k, staging.k, params.kv_tokens, problem.kv_heads, problem.head_dim);
-    }
-    if (problem.widens_keys()) {
-      append.v_source =
-          stage(params.v, staging.v, params.kv_tokens, problem.kv_heads, problem.v_head_dim);
-    }
-    append.cos = view_of(a.rope_cos, 2);
-    append.sin = view_of(a.rope_sin, 2);
-    append.rope_positions = int(a.rope_cos.shape[0]);
-    append.rope_dim = int(2 * a.rope_cos.shape[1]);
-    append.tables_are_fp32 = a.rope_cos.dtype == DType::fp32;
-  }
-  static_cast<device::Params&>(append) = params;
-  // A pack of 8 must not straddle the halves of the turned part.
-  append.aligned &= rows_aligned(a.k_new) && rows_aligned(a.v_new) && append.rope_dim % 16 == 0;
-  return append;
 }
 
 }  // namespace kiln

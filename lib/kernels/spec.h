@@ -1,5 +1,9 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -9,6 +13,15 @@
 
 namespace kiln {
 
+struct KernelHost;
+
+/// The part that a kernel plays in a launch, in the order in which they are queued.
+enum class Phase : std::uint8_t { append, decode, prefill, merge };
+
+constexpr std::string_view name(Phase phase) {
+  return std::array{"append", "decode", "prefill", "merge"}[std::size_t(phase)];
+}
+
 /// One instantiation of a template: what to compile, and what a launch must know of it.
 struct KernelSpec {
   std::string name{};         ///< Such as "hopper_prefill".
@@ -16,18 +29,27 @@ struct KernelSpec {
   std::string_view header{};  ///< Under templates/.
   std::string_view type{};    ///< The class template that the header defines.
 
+  // Set by the selector.
+  const KernelHost* host = nullptr;
+  Phase phase{};
+
   int threads = 1;
   int shared_bytes = 0;
+  int cluster = 1;               ///< Blocks along x.
   int blocks_per_processor = 1;  ///< That registers and shared memory leave room for.
   int rows = 0;                  ///< Of a tile of queries.
   int keys = 0;                  ///< Of a block of keys.
-  int heads = 0;                 ///< Append and merge: of a block.
-  int page_rows = 0;             ///< Hopper: the keys that one copy takes from a page.
 
   /// Rows of q, k, v and out must start on a multiple of 16 bytes; of 8, where FP8 rows end on one.
   bool aligned = false;
-  /// Driven by tensor maps: no stride of q, k or v may be negative.
-  bool hopper = false;
+  /// No stride of q, k or v may be negative.
+  bool forward_strides = false;
+  /// It starts while the stage before it runs, on the processors that that one leaves.
+  bool beside_previous = false;
+  /// Its binary can run the merge too, which spares a compile.
+  bool merges = false;
+  /// It has no binary of its own, and runs in that of this phase.
+  std::optional<Phase> runs_in{};
 
   /// The members of its `Config`, besides `threads`, `shared_bytes` and `blocks_per_processor`.
   std::vector<std::pair<std::string_view, std::string>> types{}, constants{};
@@ -45,9 +67,13 @@ struct KernelSpec {
   }
 };
 
-/// Every kernel that the launches of one shape can need. The others have no name.
-struct Selection {
-  KernelSpec prefill{}, decode{}, merge{}, append{};
-};
+/// Every kernel that the launches of one shape can need.
+using Selection = std::vector<KernelSpec>;
+
+/// Null if there is none.
+inline const KernelSpec* find_phase(const Selection& kernels, Phase phase) {
+  const auto found = std::ranges::find(kernels, phase, &KernelSpec::phase);
+  return found != kernels.end() ? &*found : nullptr;
+}
 
 }  // namespace kiln

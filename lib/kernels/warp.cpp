@@ -1,12 +1,13 @@
-// Tile policy of the portable kernels.
+// The portable kernel, with one warp to a block or with four: templates/kernels/warp.
 #include "kernels/warp/tiling.h"
-#include "lib/select/config.h"
+#include "lib/kernels/config.h"
+#include "lib/kernels/split_kv.h"
 
 namespace kiln {
 namespace {
 
 KernelSpec lane_kernel(const Request& request, std::string_view family, int warps) {
-  const auto& [problem, target, phase, choice] = request;
+  const auto& [problem, target, phase, choice, chosen] = request;
   KernelSpec spec = attention(request, family, "kernels/warp/attention.h", "WarpAttention");
   const auto bytes = [&, lanes = target.lanes, d = problem.head_dim, dv = problem.v_head_dim] {
     return device::warp::shared_bytes(spec.rows, warps, lanes, d, dv);
@@ -25,10 +26,24 @@ KernelSpec lane_kernel(const Request& request, std::string_view family, int warp
   return spec;
 }
 
-}  // namespace
-
 KernelSpec block_kernel(const Request& request) { return lane_kernel(request, "block", 4); }
 
 KernelSpec warp_kernel(const Request& request) { return lane_kernel(request, "warp", 1); }
+
+}  // namespace
+
+extern const KernelHost block_host{.name = "block",
+                                   .objection = unless_gpu,
+                                   .configure = block_kernel,
+                                   .reserve = reserve_split_kv,
+                                   .plan = plan_split_kv,
+                                   .bind = bind_work_queue};
+
+extern const KernelHost warp_host{.name = "warp",
+                                  .objection = unless_gpu,
+                                  .configure = warp_kernel,
+                                  .reserve = reserve_split_kv,
+                                  .plan = plan_split_kv,
+                                  .bind = bind_work_queue};
 
 }  // namespace kiln

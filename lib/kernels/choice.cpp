@@ -1,4 +1,4 @@
-#include "lib/select/choice.h"
+#include "lib/kernels/choice.h"
 
 #include <fmt/ranges.h>
 

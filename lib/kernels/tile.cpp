@@ -1,9 +1,10 @@
-// Tile policy of the matrix-unit kernel.
+// The kernel on warp-wide matrix units: templates/kernels/tile.
 #include <algorithm>
 #include <bit>
 
 #include "kernels/tile/tiling.h"
-#include "lib/select/config.h"
+#include "lib/kernels/config.h"
+#include "lib/kernels/split_kv.h"
 
 namespace kiln {
 namespace {
@@ -16,6 +17,15 @@ struct TileShape : Footprint {
   int row_warps = 1, column_warps = 1;
 };
 
+std::string_view tile_objection(const Request& request) {
+  const MatrixUnit unit = request.target.matrix_unit;
+  const bool lacks_bf16 = request.problem.kv_dtype == DType::bf16 && unit == MatrixUnit::fp16;
+  return unless_matrix_unit_serves(request, unit == MatrixUnit::none
+                                                ? "the target has no matrix unit"
+                                            : lacks_bf16 ? "the target's matrix unit has no bf16"
+                                                         : "");
+}
+
 /// By default enough for one query a sequence. More queries then read the keys once for each tile.
 int decode_rows(const Request& request, KernelSpec& spec, int most) {
   const int usual = std::max(group_rows(request.problem, most), 16);
@@ -24,7 +34,7 @@ int decode_rows(const Request& request, KernelSpec& spec, int most) {
 
 /// The fastest tiling, given any amount of shared memory.
 TileShape ideal_tiles(const Request& request, KernelSpec& spec) {
-  const auto& [problem, target, phase, choice] = request;
+  const auto& [problem, target, phase, choice, chosen] = request;
   const bool decode = phase == Phase::decode;
   TileShape tiles{{.stages = 2,
                    .head_dim = problem.head_dim,
@@ -65,7 +75,7 @@ TileShape ideal_tiles(const Request& request, KernelSpec& spec) {
 }
 
 /// Gives up what costs least, until the tiles fit or nothing is left to give.
-void shrink(TileShape& tiles, int room) {
+void fit_tiles(TileShape& tiles, int room) {
   const auto fits = [&] { return tiles.bytes() <= room; };
   while (!fits() && tiles.keys > 16 * tiles.key_warps) tiles.keys /= 2;
   if (!fits()) tiles.streams = false;
@@ -77,13 +87,11 @@ void shrink(TileShape& tiles, int room) {
   }
 }
 
-}  // namespace
-
 KernelSpec tile_kernel(const Request& request) {
-  const auto& [problem, target, phase, choice] = request;
+  const auto& [problem, target, phase, choice, chosen] = request;
   KernelSpec spec = attention(request, "tile", "kernels/tile/attention.h", "TileAttention");
   TileShape tiles = ideal_tiles(request, spec);
-  shrink(tiles, target.shared_memory);
+  fit_tiles(tiles, target.shared_memory);
   const int unit = 16 * tiles.key_warps;
   tiles.keys = tiles.key_warps > 1 ? choice.knob(spec, "keys", tiles.keys, {unit, 2 * unit})
                                    : choice.knob(spec, "keys", tiles.keys, {32, 48, 64, 96, 128});
@@ -105,5 +113,14 @@ KernelSpec tile_kernel(const Request& request) {
   spec.set("column_warps", tiles.column_warps);
   return spec;
 }
+
+}  // namespace
+
+extern const KernelHost tile_host{.name = "tile",
+                                  .objection = tile_objection,
+                                  .configure = tile_kernel,
+                                  .reserve = reserve_split_kv,
+                                  .plan = plan_split_kv,
+                                  .bind = bind_work_queue};
 
 }  // namespace kiln

@@ -1,11 +1,11 @@
-#include "lib/launch/checks.h"
+#include "lib/shape/tensor_check.h"
 
 #include <fmt/ranges.h>
 
 #include <vector>
 
 #include "lib/base/fail.h"
-#include "lib/launch/overlap.h"
+#include "lib/shape/overlap.h"
 
 namespace kiln {
 namespace {

@@ -1,4 +1,4 @@
-#include "lib/select/config.h"
+#include "lib/kernels/config.h"
 
 #include <fmt/format.h>
 
@@ -6,6 +6,26 @@
 #include <bit>
 
 namespace kiln {
+
+std::string_view unless_gpu(const Request& request) {
+  return request.target.lanes == 1 ? "the target is a CPU" : "";
+}
+
+std::string_view unless_matrix_unit_serves(const Request& request, std::string_view lacks) {
+  const Problem& problem = request.problem;
+  if (request.target.name == "iluvatar" && request.phase == Phase::prefill && problem.paged() &&
+      problem.head_dim == 128) {
+    return "on Iluvatar a pipelined paged prefill at head dim 128 was reported to give wrong "
+           "results, so it stays on the warp kernel";
+  }
+  if (const std::string_view why = unless_gpu(request); !why.empty()) return why;
+  if (!lacks.empty()) return lacks;
+  if (problem.dtype == DType::fp32) return "matrix units would round fp32";
+  if (!dims_divide(problem, 8)) {
+    return "it copies 8 values at a time, and a head dim is not a multiple of 8";
+  }
+  return {};
+}
 
 KernelSpec from_template(std::string_view family, std::string_view header, std::string_view type) {
   return {.name = std::string(family),
@@ -57,6 +77,11 @@ KernelSpec attention(const Request& request, std::string_view family, std::strin
 void add_work(KernelSpec& spec, std::string_view phase) {
   spec.constants.emplace_back("phase", fmt::format("Phase::{}", phase));
   spec.set("rows", spec.rows);
+}
+
+void add_packs(KernelSpec& spec, const TargetInfo& target, int heads_per_block) {
+  spec.threads = target.lanes > 1 ? pack_threads : 1;
+  spec.set("heads_per_block", heads_per_block);
 }
 
 int group_rows(const Problem& problem, int most) {

@@ -1,12 +1,18 @@
-// What the tile policies build a kernel's `Config` from.
+// What the kernels build their objections and their `Config` from.
 #pragma once
 
-#include "common/types.h"
-#include "lib/select/tilings.h"
+#include "lib/kernels/host.h"
 
 namespace kiln {
 
-using device::ceil_div;
+// These give a reason, or nothing.
+std::string_view unless_gpu(const Request& request);
+/// For the kernels on matrix units. `lacks` is what the target lacks of what this one needs.
+std::string_view unless_matrix_unit_serves(const Request& request, std::string_view lacks);
+
+inline bool dims_divide(const Problem& problem, int unit) {
+  return problem.head_dim % unit == 0 && problem.v_head_dim % unit == 0;
+}
 
 KernelSpec from_template(std::string_view family, std::string_view header, std::string_view type);
 
@@ -22,6 +28,10 @@ KernelSpec attention(const Request& request, std::string_view family, std::strin
 
 /// For the kernels that take their rows from a `WorkQueue`.
 void add_work(KernelSpec& spec, std::string_view phase);
+
+/// For those that use `for_each_pack`.
+inline constexpr int pack_threads = 128;
+void add_packs(KernelSpec& spec, const TargetInfo& target, int heads_per_block);
 
 /// The query heads of a group, as a power of two up to `most`.
 int group_rows(const Problem& problem, int most);

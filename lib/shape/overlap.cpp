@@ -1,4 +1,4 @@
-#include "lib/launch/overlap.h"
+#include "lib/shape/overlap.h"
 
 #include <algorithm>
 #include <span>

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "lib/select/spec.h"
+#include "lib/kernels/spec.h"
 
 namespace kiln {
 

@@ -1,0 +1,27 @@
+#include "lib/kernels/list.h"
+
+namespace kiln {
+
+extern const KernelHost append_host, block_host, cpu_host, hopper_host, merge_host, tile_host,
+    warp_host;
+
+std::vector<Vacancy> vacancies(const Problem& problem, std::string_view prefill,
+                               std::string_view decode) {
+  const bool declined = decode == no_decode && !problem.paged();
+  if (!problem.decodes() && !decode.empty() && !declined) {
+    reject("the decode kernel is forced to '{}', but the varlen topology has none", decode);
+  }
+  const Problem attended = problem.attended();
+  std::vector<Vacancy> all{
+      {Phase::prefill, attended, prefill, {&hopper_host, &tile_host, &warp_host, &cpu_host}}};
+  if (problem.decodes() && !declined) {
+    all.push_back(
+        {Phase::decode, attended, decode, {&tile_host, &block_host, &warp_host, &cpu_host}});
+    all.push_back({Phase::merge, problem, {}, {&merge_host}});
+  }
+  if (problem.paged() || problem.has_rope())
+    all.push_back({Phase::append, problem, {}, {&append_host}});
+  return all;
+}
+
+}  // namespace kiln

@@ -1,0 +1,18 @@
+// From validated arguments to the structs that kernels take.
+#pragma once
+
+#include "common/params.h"
+#include "kiln/kernel.h"
+#include "lib/shape/problem.h"
+
+namespace kiln {
+
+/// A tensor whose last `axes` of (outer, row, head) come first. Strides that nothing multiplies
+/// become 0, since frameworks leave any value there.
+device::View view_of(const Tensor& tensor, int axes);
+
+/// All but what the stages plan.
+device::Params params_of(const Problem& problem, const Arguments& arguments,
+                         const LaunchBounds& bounds);
+
+}  // namespace kiln
