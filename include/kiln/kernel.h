@@ -80,6 +80,10 @@ struct Arguments {
   ZeroPadding zero_padding{};  ///< With `cu_seqlens_q`.
 };
 
+/// The shape that these arguments call for, not yet normalised. It lacks what they cannot tell: a
+/// causal mask, interleaved RoPE, and the variant. Throws unless q, k and v suit the topology.
+KILN_API Shape shape_for(Topology topology, const Arguments& arguments);
+
 /// Upper bounds on the launches that one workspace must serve.
 struct LaunchBounds {
   std::int64_t batch = 0;

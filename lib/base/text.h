@@ -60,4 +60,15 @@ inline std::string_view trimmed(std::string_view text) {
   return text.substr(0, text.find_last_not_of(space) + 1);
 }
 
+/// Quoted, if a shell would otherwise change it.
+inline std::string shell_word(std::string_view text) {
+  const auto plain = [](char c) {
+    return is_word_character(c) || (c >= '+' && c <= ':') || c == '=';
+  };
+  if (std::ranges::all_of(text, plain)) return std::string(text);
+  std::string word = "'";
+  for (const char c : text) word += c == '\'' ? std::string(R"('\'')") : std::string(1, c);
+  return word + "'";
+}
+
 }  // namespace kiln

@@ -1,4 +1,5 @@
 // Launches. Arguments are converted on the stack, with no allocation.
+#include "lib/base/tensor_fields.h"
 #include "lib/c/handles.h"
 #include "lib/c/sized.h"
 #include "lib/c/values.h"
@@ -28,32 +29,22 @@ Scale to_scale(const char* field, float value, const kiln_tensor& tensor) {
 
 Arguments to_arguments(const kiln_arguments& a) {
   if (a.reserved != 0) refuse("reserved", "is {}; it must be 0", a.reserved);
-  return {.q = to_tensor("q", a.q),
-          .k = to_tensor("k", a.k),
-          .v = to_tensor("v", a.v),
-          .out = to_tensor("out", a.out),
-          .lse = to_tensor("lse", a.lse),
-          .cu_seqlens_q = to_tensor("cu_seqlens_q", a.cu_seqlens_q),
-          .cu_seqlens_k = to_tensor("cu_seqlens_k", a.cu_seqlens_k),
-          .block_table = to_tensor("block_table", a.block_table),
-          .cache_lens = to_tensor("cache_lens", a.cache_lens),
-          .k_new = to_tensor("k_new", a.k_new),
-          .v_new = to_tensor("v_new", a.v_new),
-          .scale = to_score_scale(a),
-          .window = to_window(a),
-          .softcap = a.softcap,
-          .alibi_slopes = to_tensor("alibi_slopes", a.alibi_slopes),
-          .sinks = to_tensor("sinks", a.sinks),
-          .rope_cos = to_tensor("rope_cos", a.rope_cos),
-          .rope_sin = to_tensor("rope_sin", a.rope_sin),
-          .q_scale = to_scale("q_scale", a.q_scale, a.q_scale_tensor),
-          .k_scale = to_scale("k_scale", a.k_scale, a.k_scale_tensor),
-          .v_scale = to_scale("v_scale", a.v_scale, a.v_scale_tensor),
-          .num_splits = a.num_splits,
-          .batch_invariant = to_flag("batch_invariant", a.batch_invariant),
-          .workspace = {a.workspace, a.workspace_size},
-          .zero_padding = {to_flag("zero_padding_out", a.zero_padding_out),
-                           to_flag("zero_padding_lse", a.zero_padding_lse)}};
+  Arguments converted{.scale = to_score_scale(a),
+                      .window = to_window(a),
+                      .softcap = a.softcap,
+                      .q_scale = to_scale("q_scale", a.q_scale, a.q_scale_tensor),
+                      .k_scale = to_scale("k_scale", a.k_scale, a.k_scale_tensor),
+                      .v_scale = to_scale("v_scale", a.v_scale, a.v_scale_tensor),
+                      .num_splits = a.num_splits,
+                      .batch_invariant = to_flag("batch_invariant", a.batch_invariant),
+                      .workspace = {a.workspace, a.workspace_size},
+                      .zero_padding = {to_flag("zero_padding_out", a.zero_padding_out),
+                                       to_flag("zero_padding_lse", a.zero_padding_lse)}};
+  const auto convert = [](const TensorField& field, Tensor& to, const kiln_tensor& from) {
+    to = to_tensor(field.name, from);
+  };
+  for_each_tensor_field(convert, converted, a);
+  return converted;
 }
 
 /// Returns `use(converted)`, where those hold the variant's values too.

@@ -7,34 +7,9 @@ namespace kiln::c {
 namespace {
 
 // C has one choice for each field, where C++ has a list.
-
-template <class T, class U>
-void choose(std::vector<T>& list, const std::optional<U>& value) {
-  if (value) list.push_back(*value);
-}
-
 template <class T>
 void choose(std::vector<T>& list, const T& value) {
   if (value != T{}) list.push_back(value);
-}
-
-ShapeChoices to_choices(const kiln_shape& shape) {
-  ShapeChoices choices;
-  choose(choices.topology, to_topology(shape.topology));
-  choose(choices.q_heads, shape.q_heads);
-  choose(choices.kv_heads, shape.kv_heads);
-  choose(choices.head_dim, shape.head_dim);
-  choose(choices.v_head_dim, shape.v_head_dim);
-  choose(choices.page_size, shape.page_size);
-  choose(choices.dtype, to_dtype("dtype", shape.dtype));
-  if (shape.kv_dtype != 0) choices.kv_dtype = {to_dtype("kv_dtype", shape.kv_dtype)};
-  choose(choices.mask, to_mask(shape.mask));
-  choose(choices.softcap, to_switch("softcap", shape.softcap));
-  choose(choices.alibi, to_switch("alibi", shape.alibi));
-  choose(choices.sinks, to_switch("sinks", shape.sinks));
-  choose(choices.rope, to_rope(shape.rope));
-  choose(choices.variant, to_shape(shape).variant);
-  return choices;
 }
 
 PrewarmPlan to_plan(const Runtime& runtime, const kiln_prewarm_options& options) {

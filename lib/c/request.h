@@ -9,7 +9,9 @@ namespace kiln::c {
 DType require_dtype(kiln_dtype dtype);
 
 /// With the defaults for what is 0. The dtype is read apart.
-Shape to_shape(const kiln_shape& shape);
+Shape to_shape(const kiln_shape& given);
+/// One choice for each field that is set.
+ShapeChoices to_choices(const kiln_shape& given);
 
 /// Null gives the defaults.
 KernelOptions to_kernel_options(const char* name, const kiln_kernel_options* options);

@@ -35,10 +35,18 @@ constexpr Constants dtypes{
 constexpr Constants device_kinds{
     "KILN_DEVICE_*",
     std::array{DeviceKind::cpu, DeviceKind::cuda, DeviceKind::hip, DeviceKind::external}};
-constexpr Constants topologies{"KILN_TOPOLOGY_*",
-                               std::array{Topology::dense, Topology::varlen, Topology::paged}};
-constexpr Constants masks{"KILN_MASK_*", std::array{Mask::full, Mask::causal, Mask::window}};
-constexpr Constants ropes{"KILN_ROPE_*", std::array{Rope::none, Rope::neox, Rope::interleaved}};
+
+constexpr auto constants_of(DType /*kind*/) { return dtypes; }
+constexpr auto constants_of(Topology /*kind*/) {
+  return Constants{"KILN_TOPOLOGY_*",
+                   std::array{Topology::dense, Topology::varlen, Topology::paged}};
+}
+constexpr auto constants_of(Mask /*kind*/) {
+  return Constants{"KILN_MASK_*", std::array{Mask::full, Mask::causal, Mask::window}};
+}
+constexpr auto constants_of(Rope /*kind*/) {
+  return Constants{"KILN_ROPE_*", std::array{Rope::none, Rope::neox, Rope::interleaved}};
+}
 
 void check_rank(const char* field, int rank) {
   static_assert(KILN_MAX_RANK <= Tensor::max_rank);
@@ -57,14 +65,14 @@ std::optional<bool> to_switch(const char* field, kiln_switch value) {
   return value == KILN_ON;
 }
 
-std::optional<DType> to_dtype(const char* field, kiln_dtype value) {
-  return dtypes.read(field, value);
+template <class Enum>
+std::optional<Enum> to_enum(const char* field, std::int32_t value) {
+  return constants_of(Enum{}).read(field, value);
 }
-std::optional<Topology> to_topology(kiln_topology value) {
-  return topologies.read("topology", value);
-}
-std::optional<Mask> to_mask(kiln_mask value) { return masks.read("mask", value); }
-std::optional<Rope> to_rope(kiln_rope value) { return ropes.read("rope", value); }
+template std::optional<DType> to_enum(const char*, std::int32_t);
+template std::optional<Topology> to_enum(const char*, std::int32_t);
+template std::optional<Mask> to_enum(const char*, std::int32_t);
+template std::optional<Rope> to_enum(const char*, std::int32_t);
 
 std::optional<Device> to_device(kiln_device device) {
   if (const auto kind = device_kinds.read("device.kind", device.kind)) {

@@ -15,10 +15,8 @@ namespace kiln::c {
 
 // Each of these gives nothing for 0, the default.
 std::optional<bool> to_switch(const char* field, kiln_switch value);
-std::optional<DType> to_dtype(const char* field, kiln_dtype value);
-std::optional<Topology> to_topology(kiln_topology value);
-std::optional<Mask> to_mask(kiln_mask value);
-std::optional<Rope> to_rope(kiln_rope value);
+template <class Enum>
+std::optional<Enum> to_enum(const char* field, std::int32_t value);
 std::optional<Device> to_device(kiln_device device);
 
 /// A switch whose default is off.

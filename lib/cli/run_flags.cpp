@@ -6,8 +6,8 @@
 
 #include "kiln/dispatch.h"
 #include "lib/base/fail.h"
+#include "lib/base/shape_fields.h"
 #include "lib/base/text.h"
-#include "lib/prewarm/fields.h"
 #include "lib/reference/meaning.h"
 
 namespace kiln::cli {
@@ -61,16 +61,6 @@ void flatten(const nlohmann::json& json, std::size_t axis, GivenValue& to) {
     reject("--value {} must hold numbers, in rows of one length", to.name);
   }
   for (const nlohmann::json& item : json) flatten(item, axis + 1, to);
-}
-
-std::string shell_word(std::string_view text) {
-  const auto plain = [](char c) {
-    return is_word_character(c) || (c >= '+' && c <= ':') || c == '=';
-  };
-  if (std::ranges::all_of(text, plain)) return std::string(text);
-  std::string word = "'";
-  for (const char c : text) word += c == '\'' ? std::string(R"('\'')") : std::string(1, c);
-  return word + "'";
 }
 
 }  // namespace
@@ -132,20 +122,13 @@ Workload workload_of(const RunFlags& f) {
 }
 
 std::string run_line(const Workload& w, const KernelOptions& kernel, std::int64_t rows) {
-  std::string line = "kiln run";
-  const auto add = [&]<class T>(bool wanted, std::string flag, const T& value) {
-    if (!wanted) return;
-    std::ranges::replace(flag, '_', '-');
-    line += " --" + flag;
-    if constexpr (std::is_same_v<T, Variant>) {
-      line += " " + shell_word(value.json());
-    } else if (!std::is_same_v<T, bool>) {
-      line += " " + shell_word(fmt::to_string(value));
-    }
-  };
   const Shape shape = normalize(w.shape, w.dtype);
-  warm::for_each_stated({shape, w.dtype, kernel.target, kernel.prefill, kernel.decode},
-                        [&](const char* flag, const auto& value) { add(true, flag, value); });
+  std::string line =
+      "kiln run " + request_flags({shape, w.dtype, kernel.target, kernel.prefill, kernel.decode});
+  const auto add = [&]<class T>(bool wanted, const char* flag, const T& value) {
+    if (wanted) line += fmt::format(" --{}", flag);
+    if (wanted && !std::is_same_v<T, bool>) line += " " + shell_word(fmt::to_string(value));
+  };
 
   const Lengths& first = w.sequences.front();
   const bool alike = first.q > 0 && first.kv > 0 &&

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "kiln/cache.h"
+#include "lib/cli/commands.h"
 #include "lib/cli/prewarm.h"
 #include "lib/cli/progress.h"
 #include "lib/cli/tune/bench.h"

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "lib/base/shape_fields.h"
+
 namespace kiln {
 
 std::string_view unless_gpu(const Request& request) {
@@ -64,9 +66,18 @@ KernelSpec attention(const Request& request, std::string_view family, std::strin
   add_layout(spec, request.problem);
   add_inputs(spec, request.problem);
   add_output(spec, request.problem);
-  spec.constants.emplace_back("mask", fmt::format("Mask::{}", name(shape.mask)));
-  spec.constants.emplace_back("softcap", fmt::to_string(shape.softcap));
-  spec.constants.emplace_back("alibi", fmt::to_string(shape.alibi));
+  const auto add_score = [&]<class T>(ShapeField field, const T& value) {
+    if (field.kind != ShapeField::Kind::score) return;
+    if constexpr (std::is_enum_v<T>) {
+      // The templates name its type after the field.
+      const char initial = char(field.name[0] - 'a' + 'A');
+      spec.constants.emplace_back(field.name,
+                                  fmt::format("{}{}::{}", initial, field.name + 1, name(value)));
+    } else if constexpr (std::is_integral_v<T>) {
+      spec.constants.emplace_back(field.name, fmt::to_string(value));
+    }
+  };
+  for_each_shape_field(add_score, shape);
   spec.types.emplace_back("Variant", shape.variant ? "variant::Given" : "NoVariant");
   spec.variant = shape.variant;
   spec.includes.emplace_back("keys/range.h");

@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "lib/base/fail.h"
+#include "lib/base/tensor_fields.h"
 #include "lib/kernels/split_kv.h"
-#include "lib/shape/arguments.h"
 #include "lib/shape/overlap.h"
 #include "lib/shape/tensor_check.h"
 #include "lib/variant/values.h"
@@ -19,6 +19,31 @@ void refuse_unless(bool wanted, bool given, const char* argument, const char* co
   if (given && !wanted) refuse(argument, "is given, but it needs {}", condition);
 }
 
+/// A launch checks the rest, but only after the compile that a bad shape would cost.
+void require_rows(const char* argument, const Tensor& tensor, int rank, const char* axes) {
+  if (tensor.rank != rank) {
+    refuse(argument, "has {} axes; it must have {}, as [{}, heads, head_dim]", tensor.rank, rank,
+           axes);
+  }
+  if (tensor.dtype > DType::fp8) {
+    refuse(argument, "has dtype {}; use fp32, fp16, bf16 or fp8", name(tensor.dtype));
+  }
+  if (const auto longest = std::ranges::max(std::span(tensor.shape).first(rank));
+      longest > INT32_MAX) {
+    refuse(argument, "has an axis of {}; the most is {}", longest, INT32_MAX);
+  }
+}
+
+void require_rows(Topology topology, const Arguments& a) {
+  const bool dense = topology == Topology::dense, paged = topology == Topology::paged;
+  const int rank = dense ? 4 : 3;
+  const char* axes = dense ? "batch, tokens" : "tokens";
+  require_rows("q", a.q, rank, axes);
+  for (const auto& [argument, keys] : {std::pair{"k", &a.k}, {"v", &a.v}}) {
+    require_rows(argument, *keys, paged ? 4 : rank, paged ? "pages, page_size" : axes);
+  }
+}
+
 class Validator {
  public:
   Validator(const Problem& problem, const Arguments& arguments, Device device)
@@ -31,7 +56,7 @@ class Validator {
       case Topology::varlen: check_varlen(); break;
       case Topology::paged: check_paged(); break;
     }
-    check_unused_indices();
+    check_unused_tensors();
     check_scores();
     check_rope();
     check_scale("q_scale", a_.q_scale, p_.dtype);
@@ -136,17 +161,12 @@ class Validator {
     check("v", a_.v).writable();
   }
 
-  void check_unused_indices() const {
-    refuse_unless(!p_.dense(), bool(a_.cu_seqlens_q), "cu_seqlens_q",
-                  "the varlen or paged topology");
-    refuse_unless(!p_.dense() && !p_.paged(), bool(a_.cu_seqlens_k), "cu_seqlens_k",
-                  "the varlen topology");
-    for (const auto& [name, tensor] : {std::pair{"block_table", &a_.block_table},
-                                       {"cache_lens", &a_.cache_lens},
-                                       {"k_new", &a_.k_new},
-                                       {"v_new", &a_.v_new}}) {
-      refuse_unless(p_.paged(), bool(*tensor), name, "the paged topology");
-    }
+  void check_unused_tensors() const {
+    const auto check_use = [&](const TensorField& field, const Tensor& tensor) {
+      if (tensor && field.suits != nullptr)
+        refuse_unless(field.suits(p_.shape), true, field.name, field.needs);
+    };
+    for_each_tensor_field(check_use, a_);
   }
 
   void check_scores() const {
@@ -162,7 +182,6 @@ class Validator {
     if (shape.softcap && !(a_.softcap > 0 && std::isfinite(a_.softcap))) {
       refuse("softcap", "is {}; it must be finite and above 0", a_.softcap);
     }
-    refuse_unless(shape.alibi, bool(a_.alibi_slopes), "alibi_slopes", "Shape::alibi");
     if (shape.alibi) {
       const TensorCheck slopes = check("alibi_slopes", a_.alibi_slopes).dtype(DType::fp32);
       if (a_.alibi_slopes.rank == 2) {
@@ -171,13 +190,10 @@ class Validator {
         slopes.shape({p_.q_heads}, "q_heads");
       }
     }
-    refuse_unless(shape.sinks, bool(a_.sinks), "sinks", "Shape::sinks");
     if (shape.sinks) check("sinks", a_.sinks).dtype(DType::fp32).shape({p_.q_heads}, "q_heads");
   }
 
   void check_rope() const {
-    refuse_unless(p_.has_rope(), bool(a_.rope_cos), "rope_cos", "Shape::rope");
-    refuse_unless(p_.has_rope(), bool(a_.rope_sin), "rope_sin", "Shape::rope");
     if (!p_.has_rope()) return;
     const char* axes = "positions, rot / 2";
     check("rope_cos", a_.rope_cos).dtype(DType::fp32, p_.dtype).shape({any, any}, axes).rows();
@@ -271,6 +287,22 @@ class Validator {
 };
 
 }  // namespace
+
+Shape shape_for(Topology topology, const Arguments& a) {
+  require_rows(topology, a);
+  return {.topology = topology,
+          .q_heads = a.q.shape[a.q.rank - 2],
+          .kv_heads = a.k.shape[a.k.rank - 2],
+          .head_dim = a.q.shape[a.q.rank - 1],
+          .v_head_dim = a.v.shape[a.v.rank - 1],
+          .page_size = topology == Topology::paged ? a.k.shape[1] : 0,
+          .mask = a.window == Window{} ? Mask::full : Mask::window,
+          .softcap = a.softcap != 0,
+          .alibi = bool(a.alibi_slopes),
+          .sinks = bool(a.sinks),
+          .rope = a.rope_cos || a.rope_sin ? Rope::neox : Rope::none,
+          .kv_dtype = a.k.dtype};
+}
 
 LaunchBounds validate(const Problem& problem, const Selection& kernels, const Arguments& arguments,
                       Device device) {

@@ -5,8 +5,7 @@
 
 #include "kiln/dispatch.h"
 #include "lib/base/fail.h"
-#include "lib/prewarm/command.h"
-#include "lib/prewarm/fields.h"
+#include "lib/base/shape_fields.h"
 
 namespace kiln::warm {
 namespace {
@@ -14,9 +13,10 @@ namespace {
 /// Stops counting once it is past the limit.
 std::size_t count_combinations(const ShapeChoices& choices) {
   std::size_t count = std::max<std::size_t>(choices.tp.size(), 1);
-  for_each_field(KernelRequest{}, choices, [&](const char*, const auto&, const auto& values) {
+  const auto multiply = [&](ShapeField /*field*/, const auto& values) {
     if (!values.empty()) count = std::min(count * values.size(), PrewarmPlan::max_kernels + 1);
-  });
+  };
+  for_each_request_field(multiply, choices);
   return count;
 }
 
@@ -42,18 +42,18 @@ KernelRequest merge_for(const KernelRequest& kernel) {
 /// `index` has a digit for each list of choices.
 KernelRequest combination(const KernelRequest& base, const ShapeChoices& choices,
                           std::size_t index) {
-  const auto choose = [&](const char* /*name*/, auto& field, const auto& values) {
+  const auto choose = [&](ShapeField /*field*/, auto& value, const auto& values) {
     if (values.empty()) return;
-    field = values[index % values.size()];
+    value = values[index % values.size()];
     index /= values.size();
   };
   KernelRequest kernel = loosened(base);
-  for_each_field(kernel, choices, choose);
+  for_each_request_field(choose, kernel, choices);
   if (kernel.merge) return merge_for(kernel);
 
   Shape& shape = kernel.shape;
   std::int64_t ranks = 1;
-  choose("tp", ranks, choices.tp);
+  choose({}, ranks, choices.tp);
   shard(shape, ranks);
   if (!has_decode(shape.topology)) kernel.decode.clear();
   if (shape.topology != Topology::paged) {
@@ -108,7 +108,7 @@ std::vector<KernelRequest> without_repeats(const std::vector<KernelRequest>& ker
   std::set<std::string> seen;
   std::vector<KernelRequest> distinct;
   for (const KernelRequest& kernel : kernels) {
-    if (seen.insert(flags(kernel)).second) distinct.push_back(kernel);
+    if (seen.insert(request_flags(kernel)).second) distinct.push_back(kernel);
   }
   return distinct;
 }

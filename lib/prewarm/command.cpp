@@ -4,36 +4,11 @@
 
 #include <algorithm>
 
+#include "lib/base/shape_fields.h"
 #include "lib/base/text.h"
-#include "lib/prewarm/fields.h"
 
 namespace kiln {
 namespace warm {
-namespace {
-
-std::string shell_word(std::string_view text) {
-  const auto plain = [](char c) { return is_word_character(c) || (c >= '+' && c <= ':'); };
-  if (std::ranges::all_of(text, plain)) return std::string(text);
-  std::string word = "'";
-  for (const char c : text) word += c == '\'' ? std::string(R"('\'')") : std::string(1, c);
-  return word + "'";
-}
-
-}  // namespace
-
-std::string flags(const KernelRequest& request) {
-  std::vector<std::string> words;
-  for_each_stated(request, [&]<class T>(std::string flag, const T& value) {
-    std::ranges::replace(flag, '_', '-');
-    words.push_back("--" + flag);
-    if constexpr (std::is_same_v<T, Variant>) {
-      words.push_back(shell_word(value.json()));
-    } else if (!std::is_same_v<T, bool>) {
-      words.push_back(shell_word(fmt::to_string(value)));
-    }
-  });
-  return fmt::to_string(fmt::join(words, " "));
-}
 
 std::string command(const KernelRequest& request, Compiler& compiler,
                     const RuntimeOptions& options) {
@@ -54,7 +29,7 @@ std::string command(const KernelRequest& request, Compiler& compiler,
     if (!options.clang.empty()) set("KILN_CLANG", compiler.location());
     set("KILN_CPU_ISA", options.cpu_isa);
   }
-  return fmt::format("{}kiln prewarm {}", line, flags(request));
+  return fmt::format("{}kiln prewarm {}", line, request_flags(request));
 }
 
 }  // namespace warm
@@ -67,7 +42,7 @@ std::string describe(const KernelRequest& request) try {
   if (!request.decode.empty()) text += ", decode " + request.decode;
   return text;
 } catch (const Error&) {
-  return warm::flags(request);  // Only a valid shape has the short form.
+  return request_flags(request);  // Only a valid shape has the short form.
 }
 
 }  // namespace kiln

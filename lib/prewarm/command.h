@@ -7,8 +7,6 @@
 
 namespace kiln::warm {
 
-std::string flags(const KernelRequest& request);
-
 /// A line for a shell that caches the request where a runtime with these options will find it.
 std::string command(const KernelRequest& request, Compiler& compiler,
                     const RuntimeOptions& options);

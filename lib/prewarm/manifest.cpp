@@ -1,7 +1,7 @@
 // Manifests and records. A line of a record is one of a manifest's shapes.
+#include "lib/base/shape_fields.h"
 #include "lib/base/text.h"
 #include "lib/prewarm/choices.h"
-#include "lib/prewarm/fields.h"
 #include "lib/prewarm/read.h"
 #include "lib/prewarm/record.h"
 #include "lib/prewarm/section.h"
@@ -11,16 +11,22 @@ namespace {
 
 constexpr int manifest_version = 1;
 
-// The second parameter only chooses the type.
-std::int64_t read_as(const Entry& entry, std::int64_t) { return entry.integer(0); }
-bool read_as(const Entry& entry, bool) { return entry.flag(); }
-std::string read_as(const Entry& entry, const std::string&) { return entry.text(); }
-Topology read_as(const Entry& entry, Topology) { return entry.parsed(parse_topology); }
-Mask read_as(const Entry& entry, Mask) { return entry.parsed(parse_mask); }
-Rope read_as(const Entry& entry, Rope) { return entry.parsed(parse_rope); }
-DType read_as(const Entry& entry, DType) { return entry.parsed(parse_dtype); }
-std::optional<DType> read_as(const Entry& entry, std::optional<DType>) { return entry.dtype(); }
-Variant read_as(const Entry& entry, Variant) { return read_variant(entry); }
+template <class T>
+T read_as(const Entry& entry) {
+  if constexpr (std::is_same_v<T, std::int64_t>) {
+    return entry.integer(0);
+  } else if constexpr (std::is_same_v<T, bool>) {
+    return entry.flag();
+  } else if constexpr (std::is_same_v<T, std::string>) {
+    return entry.text();
+  } else if constexpr (std::is_same_v<T, std::optional<DType>>) {
+    return entry.dtype();
+  } else if constexpr (std::is_same_v<T, Variant>) {
+    return read_variant(entry);
+  } else {
+    return entry.parsed(parse_field<T>);
+  }
+}
 
 void check_version(Section& section, std::string_view key, int known) {
   if (const auto version = section.count({key}); version && version != known) {
@@ -33,15 +39,15 @@ void read_shape(const Entry& object, const ShapeChoices& overriding, PrewarmPlan
   check_version(shape, record_key, record_version);
   ShapeChoices choices{.merge = shape.flag({"merge"}).value_or(false)};
   std::vector<std::string_view> known{"merge"};
-  const auto read = [&](const char* key, const auto& field, auto& values) {
-    known.emplace_back(key);
-    const std::optional<Entry> entry = shape.find(key);
+  const auto read = [&]<class T>(ShapeField field, std::vector<T>& values) {
+    known.emplace_back(field.name);
+    const std::optional<Entry> entry = shape.find(field.name);
     if (!entry) return;
-    for (const Entry& item : entry->items()) values.push_back(read_as(item, field));
+    for (const Entry& item : entry->items()) values.push_back(read_as<T>(item));
     if (values.empty()) entry->must_be("a value, or a list of some");
   };
-  for_each_field(KernelRequest{}, choices, read);
-  read("tp", std::int64_t{}, choices.tp);
+  for_each_request_field(read, choices);
+  read(tp_field, choices.tp);
   shape.reject_unread(known);
   if (!overriding.tp.empty()) choices.tp.clear();  // Or the heads would be shared out twice.
 

@@ -9,8 +9,8 @@
 #include "lib/base/fail.h"
 #include "lib/base/file.h"
 #include "lib/base/poll.h"
+#include "lib/base/shape_fields.h"
 #include "lib/base/text.h"
-#include "lib/prewarm/fields.h"
 
 namespace kiln::warm {
 namespace {
@@ -71,11 +71,11 @@ void append_once(const std::filesystem::path& path, const std::string& line) {
 std::string record_line(const KernelRequest& request) {
   using Line = nlohmann::ordered_json;
   Line line{{record_key, record_version}};
-  for_each_stated(request, [&]<class T>(const char* key, const T& value) {
+  for_each_stated(request, [&]<class T>(ShapeField field, const T& value) {
     if constexpr (std::is_same_v<T, Variant>) {
-      line[key] = Line::parse(value.json());
+      line[field.name] = Line::parse(value.json());
     } else {
-      line[key] = value;
+      line[field.name] = value;
     }
   });
   return line.dump(-1, ' ', false, Line::error_handler_t::replace);

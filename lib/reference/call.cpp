@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "lib/shape/arguments.h"
+#include "lib/base/tensor_fields.h"
 
 namespace kiln::reference {
 

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <cstring>
 
+#include "lib/base/tensor_fields.h"
 #include "lib/reference/attention.h"
-#include "lib/shape/arguments.h"
 
 namespace kiln::reference {
 namespace {

@@ -4,6 +4,7 @@
 
 #include "lib/base/digest.h"
 #include "lib/base/fail.h"
+#include "lib/base/shape_fields.h"
 #include "lib/runtime/selection.h"
 #include "lib/select/select.h"
 
@@ -12,14 +13,22 @@ namespace {
 
 constexpr int tuning_version = 1;
 
-/// Spells the shape itself, since what `describe` says may change from release to release.
+/// Spells the shape itself, since what `describe` says may change from release to release. Fields
+/// up to the variant go by their place. Later ones go by name, and only where they are set.
 std::string tuning_key(const Problem& problem, const TargetInfo& target, std::string_view device) {
-  const Shape& s = problem.shape;
-  std::string shape =
-      fmt::format("{} {} {} {} {} {} {} {} {} {} {} {} {}", name(s.topology), s.q_heads, s.kv_heads,
-                  s.head_dim, s.v_head_dim, s.page_size, name(problem.dtype),
-                  name(problem.kv_dtype), name(s.mask), s.softcap, s.alibi, s.sinks, name(s.rope));
-  if (s.variant) shape += " " + s.variant.id();
+  std::string shape;
+  bool by_name = false;
+  const auto spell = [&]<class T>(ShapeField field, const T& value) {
+    if constexpr (std::is_same_v<T, Variant>) {
+      if (value) shape += " " + value.id();
+      by_name = true;
+    } else if (!by_name) {
+      shape += fmt::format("{}{}", shape.empty() ? "" : " ", spelled(value));
+    } else if (value != T{}) {
+      shape += fmt::format(" {}={}", field.name, spelled(value));
+    }
+  };
+  for_each_typed_field(spell, KernelRequest{problem.shape, problem.dtype});
   return digest({"tuning", target.name, device, shape});
 }
 

@@ -1,6 +1,7 @@
 #include "kiln/shape.h"
 
 #include "lib/base/fail.h"
+#include "lib/base/shape_fields.h"
 
 namespace kiln {
 namespace {
@@ -9,9 +10,26 @@ void require_range(std::string_view field, std::int64_t value, std::int64_t most
   if (value < 1 || value > most) reject("{} is {}; it must be from 1 to {}", field, value, most);
 }
 
-template <class Enum>
-void require_enumerator(std::string_view field, Enum value, Enum last) {
-  if (value > last) reject("{} is {}, which is not one of its enumerators", field, int(value));
+template <class T>
+void require_enumerator(const ShapeField& field, const T& value) {
+  if constexpr (std::is_enum_v<T>) {
+    if (name(value) != "invalid") return;
+    reject("{} is {}, which is not one of its enumerators", field.name, int(value));
+  }
+}
+
+/// With a space before it. A mask is always named.
+template <class T>
+std::string feature_text(const ShapeField& field, const T& value) {
+  if constexpr (std::is_same_v<T, Mask>) return " " + spelled(value);
+  if (field.kind == ShapeField::Kind::plain || value == T{}) return "";
+  if constexpr (std::is_same_v<T, bool>) {
+    return fmt::format(" {}", field.name);
+  } else if constexpr (std::is_same_v<T, Variant>) {
+    return fmt::format(" {} {:.8}", field.name, value.id());
+  } else {
+    return fmt::format(" {} {}", field.name, spelled(value));
+  }
 }
 
 void check_types(DType dtype, DType kv_dtype) {
@@ -31,9 +49,8 @@ Shape normalize(const Shape& shape, DType dtype) {
   if (s.v_head_dim == 0) s.v_head_dim = s.head_dim;
   s.kv_dtype = s.kv_dtype.value_or(dtype);
 
-  require_enumerator("topology", s.topology, Topology::paged);
-  require_enumerator("mask", s.mask, Mask::window);
-  require_enumerator("rope", s.rope, Rope::interleaved);
+  for_each_shape_field(
+      [](ShapeField field, const auto& value) { require_enumerator(field, value); }, s);
   require_range("q_heads", s.q_heads, INT32_MAX);
   require_range("kv_heads", s.kv_heads, INT32_MAX);
   if (s.q_heads % s.kv_heads != 0) {
@@ -63,12 +80,8 @@ std::string describe(const Shape& shape, DType dtype) {
   } else if (s.page_size != 0) {
     text += fmt::format(" page {}", s.page_size);
   }
-  text += fmt::format(" {}", name(s.mask));
-  if (s.softcap) text += " softcap";
-  if (s.alibi) text += " alibi";
-  if (s.sinks) text += " sinks";
-  if (s.rope != Rope::none) text += fmt::format(" rope {}", name(s.rope));
-  if (s.variant) text += fmt::format(" variant {:.8}", s.variant.id());
+  for_each_shape_field(
+      [&](ShapeField field, const auto& value) { text += feature_text(field, value); }, s);
   return text;
 }
 

@@ -2,21 +2,9 @@
 
 #include <array>
 
-#include "kiln/variant.h"
+#include "lib/base/shape_fields.h"
 
 namespace kiln {
-
-/// One of the texts of a variant.
-struct VariantPart {
-  const char* name;
-  std::string VariantSource::* text;
-};
-
-inline constexpr auto variant_parts =
-    std::to_array<VariantPart>({{"score", &VariantSource::score},
-                                {"mask", &VariantSource::mask},
-                                {"first_key", &VariantSource::first_key},
-                                {"last_key", &VariantSource::last_key}});
 
 /// What the text knows of its query, as the members of `device::QueryPlace`.
 inline constexpr std::array query_names{"b",      "q_idx",   "q_pos",   "q_len",

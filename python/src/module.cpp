@@ -5,7 +5,7 @@
 #include "python/src/array.h"
 #include "python/src/operations.h"
 #include "python/src/prewarm.h"
-#include "python/src/variant.h"
+#include "python/src/shape.h"
 
 namespace kiln::python {
 namespace {
@@ -23,44 +23,10 @@ void translate(const std::exception_ptr& thrown, void* python_type) {
   }
 }
 
-Shape read_shape(const nb::dict& fields) {
-  const auto count = [&](const char* key) {
-    return convert<std::int64_t>(key, fields[key], "an integer");
-  };
-  const auto flag = [&](const char* key) { return to_flag(key, fields[key]); };
-  const auto text = [&](const char* key) { return to_text(key, fields[key]); };
-  Shape shape{.topology = parse_topology(text("topology")),
-              .q_heads = count("q_heads"),
-              .kv_heads = count("kv_heads"),
-              .head_dim = count("head_dim"),
-              .v_head_dim = count("v_head_dim"),
-              .page_size = count("page_size"),
-              .mask = parse_mask(text("mask")),
-              .softcap = flag("softcap"),
-              .alibi = flag("alibi"),
-              .sinks = flag("sinks"),
-              .rope = parse_rope(text("rope")),
-              .variant = read_variant(fields["variant"])};
-  if (!fields["kv_dtype"].is_none()) shape.kv_dtype = parse_dtype(text("kv_dtype"));
-  if (fields.contains("variant_json") && !text("variant_json").empty()) {
-    shape.variant = Variant::from_json(text("variant_json"));
-  }
-  return shape;
-}
-
 /// `dict(keywords...)`.
 template <class... Keywords>
 nb::object record(Keywords&&... keywords) {
   return nb::handle(&PyDict_Type)(std::forward<Keywords>(keywords)...);
-}
-
-nb::object shape_fields(const Kernel& kernel) {
-  const Shape& s = kernel.shape();
-  return record("topology"_a = name(s.topology), "q_heads"_a = s.q_heads, "kv_heads"_a = s.kv_heads,
-                "head_dim"_a = s.head_dim, "v_head_dim"_a = s.v_head_dim,
-                "page_size"_a = s.page_size, "mask"_a = name(s.mask), "softcap"_a = s.softcap,
-                "alibi"_a = s.alibi, "sinks"_a = s.sinks, "rope"_a = name(s.rope),
-                "kv_dtype"_a = name(s.kv_dtype.value_or(kernel.dtype())));
 }
 
 nb::list binary_fields(const Kernel& kernel) {
@@ -111,7 +77,7 @@ void define(nb::module_& module) {
   // None gets as far as the checks that name the argument.
   const auto any = nb::arg().none();
   nb::class_<Kernel>(module, "Kernel")
-      .def("shape", shape_fields)
+      .def("shape", [](const Kernel& kernel) { return shape_fields(kernel.shape()); })
       .def("variant_json", [](const Kernel& kernel) { return kernel.shape().variant.json(); })
       .def("dtype", [](const Kernel& kernel) { return name(kernel.dtype()); })
       .def("target", [](const Kernel& kernel) { return kernel.target().name; })
@@ -122,7 +88,7 @@ void define(nb::module_& module) {
   module.def("merge", merge, any, any, any, any);
   module.def("stats", stats);
   module.def("version", version);
-  define_prewarm(module, read_shape);
+  define_prewarm(module);
 }
 
 }  // namespace

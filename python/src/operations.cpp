@@ -1,7 +1,5 @@
 #include "python/src/operations.h"
 
-#include <algorithm>
-
 #include "python/src/options.h"
 
 namespace kiln::python {
@@ -13,30 +11,6 @@ auto without_gil(const Work& work) {
   return work();
 }
 
-/// The library checks the rest, but a shape and a result can only be made for tensors like these.
-void require_rows(const char* argument, const Tensor& tensor, int rank, const char* axes) {
-  if (tensor.rank != rank) {
-    refuse(argument, "has {} axes; it must have {}, as [{}, heads, head_dim]", tensor.rank, rank,
-           axes);
-  }
-  if (tensor.dtype > DType::fp8) {
-    refuse(argument, "has dtype {}; use fp32, fp16, bf16 or fp8", name(tensor.dtype));
-  }
-  if (const auto longest = std::ranges::max(extents(tensor)); longest > INT32_MAX) {
-    refuse(argument, "has an axis of {}; the most is {}", longest, INT32_MAX);
-  }
-}
-
-void require_rows(Topology topology, const Arguments& a) {
-  const bool dense = topology == Topology::dense, paged = topology == Topology::paged;
-  const int rank = dense ? 4 : 3;
-  const char* axes = dense ? "batch, tokens" : "tokens";
-  require_rows("q", a.q, rank, axes);
-  for (const auto& [argument, keys] : {std::pair{"k", &a.k}, {"v", &a.v}}) {
-    require_rows(argument, *keys, paged ? 4 : rank, paged ? "pages, page_size" : axes);
-  }
-}
-
 /// Leaves in `window` what the mask needs as a launch argument.
 Mask choose_mask(bool causal, Window& window) {
   if (causal && window.right >= -1) window.right = 0;
@@ -45,22 +19,13 @@ Mask choose_mask(bool causal, Window& window) {
   return Mask::causal;
 }
 
-Shape infer_shape(Topology topology, Options& options) {
-  Arguments& a = options.arguments;
-  const std::int64_t page_size = options.any_page_size ? whole_sequence : a.k.shape[1];
-  return {.topology = topology,
-          .q_heads = a.q.shape[a.q.rank - 2],
-          .kv_heads = a.k.shape[a.k.rank - 2],
-          .head_dim = extents(a.q).back(),
-          .v_head_dim = extents(a.v).back(),
-          .page_size = topology == Topology::paged ? page_size : 0,
-          .mask = choose_mask(options.causal.value_or(false), a.window),
-          .softcap = a.softcap != 0,
-          .alibi = bool(a.alibi_slopes),
-          .sinks = bool(a.sinks),
-          .rope = a.rope_cos || a.rope_sin ? options.rope_style.value_or(Rope::neox) : Rope::none,
-          .kv_dtype = a.k.dtype,
-          .variant = options.variant.compiled};
+/// Adds what the keywords say and the library's arguments cannot.
+Shape with_keywords(Shape shape, Options& options) {
+  shape.mask = choose_mask(options.causal.value_or(false), options.arguments.window);
+  if (shape.rope != Rope::none) shape.rope = options.rope_style.value_or(shape.rope);
+  if (options.any_page_size) shape.page_size = whole_sequence;
+  shape.variant = options.variant.compiled;
+  return shape;
 }
 
 /// A given kernel has its mask, RoPE style and variant compiled in, so the keywords can only agree.
@@ -159,13 +124,13 @@ nb::object run_attention(Topology topology, const Kernel* kernel, nb::handle q, 
   const Access keys = a.k_new && topology == Topology::paged ? Access::update : Access::read;
   call.bind("k", k, a.k, keys);
   call.bind("v", v, a.v, keys);
-  require_rows(topology, a);
+  const Shape inferred = shape_for(topology, a);
   if (options.any_page_size && topology != Topology::paged) {
     refuse("any_page_size", "is given, but it needs the paged topology");
   }
 
   const Shape shape =
-      kernel != nullptr ? kernel->shape() : normalize(infer_shape(topology, options), a.q.dtype);
+      kernel != nullptr ? kernel->shape() : normalize(with_keywords(inferred, options), a.q.dtype);
   nb::object result = bind_results(shape.v_head_dim, options, call);
   if (kernel != nullptr) {
     fit_to_shape(shape, options);
@@ -196,7 +161,6 @@ nb::object merge(nb::handle out_a, nb::handle lse_a, nb::handle out_b, nb::handl
   call.bind("out_b", out_b, a.out_b);
   call.bind("lse_b", lse_b, a.lse_b);
   const DType dtype = a.out_a.dtype;
-  if (dtype > DType::bf16) refuse("out_a", "has dtype {}; use fp32, fp16 or bf16", name(dtype));
 
   const nb::object out = call.allocate("out", a.out, extents(a.out_a), dtype);
   const nb::object lse = call.allocate("lse", a.lse, extents(a.lse_a), DType::fp32);

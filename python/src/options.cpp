@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "lib/base/tensor_fields.h"
+
 namespace kiln::python {
 namespace {
 
@@ -23,11 +25,6 @@ struct Keyword {
   bool flag() const { return to_flag(name, value); }
   float number() const { return as<float>("a number"); }
 };
-
-template <Tensor Arguments::* slot>
-void read_tensor(const Keyword& k) {
-  k.call.bind(k.name, k.value, k.options.arguments.*slot);
-}
 
 template <Scale Arguments::* slot>
 void read_scale(const Keyword& k) {
@@ -63,10 +60,6 @@ constexpr auto readers = std::to_array<Reader>({
     {"window", read_window},
     {"scale", [](auto& k) { k.options.arguments.scale = k.number(); }},
     {"softcap", [](auto& k) { k.options.arguments.softcap = k.number(); }},
-    {"alibi_slopes", read_tensor<&Arguments::alibi_slopes>},
-    {"sinks", read_tensor<&Arguments::sinks>},
-    {"rope_cos", read_tensor<&Arguments::rope_cos>},
-    {"rope_sin", read_tensor<&Arguments::rope_sin>},
     {"rope_style", read_rope_style},
     {"q_scale", read_scale<&Arguments::q_scale>},
     {"k_scale", read_scale<&Arguments::k_scale>},
@@ -79,28 +72,40 @@ constexpr auto readers = std::to_array<Reader>({
     {"any_page_size", [](auto& k) { k.options.any_page_size = k.flag(); }},
     {"variant",
      [](auto& k) { k.options.variant.bind(k.value, k.options.arguments.variant, k.call); }},
-    {"cu_seqlens_q", read_tensor<&Arguments::cu_seqlens_q>},
-    {"cu_seqlens_k", read_tensor<&Arguments::cu_seqlens_k>},
-    {"block_table", read_tensor<&Arguments::block_table>},
-    {"cache_lens", read_tensor<&Arguments::cache_lens>},
-    {"k_new", read_tensor<&Arguments::k_new>},
-    {"v_new", read_tensor<&Arguments::v_new>},
 });
 
-const Reader& find_reader(std::string_view name) {
-  const auto* found = std::ranges::find(readers, name, &Reader::name);
-  if (found != readers.end()) return *found;
+/// The tensors that only some shapes take are keywords. Null if this is none of them.
+std::pair<const char*, Tensor*> find_tensor(std::string_view name, Arguments& arguments) {
+  std::pair<const char*, Tensor*> found{};
+  const auto match = [&](const TensorField& field, Tensor& slot) {
+    if (field.suits != nullptr && field.name == name) found = {field.name, &slot};
+  };
+  for_each_tensor_field(match, arguments);
+  return found;
+}
+
+[[noreturn]] void reject_keyword(std::string_view name) {
   std::vector<std::string_view> names(readers.size());
   std::ranges::transform(readers, names.begin(), &Reader::name);
+  for_each_tensor_field([&](const TensorField& field) {
+    if (field.suits != nullptr) names.emplace_back(field.name);
+  });
   reject("there is no option '{}'; use one of {}", name, fmt::join(names, ", "));
 }
 
 }  // namespace
 
 void read_options(const nb::dict& keywords, Options& options, Call& call) {
-  for (const auto [name, value] : keywords) {
-    const Reader& reader = find_reader(convert<std::string_view>("a keyword", name, "a string"));
-    if (!value.is_none()) reader.read({reader.name, value, options, call});
+  for (const auto [key, value] : keywords) {
+    const auto name = convert<std::string_view>("a keyword", key, "a string");
+    if (const auto* reader = std::ranges::find(readers, name, &Reader::name);
+        reader != readers.end()) {
+      if (!value.is_none()) reader->read({reader->name, value, options, call});
+    } else if (const auto [tensor, slot] = find_tensor(name, options.arguments); slot != nullptr) {
+      if (!value.is_none()) call.bind(tensor, value, *slot);
+    } else {
+      reject_keyword(name);
+    }
   }
 }
 

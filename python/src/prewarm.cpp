@@ -1,41 +1,20 @@
 #include "python/src/prewarm.h"
 
-#include <tuple>
-
 #include "kiln/runtime.h"
-#include "lib/prewarm/fields.h"
-#include "python/src/variant.h"
+#include "python/src/shape.h"
 
 namespace kiln::python {
 namespace {
-
-template <class T>
-T read_choice(const char* key, nb::handle value) {
-  if constexpr (std::is_same_v<T, std::int64_t>) {
-    return convert<T>(key, value, "an integer");
-  } else if constexpr (std::is_same_v<T, bool>) {
-    return to_flag(key, value);
-  } else if constexpr (std::is_same_v<T, std::optional<DType>>) {
-    return value.is_none() ? T() : parse_dtype(to_text(key, value));
-  } else if constexpr (std::is_same_v<T, std::string>) {
-    return value.is_none() ? T() : to_text(key, value);
-  } else if constexpr (std::is_same_v<T, Variant>) {
-    return read_variant(value);
-  } else {
-    constexpr std::tuple parsers{&parse_topology, &parse_dtype, &parse_mask, &parse_rope};
-    return std::get<T (*)(std::string_view)>(parsers)(to_text(key, value));
-  }
-}
 
 /// Each value is a list. Empties `lists`.
 ShapeChoices read_choices(const nb::dict& lists) {
   ShapeChoices choices;
   const auto take = [&](const char* key) { return lists.attr("pop")(key, nb::list()); };
-  const auto read = [&]<class T>(const char* key, const T& /*field*/, std::vector<T>& values) {
-    for (const nb::handle value : take(key)) values.push_back(read_choice<T>(key, value));
+  const auto read = [&]<class T>(ShapeField field, std::vector<T>& values) {
+    for (const nb::handle value : take(field.name)) values.push_back(read_field<T>(field, value));
   };
-  warm::for_each_field(KernelRequest{}, choices, read);
-  read("tp", std::int64_t{}, choices.tp);
+  for_each_request_field(read, choices);
+  read(tp_field, choices.tp);
   for (const nb::handle value : take("merge")) choices.merge = to_flag("merge", value);
   if (!lists.empty()) reject("prewarm has no option {}", nb::repr(lists.keys()[0]).c_str());
   return choices;
@@ -97,10 +76,10 @@ nb::object begin_kernel(const Shape& shape, std::string_view dtype, const nb::tu
 
 }  // namespace
 
-void define_prewarm(nb::module_& module, Shape (*read_shape)(const nb::dict&)) {
+void define_prewarm(nb::module_& module) {
   module.def("prewarm", prewarm_sources, nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg());
   module.def("begin_kernel",
-             [read_shape](const nb::dict& fields, std::string_view dtype, const nb::tuple& names) {
+             [](const nb::dict& fields, std::string_view dtype, const nb::tuple& names) {
                return begin_kernel(read_shape(fields), dtype, names);
              });
 }

@@ -1,6 +1,6 @@
 #include "python/src/variant.h"
 
-#include "lib/variant/checks.h"
+#include "lib/base/shape_fields.h"
 
 namespace kiln::python {
 namespace {

@@ -1,13 +1,44 @@
 #include "lib/cli/grammar/flags.h"
 
-#include "lib/base/text.h"
+#include "lib/base/shape_fields.h"
 #include "lib/cli/run_flags.h"
 
 namespace kiln::cli {
 namespace {
 
-std::optional<DType> parse_kv_dtype(const std::string& text) {
-  return lowered(text) == "auto" ? std::nullopt : std::optional(parse_dtype(text));
+template <class T>
+constexpr const char* values_name = std::is_integral_v<T>        ? "N"
+                                    : std::is_same_v<T, Variant> ? "JSON"
+                                                                 : "NAME";
+
+template <class T>
+auto parser_of(const ShapeField& field) {
+  if constexpr (std::is_integral_v<T>) {
+    return number_parser(field.flag());
+  } else {
+    return parse_field<T>;
+  }
+}
+
+template <class T>
+CLI::Option* add_field(CLI::App& app, const ShapeField& field, T& value) {
+  if constexpr (std::is_same_v<T, bool>) {
+    return app.add_flag(field.flag(), value, field.help);
+  } else {
+    return add_parsed(app, field.flag(), value, parser_of<T>(field), values_name<T>, field.help);
+  }
+}
+
+template <class T>
+CLI::Option* add_field(CLI::App& app, const ShapeField& field, std::vector<T>& values) {
+  if constexpr (std::is_same_v<T, bool>) {
+    const auto set = [&values](std::int64_t on) { values = {on > 0}; };
+    return app.add_flag_function(field.flag(), set, field.help);
+  } else {
+    return add_list(app, field.flag(), values, parser_of<T>(field), field.help)
+        ->type_name(values_name<T>)
+        ->delimiter(std::is_same_v<T, Variant> ? '\0' : ',');
+  }
 }
 
 }  // namespace
@@ -15,67 +46,23 @@ std::optional<DType> parse_kv_dtype(const std::string& text) {
 void add_choices(CLI::App& app, std::vector<std::string>& files, ShapeChoices& choices) {
   app.add_option("FILE", files,
                  "A config.json, a model's folder, a manifest or a record; - is standard input");
-  const auto feature = [&](const char* flag, std::vector<bool>& values, const char* help) {
-    return app.add_flag_function(flag, [&values](std::int64_t on) { values = {on > 0}; }, help);
+  const auto add = [&](const ShapeField& field, auto& values) {
+    add_field(app, field, values)
+        ->group("Choices (each replaces what a FILE says, and A,B gives both)");
   };
-  for (CLI::Option* option : {
-           add_list(app, "--target", choices.target, std::identity(),
-                    "From `kiln doctor` (the GPU's, else cpu)"),
-           add_counts(app, "--tp", choices.tp, "Ranks that share out the heads (1)"),
-           add_list(app, "--topology", choices.topology, parse_topology,
-                    "dense, varlen or paged (paged for a model, dense with no FILE)"),
-           add_counts(app, "--page-size", choices.page_size, "Keys in a page, if paged (16)"),
-           add_list(app, "--dtype", choices.dtype, parse_dtype, "fp32, fp16, bf16 or fp8 (bf16)"),
-           add_list(app, "--kv-dtype", choices.kv_dtype, parse_kv_dtype,
-                    "fp8 under 16-bit queries, or auto (as --dtype)"),
-           add_list(app, "--rope", choices.rope, parse_rope, "none, neox or interleaved (none)"),
-           add_list(app, "--mask", choices.mask, parse_mask, "full, causal or window (full)"),
-           add_counts(app, "--q-heads", choices.q_heads, "Query heads (32)"),
-           add_counts(app, "--kv-heads", choices.kv_heads, "Key and value heads (as --q-heads)"),
-           add_counts(app, "--head-dim", choices.head_dim, "Of queries and keys (128)"),
-           add_counts(app, "--v-head-dim", choices.v_head_dim, "Of values (as --head-dim)"),
-           feature("--softcap", choices.softcap, "Cap the scores with tanh"),
-           feature("--alibi", choices.alibi, "Add ALiBi biases"),
-           feature("--sinks", choices.sinks, "Give each head a sink logit"),
-           add_list(app, "--variant", choices.variant, Variant::from_json,
-                    "A variant, as a manifest holds it")
-               ->type_name("JSON")
-               ->delimiter('\0'),
-           add_list(app, "--prefill", choices.prefill, std::identity(),
-                    "Force hopper, tile, warp or cpu"),
-           add_list(app, "--decode", choices.decode, std::identity(),
-                    "Force tile, block, warp or cpu; if dense, also none"),
-       }) {
-    option->group("Choices (each replaces what a FILE says, and A,B gives both)");
-  }
+  for_each_request_field(add, choices);
+  add(tp_field, choices.tp);
 }
 
 void add_shape(CLI::App& app, ShapeFlags& flags) {
-  Shape& shape = flags.given;
-  for (CLI::Option* option : {
-           add_parsed(app, "--topology", shape.topology, parse_topology, "NAME",
-                      "dense (default), varlen or paged"),
-           add_number(app, "--q-heads", shape.q_heads, "Query heads (32)"),
-           add_number(app, "--kv-heads", shape.kv_heads, "Key and value heads (as --q-heads)"),
-           add_number(app, "--head-dim", shape.head_dim, "Of queries and keys (128)"),
-           add_number(app, "--v-head-dim", shape.v_head_dim, "Of values (as --head-dim)"),
-           add_number(app, "--page-size", shape.page_size, "Keys in a page, if paged (16)"),
-           add_parsed(app, "--dtype", flags.dtype, parse_dtype, "NAME",
-                      "fp32, fp16, bf16 (default) or fp8"),
-           add_parsed(app, "--kv-dtype", shape.kv_dtype, parse_kv_dtype, "NAME",
-                      "fp8 under 16-bit queries, or auto (as --dtype)"),
-           add_parsed(app, "--mask", shape.mask, parse_mask, "NAME",
-                      "full (default), causal or window"),
-           add_parsed(app, "--rope", shape.rope, parse_rope, "NAME",
-                      "none (default), neox or interleaved"),
-           app.add_flag("--softcap", shape.softcap, "Cap the scores with tanh"),
-           app.add_flag("--alibi", shape.alibi, "Add ALiBi biases"),
-           app.add_flag("--sinks", shape.sinks, "Give each head a sink logit"),
-           add_parsed(app, "--variant", shape.variant, Variant::from_json, "JSON",
-                      "A variant, as a manifest holds it"),
-       }) {
-    option->group("Shape");
-  }
+  struct {
+    Shape& shape;
+    DType& dtype;
+  } typed{flags.given, flags.dtype};
+  const auto add = [&](const ShapeField& field, auto& value) {
+    add_field(app, field, value)->group("Shape");
+  };
+  for_each_typed_field(add, typed);
 }
 
 CLI::Option* add_values(CLI::App& app, std::vector<reference::GivenValue>& values) {
@@ -86,12 +73,12 @@ CLI::Option* add_values(CLI::App& app, std::vector<reference::GivenValue>& value
 }
 
 CLI::Option* add_target(CLI::App& app, KernelOptions& kernel) {
-  return app.add_option("--target", kernel.target, "From `kiln doctor` (the GPU's, else cpu)");
+  return add_field(app, target_field, kernel.target);
 }
 
 void add_forced_kernels(CLI::App& app, KernelOptions& kernel) {
-  app.add_option("--prefill", kernel.prefill, "Force hopper, tile, warp or cpu");
-  app.add_option("--decode", kernel.decode, "Force tile, block, warp or cpu; if dense, also none");
+  add_field(app, prefill_field, kernel.prefill);
+  add_field(app, decode_field, kernel.decode);
 }
 
 }  // namespace kiln::cli
