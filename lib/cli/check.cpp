@@ -140,12 +140,14 @@ Verdict judge_in_time(const Workload& workload, std::future<Kernel>& compiling) 
 
 Record describe_machine(Target& target) {
   const std::shared_ptr<Context> context = context_of(target);
+  const std::string driver = Runtime::driver(target);
   utsname system{};
   uname(&system);
   return {{"version", std::string(version())},
           {"system", fmt::format("{} {} {}", system.sysname, system.release, system.machine)},
           {"target", target.info().name},
           {"device", fmt::format("{} ({})", to_string(context->device()), context->model())},
+          {"driver", driver.empty() ? Value() : Value(driver)},
           {"compiler", target.compiler().version()}};
 }
 

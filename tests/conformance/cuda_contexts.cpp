@@ -14,6 +14,30 @@ class CudaContexts : public testing::Test {
   Call call = make_call(standard(Topology::paged, Mask::causal, {{40, 300}, {1, 300}}));
 };
 
+TEST_F(CudaContexts, BlocksRunInClusters) {
+  if (runtime().target()->info().max_cluster < 4) GTEST_SKIP() << "needs sm_90 or later";
+  struct Ranks {
+    GridMap grid;
+    void* out;
+  };
+  const CustomKernel kernel = get_custom_kernel({.name = "Rank",
+                                                 .source = R"(
+      template <class Config>
+      struct Rank {
+        struct Arguments { kiln::GridMap grid; int* out; };
+        KILN_FN static void run(const Arguments& a, kiln::GridIndex block, void*) {
+          asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(a.out[block.x]));
+        }
+      };)",
+                                                 .argument_bytes = sizeof(Ranks),
+                                                 .cluster = 4});
+  std::array<int, 8> ranks{};
+  const Buffer out(kernel.context(), sizeof(ranks));
+  kernel.launch(Ranks{{}, out.data()}, {.extent = {8, 1, 1}});
+  out.download(ranks.data());
+  EXPECT_EQ(ranks, (std::array{0, 1, 2, 3, 0, 1, 2, 3}));
+}
+
 TEST_F(CudaContexts, AKernelBelongsToItsContext) {
   const Kernel primary = get_kernel(call.shape, call.dtype);
   void* context = nullptr;

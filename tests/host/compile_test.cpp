@@ -148,8 +148,19 @@ TEST_P(Compile, UsesTheMatrixUnitAndSpillsNothing) {
   for (const BinaryInfo& binary : binaries) {
     EXPECT_GT(binary.resources.registers, 0) << binary.kernel;
     EXPECT_EQ(binary.resources.spill_bytes, 0) << binary.kernel;
-    if (!binary.kernel.starts_with(given.prefill)) continue;
+    const bool pdl = given.target == std::string_view("sm_90");
+    if (!pdl && !binary.kernel.starts_with(given.prefill)) continue;
     const std::string listing = disassemble(binary);
+    if (pdl) {
+      // Nothing touches global memory before griddepcontrol.wait, or the fence that stands for it.
+      const bool beside = binary.kernel == "hopper_prefill" && shape.topology == Topology::paged;
+      const std::size_t wait = listing.find(beside ? " MEMBAR" : " ACQBULK");
+      for (const char* access : {" LDG", " LD.", " STG", " ST.", " UTMALDG", " ATOM"}) {
+        EXPECT_LT(wait, listing.find(access)) << binary.kernel << access;
+      }
+      EXPECT_EQ(listing.find(".CONSTANT"), std::string::npos) << binary.kernel;
+    }
+    if (!binary.kernel.starts_with(given.prefill)) continue;
     EXPECT_TRUE(listing.find(given.instruction) != std::string::npos)
         << binary.kernel << " has no " << given.instruction;
     // Where ptxas gives up on overlapping Hopper's products, it waits after each one.

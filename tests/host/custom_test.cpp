@@ -68,6 +68,17 @@ TEST_F(Custom, TheSameSourceCompilesForAGpu) {
   EXPECT_GT(kernel.binary().resources.registers, 0);
 }
 
+TEST_F(Custom, AClusterMustSuitTheTargetAndTheGrid) {
+  KernelTemplate kernel = visit_template();
+  kernel.cluster = 2;
+  EXPECT_TRUE(rejects({"cluster is 2", "from 1 to 1"}, [&] { get(kernel); }));
+  rig.target->facts.max_cluster = 8;
+  get(kernel).launch(VisitArguments{}, {.extent = {6, 70000, 1}});
+  EXPECT_EQ(rig.device.cluster, 2);
+  EXPECT_TRUE(rejects({"7 blocks on x", "clusters of 2"},
+                      [&] { get(kernel).launch(VisitArguments{}, {.extent = {7, 1, 1}}); }));
+}
+
 TEST_F(Custom, ACompileErrorHoldsTheLog) {
   KernelTemplate kernel = visit_template();
   kernel.source += "\nint broken = undeclared_name;";

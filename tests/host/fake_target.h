@@ -64,7 +64,7 @@ class FakeContext final : public Context {
   void synchronize(Stream /*stream*/) override {}
 
   std::string refused;  ///< How the binaries that do not load begin.
-  std::atomic<int> launches = 0, modules = 0;
+  std::atomic<int> launches = 0, modules = 0, cluster = 0;
   std::atomic<const std::string*> last_launched = nullptr;
 
  private:
@@ -75,9 +75,10 @@ class FakeContext final : public Context {
     }
     ~Loaded() override { --context_.modules; }
 
-    void launch(const LaunchGeometry& /*geometry*/, const void* /*arguments*/,
+    void launch(const LaunchGeometry& geometry, const void* /*arguments*/,
                 Stream /*stream*/) const override {
       ++context_.launches;
+      context_.cluster = geometry.cluster;
       context_.last_launched = &code_;
     }
 

@@ -73,6 +73,11 @@ def test_a_bound_past_every_key_hides_none(backend, problem):
     reference.assert_close(out, reference.attention(**problem)[0])
 
 
+def test_a_division_by_zero_does_not_end_the_process(problem):
+    variant = kiln.Variant(mask="kv_idx % n + least / m == 7", n=0, m=-1, least=-(2**31))
+    assert np.isfinite(kiln.attention(**problem, variant=variant)).all()
+
+
 def test_a_kernel_keeps_its_variant_and_takes_new_values(problem):
     def prefix_lm(prefix):
         return kiln.Variant(last_key="max(q_pos, prefix - 1)", prefix=prefix)

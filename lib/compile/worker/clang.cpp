@@ -1,9 +1,14 @@
 // Compiles for the CPU, to a shared object: loading one needs no compiler.
 #include <clang/Basic/Version.h>
 #include <clang/CodeGen/CodeGenAction.h>
+#include <clang/Frontend/CompilerInstance.h>
 #include <clang/Frontend/TextDiagnosticPrinter.h>
 #include <clang/Tooling/Tooling.h>
 #include <lld/Common/Driver.h>
+#include <llvm/IR/IRBuilder.h>
+#include <llvm/IR/InstIterator.h>
+#include <llvm/IR/Module.h>
+#include <llvm/Passes/PassBuilder.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Support/VirtualFileSystem.h>
 #include <unistd.h>
@@ -16,6 +21,45 @@ LLD_HAS_DRIVER(elf)
 
 namespace kiln::worker {
 namespace {
+
+/// On a GPU, an integer division by zero gives some number. Here it would end the process, and a
+/// variant's divisor is whatever its caller passes. So such a divisor counts as 1.
+struct NoDivisionTraps : llvm::PassInfoMixin<NoDivisionTraps> {
+  static llvm::PreservedAnalyses run(llvm::Module& module, llvm::ModuleAnalysisManager& /*all*/) {
+    for (llvm::Function& function : module) {
+      for (llvm::Instruction& step : llvm::instructions(function)) {
+        if (step.isIntDivRem()) guard(step);
+      }
+    }
+    return llvm::PreservedAnalyses::none();
+  }
+
+  static void guard(llvm::Instruction& division) {
+    llvm::IRBuilder<> at(&division);
+    llvm::Value *dividend = division.getOperand(0), *divisor = division.getOperand(1);
+    llvm::Type* type = divisor->getType();
+    llvm::Value* traps = at.CreateIsNull(divisor);
+    if (division.getOpcode() == llvm::Instruction::SDiv ||
+        division.getOpcode() == llvm::Instruction::SRem) {
+      const auto least = llvm::APInt::getSignedMinValue(type->getScalarSizeInBits());
+      traps = at.CreateOr(
+          traps, at.CreateAnd(at.CreateICmpEQ(dividend, llvm::ConstantInt::get(type, least)),
+                              at.CreateICmpEQ(divisor, llvm::Constant::getAllOnesValue(type))));
+    }
+    division.setOperand(1, at.CreateSelect(traps, llvm::ConstantInt::get(type, 1), divisor));
+  }
+};
+
+class EmitObject final : public clang::EmitObjAction {
+  bool BeginInvocation(clang::CompilerInstance& compiler) override {
+    compiler.getCodeGenOpts().PassBuilderCallbacks.emplace_back([](llvm::PassBuilder& builder) {
+      builder.registerPipelineStartEPCallback([](llvm::ModulePassManager& passes, auto /*level*/) {
+        passes.addPass(NoDivisionTraps());
+      });
+    });
+    return true;
+  }
+};
 
 /// Clang sees the source and its headers, and no file of this machine.
 bool compile(const Request& request, const File& object, llvm::raw_ostream& log) {
@@ -45,8 +89,7 @@ bool compile(const Request& request, const File& object, llvm::raw_ostream& log)
   style->ShowPresumedLoc = true;
 #endif
   clang::TextDiagnosticPrinter printer(log, style);
-  clang::tooling::ToolInvocation invocation(command, std::make_unique<clang::EmitObjAction>(),
-                                            files.get());
+  clang::tooling::ToolInvocation invocation(command, std::make_unique<EmitObject>(), files.get());
   invocation.setDiagnosticConsumer(&printer);
   return invocation.run() && printer.getNumErrors() == 0;
 }
