@@ -3,6 +3,7 @@ project(kiln VERSION 0.1.0 DESCRIPTION "Attention kernels, written at run time" 
 
 option(BUILD_TESTING "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(KILN_WITH_CLANG "Compile kernels for the CPU, which needs Clang's libraries" ON)
+option(KILN_WITH_REDIS "Share the cache through Redis, which needs hiredis, libsodium and OpenSSL" ON)
 option(KILN_PYTHON "Build the Python module" OFF)
 set(KILN_UNITY_BATCH 16 CACHE STRING "The sources that are compiled as one; 0 for all of a target")
 
@@ -38,13 +39,21 @@ target_include_directories(kiln-internal INTERFACE . include templates)
 target_compile_options(kiln-internal INTERFACE -Wall -Wextra)
 target_link_libraries(kiln-internal INTERFACE fmt::fmt-header-only)
 
+# From the bottom up. The last two are clients of the public API.
+add_subdirectory(base)
+add_subdirectory(cache)
 add_subdirectory(lib)
+add_subdirectory(reference)
+add_subdirectory(cli)
 include(cmake/install.cmake)
 
 if(KILN_PYTHON)
   add_subdirectory(python)
 endif()
 if(BUILD_TESTING)
+  if(NOT KILN_WITH_REDIS)
+    message(FATAL_ERROR "The tests cover Redis. To build without it, add -DBUILD_TESTING=OFF.")
+  endif()
   enable_language(C)
   enable_testing()
   add_subdirectory(examples)

@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <random>
 
+#include "base/digest.h"
 #include "cache/local.h"
-#include "lib/base/digest.h"
 #include "tests/host/fake_target.h"
 
 namespace {

@@ -6,8 +6,8 @@
 
 #include "examples/cuda_graph.h"
 #include "kiln/kiln.h"
-#include "lib/reference/trial.h"
-#include "lib/reference/workload.h"
+#include "reference/trial.h"
+#include "reference/workload.h"
 
 namespace {
 

@@ -5,10 +5,10 @@
 
 #include <random>
 
+#include "base/fail.h"
+#include "base/file.h"
+#include "base/fork.h"
 #include "cache/schema.h"
-#include "lib/base/fail.h"
-#include "lib/base/file.h"
-#include "lib/base/fork.h"
 
 namespace kiln::cache {
 namespace {

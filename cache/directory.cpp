@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <array>
 
-#include "lib/base/fail.h"
+#include "base/fail.h"
 
 namespace kiln::cache {
 

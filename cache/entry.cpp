@@ -1,13 +1,13 @@
 #include "cache/entry.h"
 
-#include <sodium.h>
 #include <zstd.h>
 
 #include <cmath>
 #include <cstring>
 #include <ctime>
 
-#include "lib/base/fail.h"
+#include "base/fail.h"
+#include "cache/redis/client.h"
 
 namespace kiln::cache {
 namespace {
@@ -15,7 +15,6 @@ namespace {
 constexpr std::int64_t max_binary_size = 256 << 20;
 constexpr std::string_view message_start{"KILN\2\0\0\0", 8};
 static_assert(message_start[4] == Cache::format_version);
-constexpr std::size_t hmac_size = crypto_auth_hmacsha256_BYTES;
 
 /// All that the checksum covers, in the order of the format.
 void each_sealed_field(auto& packed, auto& visit) {
@@ -60,18 +59,6 @@ struct FieldReader {
   std::string_view rest;
   bool overran = false;
 };
-
-/// Zeros if there is no secret.
-std::string hmac(std::string_view message, std::string_view secret) {
-  const auto bytes = [](auto text) { return reinterpret_cast<const unsigned char*>(text.data()); };
-  std::string code(hmac_size, 0);
-  if (secret.empty()) return code;
-  crypto_auth_hmacsha256_state state;
-  crypto_auth_hmacsha256_init(&state, bytes(secret), secret.size());
-  crypto_auth_hmacsha256_update(&state, bytes(message), message.size());
-  crypto_auth_hmacsha256_final(&state, reinterpret_cast<unsigned char*>(code.data()));
-  return code;
-}
 
 }  // namespace
 
@@ -122,7 +109,7 @@ std::string encode(const Packed& packed, std::string_view secret) {
   FieldWriter message{std::string(message_start)};
   each_sealed_field(packed, message);
   message(packed.checksum);
-  return message.bytes + hmac(message.bytes, secret);
+  return message.bytes + (secret.empty() ? std::string(hmac_size, 0) : hmac(message.bytes, secret));
 }
 
 std::optional<Packed> decode(std::string_view message, std::string_view secret) {
@@ -131,8 +118,7 @@ std::optional<Packed> decode(std::string_view message, std::string_view secret) 
   }
   // Nothing is parsed until it is known who wrote it.
   const std::string_view covered = message.substr(0, message.size() - hmac_size);
-  if (!secret.empty() &&
-      sodium_memcmp(hmac(covered, secret).data(), &message[covered.size()], hmac_size) != 0) {
+  if (!secret.empty() && !has_hmac(covered, secret, message.substr(covered.size()))) {
     return std::nullopt;
   }
   Packed packed;

@@ -5,8 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/digest.h"
 #include "kiln/cache.h"
-#include "lib/base/digest.h"
 
 namespace kiln::cache {
 

@@ -2,11 +2,11 @@
 
 #include <fcntl.h>
 
+#include "base/fail.h"
+#include "base/fork.h"
 #include "cache/directory.h"
 #include "cache/lock.h"
 #include "cache/schema.h"
-#include "lib/base/fail.h"
-#include "lib/base/fork.h"
 
 namespace kiln::cache {
 namespace {

@@ -10,10 +10,10 @@
 #include <mutex>
 #include <set>
 
+#include "base/fail.h"
+#include "base/fork.h"
+#include "base/poll.h"
 #include "cache/directory.h"
-#include "lib/base/fail.h"
-#include "lib/base/fork.h"
-#include "lib/base/poll.h"
 
 namespace kiln::cache {
 namespace {

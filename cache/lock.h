@@ -5,7 +5,7 @@
 #include <string_view>
 #include <thread>
 
-#include "lib/base/file.h"
+#include "base/file.h"
 
 namespace kiln::cache {
 

@@ -5,8 +5,8 @@
 #include <map>
 #include <vector>
 
+#include "base/text.h"
 #include "kiln/runtime.h"
-#include "lib/base/text.h"
 
 namespace kiln::cache {
 namespace {

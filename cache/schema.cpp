@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
+#include "base/digest.h"
 #include "cache/store.h"
-#include "lib/base/digest.h"
 
 namespace kiln::cache {
 namespace {

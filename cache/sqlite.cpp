@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <atomic>
 
-#include "lib/base/fail.h"
+#include "base/fail.h"
 
 namespace kiln::cache {
 namespace {

@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "cache/local.h"
-#include "cache/remote.h"
+#include "cache/redis/remote.h"
 
 namespace kiln::cache {
 

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <set>
 
+#include "base/fail.h"
 #include "cache/bundle.h"
-#include "cache/outbox.h"
+#include "cache/redis/outbox.h"
 #include "cache/sync.h"
-#include "lib/base/fail.h"
 
 namespace kiln::cache {
 namespace {

@@ -5,11 +5,11 @@
 #include <deque>
 #include <memory>
 
+#include "base/fork.h"
 #include "cache/local.h"
 #include "cache/lock.h"
 #include "cache/recipe.h"
-#include "cache/remote.h"
-#include "lib/base/fork.h"
+#include "cache/redis/remote.h"
 
 namespace kiln::cache {
 

@@ -12,27 +12,27 @@ add_custom_command(
   VERBATIM)
 set_property(SOURCE embedded_templates.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
 
-add_library(kiln-protocol STATIC base/file.cpp compile/protocol.cpp)
-target_link_libraries(kiln-protocol PUBLIC kiln-internal ${CMAKE_DL_LIBS}
-                      PRIVATE nlohmann_json::nlohmann_json)
+add_library(kiln-protocol STATIC compile/protocol.cpp)
+target_link_libraries(kiln-protocol PUBLIC kiln-base PRIVATE nlohmann_json::nlohmann_json)
+
+# The reference runs a variant's texts by itself, and so shares these.
+add_library(kiln-variant STATIC shape/overlap.cpp shape/tensor_check.cpp
+  variant/checks.cpp variant/header.cpp variant/pitfalls.cpp variant/values.cpp)
+target_link_libraries(kiln-variant PUBLIC kiln-internal)
 
 file(GLOB public_headers CONFIGURE_DEPENDS ${root}/include/kiln/*.h)
-file(GLOB steps CONFIGURE_DEPENDS ${root}/cache/*.cpp kernels/*.cpp launch/*.cpp prewarm/*.cpp
-  runtime/*.cpp select/*.cpp shape/*.cpp specialize/*.cpp targets/*.cpp targets/*/*.cpp
-  variant/*.cpp)
-file(GLOB c_api CONFIGURE_DEPENDS c/*.cpp)
-add_library(kiln SHARED ${steps} embedded_templates.cpp
-  base/background.cpp base/digest.cpp base/fork.cpp
-  compile/locate.cpp compile/locate_nvrtc.cpp compile/process.cpp compile/search.cpp
-  compile/worker_compiler.cpp ${c_api})
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
+list(FILTER sources EXCLUDE REGEX ^compile/worker/)
+foreach(part kiln-protocol kiln-variant)
+  get_target_property(built_apart ${part} SOURCES)
+  list(REMOVE_ITEM sources ${built_apart})
+endforeach()
+add_library(kiln SHARED ${sources} embedded_templates.cpp)
 add_library(kiln::kiln ALIAS kiln)
 target_sources(kiln PUBLIC FILE_SET HEADERS BASE_DIRS ${root}/include FILES ${public_headers})
 target_compile_features(kiln PUBLIC cxx_std_20)
-target_include_directories(kiln SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR} ${ZSTD_INCLUDE_DIR}
-                           ${HIREDIS_INCLUDE_DIR} ${SODIUM_INCLUDE_DIR})
-target_link_libraries(kiln PRIVATE kiln-protocol SQLite::SQLite3 OpenSSL::SSL ${ZSTD_LIBRARY}
-                      ${HIREDIS_LIBRARY} ${SODIUM_LIBRARY} nlohmann_json::nlohmann_json
-                      OpenMP::OpenMP_CXX Threads::Threads)
+target_link_libraries(kiln PRIVATE kiln-cache kiln-protocol kiln-variant
+                      nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX)
 
 set_target_properties(kiln PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR})
 if(NOT SKBUILD) # A wheel holds no links, so it would hold the library twice.
@@ -69,24 +69,3 @@ if(KILN_WITH_CLANG)
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${KILN_WORKER_DIR})
   add_dependencies(kiln kiln-compile-clang)
 endif()
-
-# ---- The float64 reference, for `kiln run` and the tests
-
-file(GLOB reference CONFIGURE_DEPENDS reference/*.cpp)
-# It runs a variant's texts by itself, with parts that the library hides.
-add_library(kiln-reference STATIC ${reference} shape/overlap.cpp shape/tensor_check.cpp
-  variant/checks.cpp variant/header.cpp variant/pitfalls.cpp variant/values.cpp)
-target_link_libraries(kiln-reference PUBLIC kiln kiln-internal PRIVATE OpenMP::OpenMP_CXX)
-
-# ---- kiln
-
-file(GLOB commands CONFIGURE_DEPENDS cli/*.cpp cli/tune/*.cpp)
-file(GLOB grammar CONFIGURE_DEPENDS cli/grammar/*.cpp)
-add_library(kiln-grammar OBJECT ${grammar})
-target_link_libraries(kiln-grammar PRIVATE kiln-internal CLI11::CLI11)
-# Optimising CLI11 costs more build time than it could ever save.
-target_compile_options(kiln-grammar PRIVATE -O0)
-add_executable(kiln-cli ${commands})
-target_link_libraries(kiln-cli PRIVATE kiln-grammar kiln-reference nlohmann_json::nlohmann_json)
-file(RELATIVE_PATH library_from_bin /${CMAKE_INSTALL_BINDIR} /${CMAKE_INSTALL_LIBDIR})
-set_target_properties(kiln-cli PROPERTIES OUTPUT_NAME kiln INSTALL_RPATH $ORIGIN/${library_from_bin})

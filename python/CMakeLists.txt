@@ -6,7 +6,7 @@ find_package(nanobind 2.12 CONFIG REQUIRED HINTS ${nanobind_dir})
 
 nanobind_add_module(kiln-python STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
   src/array.cpp src/call.cpp src/module.cpp src/operations.cpp src/options.cpp src/prewarm.cpp
-  src/variant.cpp)
+  src/bound_variant.cpp)
 target_link_libraries(kiln-python PRIVATE kiln kiln-internal)
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/kiln)

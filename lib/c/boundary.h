@@ -4,8 +4,8 @@
 #include <stdexcept>
 #include <type_traits>
 
+#include "base/fail.h"
 #include "kiln/c_api.h"
-#include "lib/base/fail.h"
 
 namespace kiln::c {
 

@@ -1,5 +1,5 @@
 // Launches. Arguments are converted on the stack, with no allocation.
-#include "lib/base/tensor_fields.h"
+#include "base/tensor_fields.h"
 #include "lib/c/handles.h"
 #include "lib/c/sized.h"
 #include "lib/c/values.h"

@@ -1,6 +1,6 @@
 #include "lib/c/request.h"
 
-#include "lib/base/shape_fields.h"
+#include "base/shape_fields.h"
 #include "lib/c/handles.h"
 #include "lib/c/sized.h"
 #include "lib/c/values.h"

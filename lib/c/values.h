@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
+#include "base/fail.h"
 #include "kiln/c_api.h"
 #include "kiln/shape.h"
-#include "lib/base/fail.h"
 
 namespace kiln::c {
 

@@ -2,7 +2,7 @@
 
 #include <fmt/ranges.h>
 
-#include "lib/base/shared_library.h"
+#include "base/shared_library.h"
 #include "lib/compile/search.h"
 
 namespace kiln {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <set>
 
-#include "lib/base/text.h"
+#include "base/text.h"
 #include "lib/compile/search.h"
 
 namespace kiln {

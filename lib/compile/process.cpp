@@ -11,9 +11,9 @@
 #include <cstring>
 #include <vector>
 
-#include "lib/base/fail.h"
-#include "lib/base/file.h"
-#include "lib/base/poll.h"
+#include "base/fail.h"
+#include "base/file.h"
+#include "base/poll.h"
 #include "lib/compile/protocol.h"
 
 namespace kiln {

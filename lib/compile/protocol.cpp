@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "lib/base/fail.h"
+#include "base/fail.h"
 
 namespace kiln {
 

@@ -8,7 +8,7 @@
 #include <ranges>
 #include <span>
 
-#include "lib/base/environment.h"
+#include "base/environment.h"
 
 namespace kiln {
 namespace {
@@ -25,6 +25,12 @@ fs::path find_library_directory() {
 // Worked out at load time: the name is relative if the search path was, and programs change
 // directory.
 const fs::path own_directory = find_library_directory();
+
+/// As a pattern. The variable is not Kiln's, so a value that cannot be expanded is no error.
+std::string prefix_in(const char* variable) {
+  const std::string value = environment(variable), home = environment("HOME");
+  return literal(value.starts_with("~/") ? home + value.substr(1) : value);
+}
 
 }  // namespace
 
@@ -64,14 +70,14 @@ std::vector<std::string> directories_of(const Toolkit& toolkit, const std::strin
     for (const char* wheel : toolkit.wheels) directories.push_back(site_packages + wheel);
   };
   for (const char* variable : toolkit.variables) {
-    if (const auto root = literal(environment(variable)); !root.empty()) {
+    if (const auto root = prefix_in(variable); !root.empty()) {
       directories.push_back(root + toolkit.libraries);
     }
   }
   // In a wheel, this library is in site-packages/kiln/lib.
   add_wheels(literal(own_directory.parent_path().parent_path().string()));
   for (const char* variable : {"VIRTUAL_ENV", "CONDA_PREFIX"}) {
-    if (const auto root = literal(environment(variable)); !root.empty()) {
+    if (const auto root = prefix_in(variable); !root.empty()) {
       directories.push_back(root + "/lib");
       add_wheels(root + "/lib/python3*/site-packages");
     }

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "lib/base/text.h"
+#include "base/text.h"
 
 namespace kiln {
 

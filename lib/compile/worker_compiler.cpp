@@ -3,7 +3,7 @@
 #include <fmt/ranges.h>
 #include <sys/stat.h>
 
-#include "lib/base/fail.h"
+#include "base/fail.h"
 #include "lib/compile/process.h"
 
 namespace kiln {

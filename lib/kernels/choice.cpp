@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include "lib/base/fail.h"
+#include "base/fail.h"
 
 namespace kiln {
 namespace {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "lib/base/shape_fields.h"
+#include "base/shape_fields.h"
 
 namespace kiln {
 

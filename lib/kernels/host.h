@@ -6,9 +6,9 @@
 #include <cstddef>
 #include <new>
 
+#include "base/fail.h"
 #include "common/params.h"
 #include "kiln/custom.h"
-#include "lib/base/fail.h"
 #include "lib/kernels/choice.h"
 #include "lib/shape/problem.h"
 #include "lib/targets/site.h"

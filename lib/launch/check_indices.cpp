@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <vector>
 
+#include "base/fail.h"
 #include "common/params.h"
-#include "lib/base/fail.h"
 #include "lib/launch/validate.h"
 #include "lib/variant/values.h"
 

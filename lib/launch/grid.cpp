@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/fail.h"
 #include "common/types.h"
-#include "lib/base/fail.h"
 
 namespace kiln {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <memory>
 
+#include "base/fail.h"
 #include "kiln/custom.h"
 #include "kiln/target.h"
-#include "lib/base/fail.h"
 #include "lib/kernels/spec.h"
 
 namespace kiln {

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "lib/base/fail.h"
-#include "lib/base/tensor_fields.h"
+#include "base/fail.h"
+#include "base/tensor_fields.h"
 #include "lib/kernels/split_kv.h"
 #include "lib/shape/overlap.h"
 #include "lib/shape/tensor_check.h"

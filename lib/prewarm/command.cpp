@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "lib/base/shape_fields.h"
-#include "lib/base/text.h"
+#include "base/shape_fields.h"
+#include "base/text.h"
 
 namespace kiln {
 namespace warm {

@@ -1,9 +1,11 @@
-#include "lib/base/text.h"
-#include "lib/prewarm/choices.h"
-#include "lib/prewarm/input.h"
-#include "lib/prewarm/read.h"
-#include "lib/prewarm/record.h"
-#include "lib/prewarm/section.h"
+#include "lib/prewarm/plan.h"
+
+#include "base/text.h"
+#include "lib/json/input.h"
+#include "lib/manifest/choices.h"
+#include "lib/manifest/manifest.h"
+#include "lib/manifest/record.h"
+#include "lib/models/config.h"
 
 namespace kiln {
 namespace warm {

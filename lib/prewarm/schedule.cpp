@@ -6,9 +6,9 @@
 #include <map>
 #include <set>
 
-#include "lib/base/background.h"
-#include "lib/base/fail.h"
-#include "lib/prewarm/command.h"
+#include "base/background.h"
+#include "base/fail.h"
+#include "base/shape_fields.h"
 #include "lib/specialize/specialize.h"
 
 namespace kiln::warm {
@@ -57,7 +57,7 @@ class Schedule {
     } catch (const Error& error) {
       kernel.outcome.error = error;
     }
-    if (!kernels_seen_.insert(flags(kernel.outcome.kernel)).second) return;
+    if (!kernels_seen_.insert(request_flags(kernel.outcome.kernel)).second) return;
     for (KernelSpec& spec : parts.specs) {
       const TargetInfo& target = parts.target->info();
       const auto [known, fresh] =

@@ -2,7 +2,7 @@
 
 #include <future>
 
-#include "lib/base/fail.h"
+#include "base/fail.h"
 #include "lib/compile/warnings.h"
 #include "lib/specialize/specialize.h"
 #include "lib/targets/vendor.h"

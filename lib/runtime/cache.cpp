@@ -1,13 +1,13 @@
 // The public face of the cache, which `kiln cache` drives.
 #include "kiln/cache.h"
 
+#include "base/fail.h"
+#include "base/fork.h"
+#include "base/path.h"
+#include "base/text.h"
 #include "cache/bundle.h"
 #include "cache/lock.h"
 #include "cache/sync.h"
-#include "lib/base/fail.h"
-#include "lib/base/fork.h"
-#include "lib/base/path.h"
-#include "lib/base/text.h"
 #include "lib/runtime/options.h"
 
 namespace kiln {

@@ -10,7 +10,7 @@
 #include <unordered_map>
 #include <utility>
 
-#include "lib/base/fork.h"
+#include "base/fork.h"
 
 namespace kiln {
 

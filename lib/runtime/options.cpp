@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "lib/base/environment.h"
-#include "lib/base/fail.h"
-#include "lib/base/path.h"
-#include "lib/base/text.h"
-#include "lib/base/units.h"
+#include "base/environment.h"
+#include "base/fail.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "base/units.h"
 #include "lib/compile/locate.h"
 
 namespace kiln {

@@ -3,8 +3,8 @@
 #include <array>
 #include <mutex>
 
+#include "base/fork.h"
 #include "kiln/runtime.h"
-#include "lib/base/fork.h"
 #include "lib/targets/site.h"
 #include "lib/targets/vendor.h"
 

@@ -1,12 +1,12 @@
 // get_kernel: memo, select, then specialize, cache, compile and load for each binary.
 #include "kiln/runtime.h"
 
+#include "base/background.h"
 #include "kiln/cache.h"
-#include "lib/base/background.h"
 #include "lib/kernels/merge.h"
 #include "lib/launch/kernel.h"
+#include "lib/manifest/record.h"
 #include "lib/prewarm/command.h"
-#include "lib/prewarm/record.h"
 #include "lib/prewarm/schedule.h"
 #include "lib/runtime/binaries.h"
 #include "lib/runtime/memo.h"

@@ -2,9 +2,9 @@
 
 #include <nlohmann/json.hpp>
 
-#include "lib/base/digest.h"
-#include "lib/base/fail.h"
-#include "lib/base/shape_fields.h"
+#include "base/digest.h"
+#include "base/fail.h"
+#include "base/shape_fields.h"
 #include "lib/runtime/selection.h"
 #include "lib/select/select.h"
 

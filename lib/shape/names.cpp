@@ -5,9 +5,9 @@
 #include <array>
 #include <span>
 
+#include "base/fail.h"
+#include "base/text.h"
 #include "kiln/shape.h"
-#include "lib/base/fail.h"
-#include "lib/base/text.h"
 
 namespace kiln {
 namespace {

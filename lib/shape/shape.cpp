@@ -1,7 +1,7 @@
 #include "kiln/shape.h"
 
-#include "lib/base/fail.h"
-#include "lib/base/shape_fields.h"
+#include "base/fail.h"
+#include "base/shape_fields.h"
 
 namespace kiln {
 namespace {

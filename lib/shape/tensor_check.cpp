@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "lib/base/fail.h"
+#include "base/fail.h"
 #include "lib/shape/overlap.h"
 
 namespace kiln {

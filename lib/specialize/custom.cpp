@@ -4,8 +4,8 @@
 #include <array>
 #include <cmath>
 
-#include "lib/base/fail.h"
-#include "lib/base/text.h"
+#include "base/fail.h"
+#include "base/text.h"
 #include "lib/specialize/specialize.h"
 
 namespace kiln {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <iterator>
 
-#include "lib/base/digest.h"
+#include "base/digest.h"
 #include "lib/specialize/templates.h"
 #include "lib/variant/header.h"
 

@@ -1,7 +1,7 @@
 // AMD's architectures, through hiprtc and the HIP runtime.
 #include <fnmatch.h>
 
-#include "lib/base/text.h"
+#include "base/text.h"
 #include "lib/targets/hip/context.h"
 #include "lib/targets/vendor.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "lib/base/fail.h"
+#include "base/fail.h"
 #include "lib/compile/process.h"
 #include "lib/compile/protocol.h"
 

@@ -11,9 +11,9 @@
 #include <span>
 #include <vector>
 
+#include "base/fork.h"
 #include "kiln/options.h"
 #include "kiln/target.h"
-#include "lib/base/fork.h"
 #include "lib/targets/chip.h"
 
 namespace kiln {

@@ -9,8 +9,8 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "lib/base/file.h"
-#include "lib/base/shared_library.h"
+#include "base/file.h"
+#include "base/shared_library.h"
 #include "lib/compile/worker_compiler.h"
 
 namespace kiln {

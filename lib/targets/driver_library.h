@@ -5,7 +5,7 @@
 #include <mutex>
 #include <string>
 
-#include "lib/base/shared_library.h"
+#include "base/shared_library.h"
 
 namespace kiln {
 

@@ -1,7 +1,7 @@
 // What a target with kernels of its own cannot do.
 #include "kiln/external.h"
 
-#include "lib/base/fail.h"
+#include "base/fail.h"
 
 namespace kiln {
 

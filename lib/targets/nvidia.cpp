@@ -1,5 +1,5 @@
 // NVIDIA's architectures, through NVRTC and the CUDA driver.
-#include "lib/base/text.h"
+#include "base/text.h"
 #include "lib/compile/locate_nvrtc.h"
 #include "lib/targets/cuda/connect.h"
 #include "lib/targets/vendor.h"

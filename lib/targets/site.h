@@ -3,8 +3,8 @@
 #include <memory>
 #include <string>
 
+#include "base/fail.h"
 #include "kiln/target.h"
-#include "lib/base/fail.h"
 
 namespace kiln {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "lib/base/fail.h"
+#include "base/fail.h"
 
 namespace kiln {
 

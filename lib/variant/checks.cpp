@@ -1,7 +1,7 @@
 #include "lib/variant/checks.h"
 
-#include "lib/base/fail.h"
-#include "lib/base/text.h"
+#include "base/fail.h"
+#include "base/text.h"
 
 namespace kiln {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "lib/base/shape_fields.h"
+#include "base/shape_fields.h"
 
 namespace kiln {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <vector>
 
-#include "lib/base/fail.h"
-#include "lib/base/text.h"
+#include "base/fail.h"
+#include "base/text.h"
 #include "lib/variant/checks.h"
 
 namespace kiln {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "lib/base/fail.h"
+#include "base/fail.h"
 #include "lib/shape/tensor_check.h"
 
 namespace kiln {

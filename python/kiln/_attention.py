@@ -35,7 +35,7 @@ class Options(TypedDict, total=False):
     return_lse: bool
     """Return `(out, lse)`. The log-sum-exp is fp32, shaped like `out` without its last axis."""
     num_splits: int
-    """Decode: the most parts into which a sequence's keys are cut. 0 fills the chip."""
+    """Split-KV: the most parts for a decoded sequence's keys. 0 fills the chip by stream-K."""
     batch_invariant: bool
     """A sequence's bits do not depend on what else is in the batch."""
     any_page_size: bool

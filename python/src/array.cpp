@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <array>
 
-#include "lib/shape/overlap.h"
+#include "base/byte_range.h"
 #include "python/src/exchange.h"
 
 namespace kiln::python {

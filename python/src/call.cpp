@@ -4,7 +4,7 @@
 #include <array>
 #include <utility>
 
-#include "lib/base/fail.h"
+#include "base/fail.h"
 
 namespace kiln::python {
 namespace {

@@ -10,7 +10,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "lib/base/fail.h"
+#include "base/fail.h"
 
 namespace kiln::python {
 

@@ -41,13 +41,10 @@ nb::list binary_fields(const Kernel& kernel) {
 
 Kernel find_kernel(const nb::dict& fields, std::string_view dtype, nb::handle target,
                    nb::handle prefill, nb::handle decode) {
-  const auto choice = [](const char* argument, nb::handle value) {
-    return value.is_none() ? std::string() : to_text(argument, value);
-  };
   const Shape shape = read_shape(fields);
-  const KernelOptions options{.target = choice("target", target),
-                              .prefill = choice("prefill", prefill),
-                              .decode = choice("decode", decode)};
+  const KernelOptions options{.target = read_field<std::string>(target_field, target),
+                              .prefill = read_field<std::string>(prefill_field, prefill),
+                              .decode = read_field<std::string>(decode_field, decode)};
   const nb::gil_scoped_release unlocked;
   return get_kernel(shape, parse_dtype(dtype), options);
 }

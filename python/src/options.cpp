@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "lib/base/tensor_fields.h"
+#include "base/tensor_fields.h"
 
 namespace kiln::python {
 namespace {

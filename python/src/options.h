@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "kiln/kernel.h"
-#include "python/src/variant.h"
+#include "python/src/bound_variant.h"
 
 namespace kiln::python {
 

@@ -64,9 +64,9 @@ nb::tuple prewarm_sources(const nb::list& sources, nb::handle jobs, nb::handle p
 
 /// A function that waits for the kernel.
 nb::object begin_kernel(const Shape& shape, std::string_view dtype, const nb::tuple& names) {
-  const KernelOptions options{.target = read_choice<std::string>("target", names[0]),
-                              .prefill = read_choice<std::string>("prefill", names[1]),
-                              .decode = read_choice<std::string>("decode", names[2])};
+  const KernelOptions options{.target = read_field<std::string>(target_field, names[0]),
+                              .prefill = read_field<std::string>(prefill_field, names[1]),
+                              .decode = read_field<std::string>(decode_field, names[2])};
   const auto wait = [future = get_kernel_async(shape, parse_dtype(dtype), options).share()] {
     const nb::gil_scoped_release unlocked;
     return future.get();

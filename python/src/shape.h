@@ -1,8 +1,8 @@
 // Shapes and their fields, from and to Python's values.
 #pragma once
 
-#include "lib/base/shape_fields.h"
-#include "python/src/variant.h"
+#include "base/shape_fields.h"
+#include "python/src/bound_variant.h"
 
 namespace kiln::python {
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "common/math.h"
-#include "common/variant.h"
+#include "common/variant_hooks.h"
 
 // A path with no return would otherwise be only a warning.
 #if defined(__clang__)

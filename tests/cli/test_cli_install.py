@@ -117,9 +117,9 @@ def test_it_exports_the_public_api_and_no_more(prefix, library):
     assert "typeinfo for kiln::Error" in symbols
 
 
-def test_the_test_libraries_are_optional(configure, source_dir, tmp_path):
+def test_redis_and_the_test_libraries_are_optional(configure, source_dir, tmp_path):
     absent = [f"CMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in ("GTest", "benchmark", "Boost")]
-    configure(source_dir, tmp_path, "BUILD_TESTING=OFF", *absent)
+    configure(source_dir, tmp_path, "BUILD_TESTING=OFF", "KILN_WITH_REDIS=OFF", *absent)
     rules = (tmp_path / "build.ninja").read_text()
     assert "kiln-cli" in rules
-    assert "libgtest" not in rules
+    assert [name for name in ("gtest", "hiredis", "sodium", "ssl") if f"lib{name}" in rules] == []

@@ -3,7 +3,7 @@
 #include <numeric>
 #include <set>
 
-#include "lib/base/environment.h"
+#include "base/environment.h"
 #include "tests/conformance/suite.h"
 
 namespace kiln::test {

@@ -1,6 +1,6 @@
 #include "tests/conformance/hopper.h"
 
-#include "lib/base/environment.h"
+#include "base/environment.h"
 #include "tests/emulator/target.h"
 
 namespace kiln::test {

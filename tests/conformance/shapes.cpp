@@ -1,7 +1,7 @@
 // Models' shapes, awkward ones, and sizes at the limits of a grid or of 32 bits.
 #include <cmath>
 
-#include "lib/reference/sweep.h"
+#include "reference/sweep.h"
 #include "tests/conformance/suite.h"
 
 namespace kiln::test {

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <set>
 
-#include "lib/base/environment.h"
+#include "base/environment.h"
 #include "tests/borrowed_target.h"
 #include "tests/conformance/hopper.h"
 #include "tests/emulator/target.h"

@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "kiln/kiln.h"
-#include "lib/reference/attention.h"
-#include "lib/reference/trial.h"
-#include "lib/reference/workload.h"
+#include "reference/attention.h"
+#include "reference/trial.h"
+#include "reference/workload.h"
 
 namespace kiln::test {
 

@@ -1,7 +1,7 @@
 // The seeded cases of `kiln check`, on every back end. KILN_SWEEP_CASES sets how many.
-#include "lib/reference/sweep.h"
+#include "reference/sweep.h"
 
-#include "lib/base/environment.h"
+#include "base/environment.h"
 #include "tests/conformance/suite.h"
 
 namespace kiln::test {

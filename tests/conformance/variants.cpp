@@ -3,7 +3,7 @@
 #include <cmath>
 #include <random>
 
-#include "lib/reference/meaning.h"
+#include "reference/meaning.h"
 #include "tests/conformance/suite.h"
 
 namespace kiln::test {

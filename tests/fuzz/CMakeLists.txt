@@ -12,7 +12,7 @@ if(NOT KILN_FUZZ)
 endif()
 
 # A harness calls what the library otherwise hides.
-set_target_properties(kiln kiln-protocol PROPERTIES CXX_VISIBILITY_PRESET default)
+set_target_properties(kiln kiln-base kiln-cache kiln-protocol PROPERTIES CXX_VISIBILITY_PRESET default)
 add_custom_target(kiln-fuzzers)
 foreach(harness IN LISTS harnesses)
   get_filename_component(fuzzer ${harness} NAME_WE)

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "lib/prewarm/choices.h"
-#include "lib/prewarm/read.h"
-#include "lib/prewarm/record.h"
+#include "lib/manifest/choices.h"
+#include "lib/manifest/record.h"
+#include "lib/prewarm/plan.h"
 #include "tests/fuzz/fuzz.h"
 
 namespace kiln::fuzz {

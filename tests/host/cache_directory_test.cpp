@@ -5,8 +5,8 @@
 
 #include <numeric>
 
+#include "base/digest.h"
 #include "cache/entry.h"
-#include "lib/base/digest.h"
 #include "tests/host/cache_support.h"
 
 namespace {

@@ -6,8 +6,8 @@
 #include <fstream>
 #include <future>
 
-#include "lib/base/poll.h"
-#include "lib/base/text.h"
+#include "base/poll.h"
+#include "base/text.h"
 #include "tests/host/cache_support.h"
 
 namespace kiln::test {

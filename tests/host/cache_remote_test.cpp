@@ -1,9 +1,9 @@
 // The remote tier, on a real server.
 #include <csignal>
 
+#include "base/fail.h"
+#include "base/poll.h"
 #include "cache/store.h"
-#include "lib/base/fail.h"
-#include "lib/base/poll.h"
 #include "tests/host/cache_server.h"
 
 namespace kiln::test {

@@ -3,9 +3,9 @@
 #include <netinet/in.h>
 #include <unistd.h>
 
-#include "lib/base/fail.h"
-#include "lib/base/file.h"
-#include "lib/base/poll.h"
+#include "base/fail.h"
+#include "base/file.h"
+#include "base/poll.h"
 
 namespace kiln::test {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cache/redis.h"
+#include "cache/redis/client.h"
 #include "tests/host/cache_support.h"
 
 namespace kiln::test {

@@ -3,8 +3,8 @@
 
 #include <algorithm>
 
+#include "base/units.h"
 #include "cache/store.h"
-#include "lib/base/units.h"
 #include "tests/host/cache_support.h"
 
 namespace kiln::test {

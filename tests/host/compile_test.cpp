@@ -4,8 +4,8 @@
 
 #include <cstdlib>
 
+#include "base/environment.h"
 #include "kiln/cache.h"
-#include "lib/base/environment.h"
 #include "tests/borrowed_target.h"
 #include "tests/host/support.h"
 

@@ -9,7 +9,7 @@
 #include <iostream>
 #include <sstream>
 
-#include "lib/base/environment.h"
+#include "base/environment.h"
 
 namespace {
 

@@ -1,5 +1,5 @@
 // The search of `kiln tune`, on times that are made up.
-#include "lib/cli/tune/search.h"
+#include "cli/tune/search.h"
 #include "tests/host/support.h"
 
 namespace kiln::test {

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <csignal>
 
-#include "lib/base/poll.h"
+#include "base/poll.h"
 #include "tests/host/support.h"
 
 namespace kiln::test {

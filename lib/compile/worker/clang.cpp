@@ -13,8 +13,8 @@
 #include <llvm/Support/VirtualFileSystem.h>
 #include <unistd.h>
 
-#include "lib/base/fail.h"
-#include "lib/base/file.h"
+#include "base/fail.h"
+#include "base/file.h"
 #include "lib/compile/worker/backends.h"
 
 LLD_HAS_DRIVER(elf)

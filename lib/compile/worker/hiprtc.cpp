@@ -4,7 +4,7 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 
-#include "lib/base/text.h"
+#include "base/text.h"
 #include "lib/compile/worker/backends.h"
 #include "lib/compile/worker/rtc.h"
 

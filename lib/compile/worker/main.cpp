@@ -6,8 +6,8 @@
 #include <cstdio>
 #include <filesystem>
 
-#include "lib/base/file.h"
-#include "lib/base/shared_library.h"
+#include "base/file.h"
+#include "base/shared_library.h"
 #include "lib/compile/worker/backends.h"
 #include "lib/targets/cuda/driver.h"
 #include "lib/targets/hip/driver.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "lib/base/text.h"
+#include "base/text.h"
 #include "lib/compile/worker/backends.h"
 #include "lib/compile/worker/rtc.h"
 

@@ -1,8 +1,8 @@
 // The interface that NVRTC defined, and that hiprtc and Iluvatar's compiler follow.
 #pragma once
 
+#include "base/shared_library.h"
 #include "kiln/target.h"
-#include "lib/base/shared_library.h"
 
 namespace kiln::worker {
 

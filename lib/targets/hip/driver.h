@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <vector>
 
-#include "lib/base/text.h"
+#include "base/text.h"
 #include "lib/targets/chip.h"
 #include "lib/targets/driver_library.h"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/math.h"
-#include "common/variant.h"
+#include "common/variant_hooks.h"
 #include "kernels/probe/arguments.h"
 
 namespace kiln::device {

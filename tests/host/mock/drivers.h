@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lib/base/shared_library.h"
+#include "base/shared_library.h"
 #include "tests/host/mock/driver.h"
 #include "tests/host/support.h"
 

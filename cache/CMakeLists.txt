@@ -1,0 +1,12 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(kiln-cache STATIC ${sources} redis/address.cpp redis/outbox.cpp redis/remote.cpp)
+target_include_directories(kiln-cache SYSTEM PRIVATE ${ZSTD_INCLUDE_DIR})
+target_link_libraries(kiln-cache PUBLIC kiln-base SQLite::SQLite3 PRIVATE ${ZSTD_LIBRARY})
+
+if(KILN_WITH_REDIS)
+  target_sources(kiln-cache PRIVATE redis/client.cpp redis/tls.cpp)
+  target_include_directories(kiln-cache SYSTEM PRIVATE ${HIREDIS_INCLUDE_DIR} ${SODIUM_INCLUDE_DIR})
+  target_link_libraries(kiln-cache PRIVATE OpenSSL::SSL ${HIREDIS_LIBRARY} ${SODIUM_LIBRARY})
+else()
+  target_sources(kiln-cache PRIVATE redis/absent.cpp)
+endif()

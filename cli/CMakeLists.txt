@@ -1,0 +1,10 @@
+file(GLOB commands CONFIGURE_DEPENDS *.cpp tune/*.cpp)
+file(GLOB grammar CONFIGURE_DEPENDS grammar/*.cpp)
+add_library(kiln-grammar OBJECT ${grammar})
+target_link_libraries(kiln-grammar PRIVATE kiln-internal CLI11::CLI11)
+# Optimising CLI11 costs more build time than it could ever save.
+target_compile_options(kiln-grammar PRIVATE -O0)
+add_executable(kiln-cli ${commands})
+target_link_libraries(kiln-cli PRIVATE kiln-grammar kiln-reference nlohmann_json::nlohmann_json)
+file(RELATIVE_PATH library_from_bin /${CMAKE_INSTALL_BINDIR} /${CMAKE_INSTALL_LIBDIR})
+set_target_properties(kiln-cli PROPERTIES OUTPUT_NAME kiln INSTALL_RPATH $ORIGIN/${library_from_bin})

@@ -1,0 +1,21 @@
+#include "cli/prewarm.h"
+
+#include "cli/grammar/flags.h"
+
+namespace kiln::cli {
+namespace {
+
+void add_flags(CLI::App& app, PrewarmFlags& flags) {
+  add_choices(app, flags.files, flags.choices);
+  app.add_flag("--merge", flags.choices.merge, "Add the kernel that merges two results");
+  add_number(app, "-j,--jobs", flags.jobs, "Compilers that run at once (one for each CPU)");
+  app.add_flag("--dry-run", flags.dry_run, "List the shapes, and compile nothing");
+}
+
+}  // namespace
+
+void add_prewarm_command(const Command& kiln) {
+  kiln.add("prewarm", "Compile a model's kernels into the cache; needs no GPU", prewarm, add_flags);
+}
+
+}  // namespace kiln::cli

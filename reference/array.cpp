@@ -1,0 +1,130 @@
+#include "reference/array.h"
+
+#include <algorithm>
+#include <cmath>
+#include <span>
+#include <utility>
+#include <vector>
+
+namespace kiln::reference {
+namespace {
+
+/// A floating-point format narrower than fp32.
+class Format {
+ public:
+  Format(int bits, int mantissa, double largest)
+      : sign_(1U << (bits - 1)),
+        mantissa_(mantissa),
+        least_exponent_(2 - (1 << (bits - mantissa - 2))),
+        largest_(largest),
+        saturates_(bits == 8) {
+    for (unsigned code = 0; code < 2 * sign_; ++code) values_.push_back(float(work_out(code)));
+  }
+
+  double decode(unsigned code) const { return values_[code]; }
+
+  unsigned encode(double value) const {
+    if (std::isnan(value)) return sign_ - 1;
+    const double magnitude = std::min(std::abs(value), saturates_ ? largest_ : 2 * largest_);
+    const int exponent = std::max(std::ilogb(magnitude), least_exponent_);
+    const auto steps = unsigned(std::nearbyint(std::ldexp(magnitude, mantissa_ - exponent)));
+    const unsigned code = (unsigned(exponent - least_exponent_) << mantissa_) + steps;
+    return (std::signbit(value) ? sign_ : 0) | (saturates_ ? code : std::min(code, infinity()));
+  }
+
+ private:
+  unsigned infinity() const { return sign_ - (1U << mantissa_); }
+
+  double work_out(unsigned code) const {
+    if (code >= sign_) return -work_out(code - sign_);
+    const int above_least = std::max(int(code >> mantissa_) - 1, 0);
+    const double value = std::ldexp(code - (unsigned(above_least) << mantissa_),
+                                    least_exponent_ + above_least - mantissa_);
+    if (value <= largest_) return value;
+    return code == infinity() ? INFINITY : NAN;
+  }
+
+  unsigned sign_;
+  int mantissa_, least_exponent_;
+  double largest_;
+  bool saturates_;
+  std::vector<float> values_;
+};
+
+const Format& format_of(DType dtype) {
+  static const Format fp16(16, 10, 65504), bf16(16, 7, 0x1.fep127), fp8(8, 3, 448);
+  if (dtype == DType::fp8) return fp8;
+  return dtype == DType::fp16 ? fp16 : bf16;
+}
+
+template <class T>
+T& element(const Tensor& tensor, const Index& index) {
+  return *static_cast<T*>(address(tensor, index));
+}
+
+/// Fills `values` from the elements that lie `stride` apart.
+void decode(DType dtype, const void* first, std::int64_t stride, std::span<double> values) {
+  const auto each = [&]<class T>(const T* from, auto convert) {
+    for (std::int64_t i = 0; i < std::ssize(values); ++i) values[i] = convert(from[i * stride]);
+  };
+  const auto plain = [](auto x) { return double(x); };
+  const auto coded = [&format = format_of(dtype)](unsigned code) { return format.decode(code); };
+  switch (dtype) {
+    case DType::fp32: return each(static_cast<const float*>(first), plain);
+    case DType::int32: return each(static_cast<const std::int32_t*>(first), plain);
+    case DType::int64: return each(static_cast<const std::int64_t*>(first), plain);
+    case DType::boolean: return each(static_cast<const std::uint8_t*>(first), plain);
+    case DType::fp8: return each(static_cast<const std::uint8_t*>(first), coded);
+    default: return each(static_cast<const std::uint16_t*>(first), coded);
+  }
+}
+
+}  // namespace
+
+double read(const Tensor& tensor, const Index& index) {
+  double value = 0;
+  decode(tensor.dtype, address(tensor, index), 0, {&value, 1});
+  return value;
+}
+
+void write(const Tensor& tensor, const Index& index, double value) {
+  switch (tensor.dtype) {
+    case DType::fp32: element<float>(tensor, index) = float(value); break;
+    case DType::int32: element<std::int32_t>(tensor, index) = std::int32_t(value); break;
+    case DType::int64: element<std::int64_t>(tensor, index) = std::int64_t(value); break;
+    case DType::boolean: element<bool>(tensor, index) = value != 0; break;
+    case DType::fp8:
+      element<std::uint8_t>(tensor, index) = format_of(tensor.dtype).encode(value);
+      break;
+    default: element<std::uint16_t>(tensor, index) = format_of(tensor.dtype).encode(value);
+  }
+}
+
+void read_row(const Tensor& tensor, Index index, std::vector<double>& row) {
+  const int last = tensor.rank - 1;
+  index[last] = 0;
+  row.resize(tensor.shape[last]);
+  decode(tensor.dtype, address(tensor, index), tensor.strides[last], row);
+}
+
+std::vector<double> read_row(const Tensor& tensor, const Index& index) {
+  std::vector<double> row;
+  read_row(tensor, index, row);
+  return row;
+}
+
+Tensor slice(Tensor tensor, int axis, std::int64_t first, std::int64_t count) {
+  Index start{};
+  start[axis] = first;
+  tensor.data = address(tensor, start);
+  tensor.shape[axis] = count;
+  return tensor;
+}
+
+Tensor transpose(Tensor tensor, int one, int other) {
+  std::swap(tensor.shape[one], tensor.shape[other]);
+  std::swap(tensor.strides[one], tensor.strides[other]);
+  return tensor;
+}
+
+}  // namespace kiln::reference

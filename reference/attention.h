@@ -1,0 +1,89 @@
+// Attention in float64, straight from docs/semantics.md, and the distance of a result from it.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "reference/array.h"
+#include "reference/call.h"
+
+namespace kiln::reference {
+
+std::vector<Sequence> sequences_of(const Call& call);
+
+/// The index of a query's row in q, out and lse.
+Index query_index(const Call& call, const Sequence& sequence, std::int64_t token,
+                  std::int64_t head);
+/// The index of a key's row in k and v.
+Index key_index(const Call& call, const Sequence& sequence, std::int64_t key, std::int64_t head);
+
+struct Row {
+  std::vector<double> out;
+  double lse;
+};
+
+/// By the shape's mask alone.
+Keys unmasked_keys(const Call& call, const Sequence& sequence, std::int64_t token);
+/// By a variant's bounds too.
+Keys visible_keys(const Call& call, const Sequence& sequence, std::int64_t token);
+
+/// A row of k and one of v, before they are rounded to the type of the pages.
+struct NewRows {
+  std::int64_t key;  ///< Their place in the sequence, which may be past its capacity.
+  std::vector<double> k, v;
+};
+
+NewRows new_rows(const Call& call, const Sequence& sequence, std::int64_t token, std::int64_t head);
+
+/// One query's result. New keys must be in their pages already.
+Row attend(const Call& call, const Sequence& sequence, std::int64_t token, std::int64_t head);
+
+/// Errors are relative, in the 2-norm; a NaN counts as infinite.
+struct Errors {
+  double total = 0;
+  double worst_row = 0;
+  double lse = 0;       ///< The largest difference, relative where the LSE is above 1.
+  double appended = 0;  ///< Of the new rows in the pages, in roundings of their type.
+  std::string worst{};  ///< Names the worst row.
+  std::string
+      stray{};  ///< Names a tensor that has changed where it must not, if that was looked at.
+
+  /// Whether all are within the accuracy that Kiln promises for queries of this type.
+  bool within(DType dtype) const;
+  /// One line for people.
+  std::string text() const;
+};
+
+/// The bound on `Errors::total`.
+double tolerance(DType dtype);
+
+/// The right results for at most `max_rows` rows of a call, spread over all. New keys must be in
+/// their pages already.
+class Answers {
+ public:
+  Answers(const Call& call, std::int64_t max_rows);
+
+  /// `call` has run, and has the inputs of the one that this was made from.
+  Errors judge(const Call& call) const;
+
+ private:
+  struct Answer {
+    Sequence sequence;
+    std::int64_t token, head;
+    Row row;
+  };
+
+  std::vector<Answer> answers_;
+};
+
+/// The name of a tensor in which `after` differs from `before` by more than a launch may write: the
+/// results, their padding's zeros, and appended rows. Empty if there is none.
+std::string stray_write(Call before, const Call& after);
+
+/// Judges the outputs of a call that has run.
+inline Errors compare(const Call& call, std::int64_t max_rows = INT64_MAX) {
+  return Answers(call, max_rows).judge(call);
+}
+
+}  // namespace kiln::reference

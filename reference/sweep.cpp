@@ -1,0 +1,140 @@
+#include "reference/sweep.h"
+
+#include <random>
+
+#include "kiln/dispatch.h"
+#include "reference/meaning.h"
+
+namespace kiln::reference {
+namespace {
+
+class Dice {
+ public:
+  explicit Dice(int seed) : random_(seed) {}
+
+  std::int64_t between(std::int64_t low, std::int64_t high) {
+    return low + std::int64_t(random_() % std::uint64_t(high - low + 1));
+  }
+  bool one_in(int n) { return between(1, n) == 1; }
+
+  template <class T>
+  T pick(std::initializer_list<T> choices) {
+    return choices.begin()[between(0, std::ssize(choices) - 1)];
+  }
+
+ private:
+  std::mt19937_64 random_;
+};
+
+Workload draw_shape(int seed, Dice& dice) {
+  using enum DType;
+  constexpr auto types = std::to_array<std::pair<DType, DType>>(
+      {{bf16, bf16}, {fp8, fp8}, {fp16, fp8}, {fp32, fp32}, {fp16, fp16}, {bf16, fp8}});
+  constexpr std::array topologies{Topology::dense, Topology::varlen, Topology::paged};
+  static_assert(types.size() * topologies.size() == sweep_period);
+  Workload w;
+  Shape& s = w.shape;
+  s.topology = topologies[seed % 3];
+  std::tie(w.dtype, s.kv_dtype) = types[seed / 3 % types.size()];
+  s.kv_heads = dice.between(1, 3);
+  s.q_heads = s.kv_heads * dice.pick({1, 2, 3, 5});
+  s.head_dim = dice.pick({16, 32, 40, 50, 64, 64, 96, 128, 128, 160, 192, 256, 256, 320});
+  s.v_head_dim = dice.one_in(5) ? dice.pick({24, 64, 128, 208}) : s.head_dim;
+  if (s.topology == Topology::paged) {
+    s.page_size = dice.pick<std::int64_t>({1, 5, 8, 16, 16, 24, 64, 256, whole_sequence});
+  }
+  s.mask = dice.pick({Mask::full, Mask::causal, Mask::window});
+  s.softcap = dice.one_in(3);
+  s.alibi = dice.one_in(3);
+  s.sinks = dice.one_in(3);
+  s.rope = dice.pick({Rope::none, Rope::none, Rope::neox, Rope::interleaved});
+  if (seed % 5 == 4) s.variant = sample_variant();
+  w.meaning = meaning_of(s.variant);
+  return w;
+}
+
+/// Bands that are wide, and so narrow that they leave keys between them, or are empty.
+std::vector<GivenValue> draw_values(Dice& dice) {
+  using Range = GivenValue::Range;
+  const bool narrow = dice.one_in(3);
+  return {{"gain", {0.75}},
+          {"reach", {9}},
+          {"masks", {dice.one_in(2) ? 1.0 : 0.0}},
+          {.name = "back", .range = narrow ? Range{-1, 1} : Range{0, 200}},
+          {.name = "ahead", .range = narrow ? Range{-1, 1} : Range{0, 8}}};
+}
+
+Workload draw_launch(Workload w, Dice& dice, std::int64_t most_queries) {
+  const bool dense = w.shape.topology == Topology::dense;
+  w.append = dice.one_in(2) && w.shape.topology == Topology::paged;
+  w.sequences.resize(dice.between(1, 4));
+  for (Lengths& lengths : w.sequences) {
+    const int least = w.sequences.size() == 1 ? 1 : 0;
+    lengths.q =
+        dice.one_in(2) ? dice.between(1, most_queries) : dice.pick({least, 1, 1, 3, 16, 17});
+    lengths.kv = dice.between(w.append ? lengths.q : least, 2 * most_queries + 100);
+    if (dense) lengths = w.sequences.front();
+  }
+  w.window = {dice.pick({-1, 0, 5, 63, 130}), dice.pick({-1, 0, 0, 7, 70})};
+  w.softcap = dice.pick({2.0F, 30.0F});
+  w.rope_dim = dice.pick<std::int64_t>({0, 0, 6, 16});
+  w.rope_in_fp32 = dice.one_in(2);
+  w.scale_tensors = dice.one_in(2);
+  w.layout = dice.pick({Layout::contiguous, Layout::heads_first, Layout::sliced});
+  w.index_dtype = dice.pick({DType::int32, DType::int64});
+  w.seed = dice.between(0, INT32_MAX);
+  w.num_splits = has_decode(w.shape.topology) ? dice.pick({0, 0, 1, 3, 8}) : 0;
+  w.batch_invariant = dice.one_in(4);
+  w.lse = !dice.one_in(4);
+  w.out_in_fp16 = dice.one_in(2);
+  w.padding = dense ? 0 : dice.pick({0, 0, 1, 37});
+  w.zero_padding = w.padding > 0 && dice.one_in(2);
+  if (w.shape.variant) w.values = draw_values(dice);
+  return w;
+}
+
+}  // namespace
+
+std::vector<Workload> draw_workloads(int seed, std::int64_t most_queries) {
+  Dice dice(seed);
+  std::vector workloads(4, draw_shape(seed, dice));
+  for (Workload& workload : workloads) workload = draw_launch(workload, dice, most_queries);
+  return workloads;
+}
+
+Workload diagonal(Topology topology, std::vector<Lengths> sequences) {
+  const bool paged = topology == Topology::paged;
+  return {.shape = {.topology = topology,
+                    .q_heads = 4,
+                    .kv_heads = 1,
+                    .head_dim = 8,
+                    .page_size = paged ? 1 : 0,
+                    .mask = Mask::window},
+          .dtype = DType::fp16,
+          .sequences = std::move(sequences),
+          .append = paged,
+          .window = {0, 0}};
+}
+
+Workload many_sequences(Topology topology, std::int64_t count) {
+  Workload workload = diagonal(topology, std::vector<Lengths>(count, {1, 1}));
+  workload.shape.q_heads = 1;
+  return workload;
+}
+
+Workload many_tokens(Topology topology, std::int64_t count) {
+  if (topology == Topology::dense) {
+    return diagonal(topology, std::vector<Lengths>(16, {count / 16, count / 16}));
+  }
+  const std::int64_t third = count / 3, rest = count - 2 * third;
+  return diagonal(topology, {{third, third}, {rest, rest}, {third, third}});
+}
+
+Workload many_heads(Topology topology, std::int64_t count, int group) {
+  Workload workload = diagonal(topology, {{1, 1}});
+  workload.shape.q_heads = count;
+  workload.shape.kv_heads = count / group;
+  return workload;
+}
+
+}  // namespace kiln::reference

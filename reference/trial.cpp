@@ -1,0 +1,65 @@
+#include "reference/trial.h"
+
+#include <cstring>
+#include <utility>
+
+namespace kiln::reference {
+
+Trial::Trial(Kernel kernel, const Call& call) : kernel_(std::move(kernel)) {
+  const std::shared_ptr<Context>& context = kernel_.context();
+  std::vector<void*> starts;
+  for (const Call::Block& block : call.blocks()) {
+    starts.push_back(buffers_.emplace_back(context, block.size()).data());
+  }
+  upload(call);
+  arguments_ = call.moved_to(starts, context->device());
+  workspace_ = Buffer(context, kernel_.workspace_size_for(arguments_));
+  arguments_.workspace = {workspace_.data(), workspace_.size()};
+  spoil_workspace();
+}
+
+/// NaN, so that a read of what no kernel wrote shows in the result.
+void Trial::spoil_workspace() const {
+  workspace_.upload(Call::Block(workspace_.size(), std::byte{0xff}).data());
+}
+
+Errors Trial::check(Call call, std::int64_t max_rows) const {
+  launch();
+  Call after = call;
+  download(after);
+  Errors errors = compare(after, max_rows);
+  errors.stray = stray_write(std::move(call), after);
+  return errors;
+}
+
+void Trial::make_room_for(const Kernel& other) {
+  const std::size_t needed = other.workspace_size_for(arguments_);
+  if (needed <= workspace_.size()) return;
+  workspace_ = Buffer(other.context(), needed);
+  arguments_.workspace = {workspace_.data(), needed};
+}
+
+void Trial::run_afresh(const Kernel& other, Call& call) const {
+  const std::array outputs{call.block_of(call.arguments.out), call.block_of(call.arguments.lse)};
+  for (const std::size_t i : outputs) {
+    std::memset(call.blocks()[i].data(), 0xff, buffers_[i].size());
+    buffers_[i].upload(call.blocks()[i].data());
+  }
+  spoil_workspace();
+  other.launch(arguments_);
+  for (const std::size_t i : outputs) buffers_[i].download(call.blocks()[i].data());
+}
+
+void Trial::upload(const Call& call, Stream stream) const {
+  for (std::size_t i = 0; i < buffers_.size(); ++i) {
+    buffers_[i].upload(call.blocks()[i].data(), stream);
+  }
+}
+
+void Trial::download(Call& call, Stream stream) const {
+  for (std::size_t i = 0; i < buffers_.size(); ++i) {
+    buffers_[i].download(call.blocks()[i].data(), stream);
+  }
+}
+
+}  // namespace kiln::reference

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <vector>
+
+#include "kiln/buffer.h"
+#include "reference/attention.h"
+
+namespace kiln::reference {
+
+/// A copy of a call on a kernel's device, with a workspace of exactly the size that it needs.
+class Trial {
+ public:
+  Trial(Kernel kernel, const Call& call);
+
+  const Arguments& arguments() const { return arguments_; }
+
+  void launch(Stream stream = nullptr) const { kernel_.launch(arguments_, stream); }
+
+  /// Launches for the first time, and judges all that it did. `call` is what this was made from.
+  Errors check(Call call, std::int64_t max_rows) const;
+
+  // `call` is the one that this was made from, or a copy of it. Both wait for the stream.
+  void upload(const Call& call, Stream stream = nullptr) const;
+  void download(Call& call, Stream stream = nullptr) const;
+
+  /// Grows the workspace, if need be, so that another kernel of the shape can take `arguments`.
+  void make_room_for(const Kernel& other);
+  /// Runs that one, and downloads `out` and `lse` alone. Those and the workspace start as NaN, so
+  /// no earlier launch can hide a fault.
+  void run_afresh(const Kernel& other, Call& call) const;
+
+ private:
+  void spoil_workspace() const;
+
+  Kernel kernel_;
+  std::vector<Buffer> buffers_;
+  Buffer workspace_;
+  Arguments arguments_;
+};
+
+}  // namespace kiln::reference

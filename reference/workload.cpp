@@ -1,0 +1,246 @@
+#include "reference/workload.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <random>
+
+#include "reference/attention.h"
+#include "reference/variant_values.h"
+
+namespace kiln::reference {
+namespace {
+
+/// FP8 values are stored this much larger, and their scales undo it.
+constexpr double fp8_gain = 16;
+constexpr std::int64_t pool_size = 1 << 16;
+
+/// Normal values of a type. Picking from these is many times faster than drawing and rounding.
+template <DType Of, class Bits>
+const std::vector<Bits>& pool() {
+  static const std::vector<Bits> values = [] {
+    std::vector<Bits> drawn(pool_size);
+    std::mt19937_64 random;
+    std::normal_distribution<double> normal(0, Of == DType::fp8 ? fp8_gain : 1);
+    generate({.data = drawn.data(), .dtype = Of, .rank = 1, .shape = {pool_size}, .strides = {1}},
+             [&](const Index&) { return normal(random); });
+    return drawn;
+  }();
+  return values;
+}
+
+class Maker {
+ public:
+  explicit Maker(const Workload& workload)
+      : w_(workload), call_(workload.shape, workload.dtype), random_(workload.seed) {}
+
+  Call make() && {
+    call_.meaning = w_.meaning;
+    a_.num_splits = w_.num_splits;
+    a_.batch_invariant = w_.batch_invariant;
+    make_variant_values(w_, random_, call_);
+    make_queries();
+    make_keys();
+    make_scores();
+    if (shape_.rope != Rope::none) make_rope_tables();
+    if (call_.dtype == DType::fp8) a_.q_scale = make_scale();
+    if (a_.k.dtype == DType::fp8) {
+      a_.k_scale = make_scale();
+      a_.v_scale = make_scale();
+    }
+    return std::move(call_);
+  }
+
+ private:
+  using Extents = std::vector<std::int64_t>;
+  using Length = std::int64_t Lengths::*;
+
+  std::int64_t batch() const { return std::ssize(w_.sequences); }
+  bool is(Topology topology) const { return shape_.topology == topology; }
+  bool appends() const { return w_.append && is(Topology::paged); }
+  double uniform(double low, double high) {
+    return std::uniform_real_distribution(low, high)(random_);
+  }
+
+  std::int64_t longest(Length length) const {
+    return batch() == 0 ? 0 : std::ranges::max(w_.sequences, {}, length).*length;
+  }
+
+  /// The leading extents of q, or of dense and varlen keys.
+  Extents token_extents(Length length) const {
+    if (is(Topology::dense)) return {batch(), longest(length)};
+    std::int64_t total = length == &Lengths::q ? w_.padding : 0;
+    for (const Lengths& lengths : w_.sequences) total += lengths.*length;
+    return {total};
+  }
+
+  /// `[extents..., heads, dim]`, in the workload's layout.
+  Tensor make_rows(DType dtype, Extents extents, std::int64_t heads, std::int64_t dim) {
+    const int head_axis = int(extents.size());
+    if (w_.layout == Layout::heads_first) {
+      extents.insert(extents.end() - 1, heads);
+      extents.push_back(dim);
+      return transpose(call_.allocate(dtype, extents), head_axis - 1, head_axis);
+    }
+    const std::int64_t margin = w_.layout == Layout::sliced ? 1 : 0;
+    extents.insert(extents.end(), {heads + 2 * margin, dim + 32 * margin});
+    const Tensor whole = call_.allocate(dtype, extents);
+    return slice(slice(whole, head_axis, margin, heads), head_axis + 1, 16 * margin, dim);
+  }
+
+  void randomise_row(const Tensor& tensor, const Index& index) {
+    const auto pick_from = [&]<class Bits>(const std::vector<Bits>& values) {
+      auto* row = static_cast<Bits*>(address(tensor, index));
+      std::uint64_t picks = 0;  // One draw holds four.
+      for (std::int64_t d = 0; d < tensor.shape[tensor.rank - 1]; ++d, picks /= pool_size) {
+        if (d % 4 == 0) picks = random_();
+        row[d] = values[picks % pool_size];
+      }
+    };
+    switch (tensor.dtype) {
+      case DType::fp32: return pick_from(pool<DType::fp32, float>());
+      case DType::fp16: return pick_from(pool<DType::fp16, std::uint16_t>());
+      case DType::bf16: return pick_from(pool<DType::bf16, std::uint16_t>());
+      default: return pick_from(pool<DType::fp8, std::uint8_t>());
+    }
+  }
+
+  Tensor make_random_rows(std::int64_t heads, std::int64_t dim) {
+    const Tensor tensor = make_rows(call_.dtype, token_extents(&Lengths::q), heads, dim);
+    for_each_index(slice(tensor, tensor.rank - 1, 0, 1),
+                   [&](const Index& index) { randomise_row(tensor, index); });
+    return tensor;
+  }
+
+  Tensor make_offsets(Length length) {
+    const Tensor offsets = call_.allocate(w_.index_dtype, {batch() + 1});
+    std::int64_t total = 0;
+    generate(offsets, [&](const Index& i) {
+      return total += i[0] > 0 ? w_.sequences[i[0] - 1].*length : 0;
+    });
+    return offsets;
+  }
+
+  void make_queries() {
+    a_.q = make_random_rows(shape_.q_heads, shape_.head_dim);
+    const DType half = w_.out_in_fp16 ? DType::fp16 : DType::bf16;
+    a_.out = make_rows(call_.dtype == DType::fp8 ? half : call_.dtype, token_extents(&Lengths::q),
+                       shape_.q_heads, shape_.v_head_dim);
+    if (w_.lse) a_.lse = call_.allocate(DType::fp32, std::span(a_.q.shape).first(a_.q.rank - 1));
+    const bool one_each = w_.padding == 0 && !w_.zero_padding &&
+                          std::ranges::all_of(w_.sequences, [](auto s) { return s.q == 1; });
+    if (is(Topology::varlen) || (is(Topology::paged) && !one_each)) {
+      a_.cu_seqlens_q = make_offsets(&Lengths::q);
+      a_.zero_padding = {w_.zero_padding, w_.zero_padding && w_.lse};
+    }
+    if (shape_.mask == Mask::window) a_.window = w_.window;
+  }
+
+  void make_keys() {
+    if (is(Topology::varlen)) a_.cu_seqlens_k = make_offsets(&Lengths::kv);
+    const Extents extents = is(Topology::paged) ? make_pages() : token_extents(&Lengths::kv);
+    a_.k =
+        make_rows(shape_.kv_dtype.value_or(call_.dtype), extents, shape_.kv_heads, shape_.head_dim);
+    a_.v = make_rows(a_.k.dtype, extents, shape_.kv_heads, shape_.v_head_dim);
+    for (const Sequence& sequence : sequences_of(call_)) {
+      const std::int64_t end = sequence.kv_len - (appends() ? sequence.q_len : 0);
+      std::int64_t key = 0;
+      for (const Keys& seen : seen_keys(sequence)) {
+        for (key = std::max(key, seen.begin); key < std::min(seen.end, end); ++key) {
+          for (std::int64_t head = 0; head < shape_.kv_heads; ++head) {
+            randomise_row(a_.k, key_index(call_, sequence, key, head));
+            randomise_row(a_.v, key_index(call_, sequence, key, head));
+          }
+        }
+      }
+    }
+  }
+
+  /// By any query, in the order of their first keys.
+  std::vector<Keys> seen_keys(const Sequence& sequence) const {
+    if (!call_.meaning) return {{first_unmasked(sequence), sequence.kv_len}};
+    std::vector<Keys> seen(sequence.q_len);
+    for (std::int64_t i = 0; i < sequence.q_len; ++i) seen[i] = visible_keys(call_, sequence, i);
+    std::ranges::sort(seen, {}, &Keys::begin);
+    return seen;
+  }
+
+  std::int64_t first_unmasked(const Sequence& sequence) const {
+    return sequence.q_len == 0 ? sequence.kv_len : unmasked_keys(call_, sequence, 0).begin;
+  }
+
+  /// Returns the leading extents of the pool, which has one page that nobody owns.
+  Extents make_pages() {
+    if (appends()) {
+      a_.k_new = make_random_rows(shape_.kv_heads, shape_.head_dim);
+      a_.v_new = make_random_rows(shape_.kv_heads, shape_.v_head_dim);
+    }
+    a_.cache_lens = call_.allocate(w_.index_dtype, {batch()});
+    generate(a_.cache_lens, [&](const Index& i) {
+      return w_.sequences[i[0]].kv - (appends() ? w_.sequences[i[0]].q : 0);
+    });
+
+    const bool whole = shape_.page_size == whole_sequence;
+    const std::int64_t size = whole ? longest(&Lengths::kv) + 1 : shape_.page_size;
+    a_.k.shape[1] = size;  // From which `sequences_of` works out the table's capacity.
+    a_.block_table = call_.allocate(
+        w_.index_dtype, {batch(), whole ? 1 : (longest(&Lengths::kv) + size - 1) / size});
+    generate(a_.block_table, [](const Index& i) { return i[1] % 2 == 0 ? INT32_MAX : -7; });
+    std::vector<Index> entries;
+    for (const Sequence& s : sequences_of(call_)) {
+      for (auto page = first_unmasked(s) / size; s.q_len > 0 && page * size < s.kv_len; ++page) {
+        entries.push_back({s.index, page});
+      }
+    }
+    Extents pages(entries.size() + 1);
+    std::iota(pages.begin(), pages.end(), 0);
+    std::ranges::shuffle(pages, random_);
+    for (std::size_t i = 0; i < entries.size(); ++i) {
+      write(a_.block_table, entries[i], double(pages[i]));
+    }
+    return {std::ssize(pages), size};
+  }
+
+  Tensor make_floats(std::initializer_list<std::int64_t> extents, double low, double high) {
+    const Tensor tensor = call_.allocate(DType::fp32, extents);
+    generate(tensor, [&](const Index&) { return uniform(low, high); });
+    return tensor;
+  }
+
+  void make_scores() {
+    if (shape_.softcap) a_.softcap = w_.softcap;
+    if (shape_.alibi) a_.alibi_slopes = make_floats({shape_.q_heads}, 0, 0.1);
+    if (shape_.sinks) a_.sinks = make_floats({shape_.q_heads}, -2, 4);
+  }
+
+  Scale make_scale() {
+    const double low = 0.6 / fp8_gain, high = 1.2 / fp8_gain;
+    if (w_.scale_tensors) return {.tensor = make_floats({batch(), shape_.kv_heads}, low, high)};
+    return {float(uniform(low, high))};
+  }
+
+  void make_rope_tables() {
+    const std::int64_t pairs = (w_.rope_dim != 0 ? w_.rope_dim : shape_.head_dim) / 2;
+    const std::int64_t positions = std::max(longest(&Lengths::kv), longest(&Lengths::q) + 1);
+    const DType dtype = w_.rope_in_fp32 ? DType::fp32 : call_.dtype;
+    const auto angle = [&](const Index& i) {
+      return double(i[0]) * std::pow(10000, -double(i[1]) / double(pairs));
+    };
+    a_.rope_cos = call_.allocate(dtype, {positions, pairs});
+    a_.rope_sin = call_.allocate(dtype, {positions, pairs});
+    generate(a_.rope_cos, [&](const Index& i) { return std::cos(angle(i)); });
+    generate(a_.rope_sin, [&](const Index& i) { return std::sin(angle(i)); });
+  }
+
+  const Workload& w_;
+  Call call_;
+  const Shape& shape_ = call_.shape;
+  Arguments& a_ = call_.arguments;
+  std::mt19937_64 random_;
+};
+
+}  // namespace
+
+Call make_call(const Workload& workload) { return Maker(workload).make(); }
+
+}  // namespace kiln::reference
