@@ -19,8 +19,9 @@ std::vector<Vacancy> vacancies(const Problem& problem, std::string_view prefill,
         {Phase::decode, attended, decode, {&tile_host, &block_host, &warp_host, &cpu_host}});
     all.push_back({Phase::merge, problem, {}, {&merge_host}});
   }
-  if (problem.paged() || problem.has_rope())
+  if (problem.paged() || problem.has_rope()) {
     all.push_back({Phase::append, problem, {}, {&append_host}});
+  }
   return all;
 }
 

@@ -6,12 +6,12 @@
 //   within(slots)                the same with fewer, for split-KV
 //   key(first_slot, offset)      the key in a slot
 //
-//   needed_by(p, queries)        the slots that some of a tile's queries need; others may be
-//   skipped unmasked(p, queries)         an `Unmasked`: no mask is needed where it `.covers(slot,
-//   count)` visible(p, sequence, token)  a `Visible`: the mask is `.from(first_slot).has(offset)`
+//   needed_by(p, queries)        the slots that some of these queries need
+//   unmasked(p, queries)         an `Unmasked`: no mask is needed where it `.covers(slot, count)`
+//   visible(p, sequence, token)  a `Visible`: the mask is `.from(first_slot).has(offset)`
 //
-//   loadable(p, sequence)        the slots whose values may be used. The others can hold NaN, which
-//   a has_gaps(), in_gap(...)      weight of 0 does not cancel, and so can those in a gap
+//   loadable(p, sequence)        the slots whose values may be used. The others can hold NaN
+//   has_gaps(), in_gap(...)      so can those in a gap. A weight of 0 does not cancel it
 //
 //   contiguous                   slots that follow one another hold keys that do, so TMA can serve
 //   irregular                    `of` takes a step for each query, and any block can hold NaN
