@@ -23,7 +23,7 @@ namespace kiln::device {
 
 /// The tokens `first` to `last` of a sequence.
 struct Queries {
-  const Sequence& sequence;
+  Sequence sequence;
   int first, last;
 };
 

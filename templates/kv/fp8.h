@@ -11,7 +11,7 @@ KILN_FN void widen_rows(const fp8* source, Place place) {
   using Walk = RowWalk<fp8, Rows, Dim>;
   constexpr int batch = min(4 / Walk::steps, Rows / Walk::row_step);
   static_assert(Walk::width == 16 && Rows % (batch * Walk::row_step) == 0);
-  using Words = Pack<u32, 4>;
+  using Words = Pack<u32, Walk::width / 4>;
   KILN_NO_UNROLL
   for (int first_row = 0; first_row < Rows; first_row += batch * Walk::row_step) {
     Words loaded[batch * Walk::steps] = {};
