@@ -22,8 +22,9 @@ struct PartialRows {
     KILN_UNROLL
     for (int part = 0; part < Parts; ++part) total.absorb(state[part][row]);
     KILN_UNROLL
-    for (int part = 0; part < Parts; ++part)
+    for (int part = 0; part < Parts; ++part) {
       weights[part] = exp2(state[part][row].row_max - total.row_max);
+    }
 
     const RowWriter<Config> writer(p, work, row, total, first == 0);
 #pragma unroll 4

@@ -27,9 +27,12 @@ struct Work {
   Keys keys;
   i64 partial;  ///< As `Part::partial`.
 
+  /// Not `row < rows`, which costs the tallest tiles a spill.
+  KILN_FN bool has(int row) const { return min(row, rows - 1) == row; }
+
   /// Rows past the last repeat it, so that padding lanes need no branch until the store.
   KILN_FN Query query(const Params& p, int row) const {
-    const u32 packed = u32(first_in_group) + min(row, rows - 1);
+    const u32 packed = min(u32(first_in_group + row), u32(first_in_group + rows - 1));
     return {first_token + int(p.by_group.quotient(packed)),
             kv_head * p.group + int(p.by_group.remainder(packed))};
   }
@@ -137,7 +140,7 @@ class WorkQueue {
  public:
   /// Run by whole warps.
   KILN_FN WorkQueue(const Params& p, GridIndex block) : p_(p) {
-    if constexpr (!Topology::uniform) {
+    if (!Topology::uniform && p.padding.blocks > 0) {
       zero_padding<Config>(p, block, warp_index(), Config::threads / lanes);
     }
     if (decodes()) {

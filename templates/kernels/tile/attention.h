@@ -224,7 +224,7 @@ class TileAttention {
   KILN_FN void store_rows() {
     for_each_row([&](int m, int r) {
       const Softmax<> total = total_of(rows_[m][r]);
-      if (row_index(m, r) >= work_.rows) return;
+      if (!work_.has(row_index(m, r))) return;
       const RowWriter<Config> writer(p_, work_, row_index(m, r), total, leads_row());
       if constexpr (paired) {
         float even = 0;
@@ -247,7 +247,7 @@ class TileAttention {
     for_each_row([&](int m, int r) {
       const Softmax<> total = total_of(rows_[m][r]);
       const int row = row_index(m, r);
-      if (row >= work_.rows) return;
+      if (!work_.has(row)) return;
       if (leads_row()) results.state[key_warp()][row] = total;
       for_each_output(m, r,
                       [&](float x, int column) { results.values[key_warp()][row][column] = x; });

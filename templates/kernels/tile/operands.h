@@ -74,8 +74,8 @@ class Feed {
       entry_ = work.look_up(p_, own_slot(work, 0));
       load_queries(work, q_stage_);
     } else if (blocks_of(work) == 1) {
-      entry_ =
-          next.look_up(p_, own_slot(next, 0));  // `next` was unknown when that block was loaded.
+      // `next` was unknown when that block was loaded.
+      entry_ = next.look_up(p_, own_slot(next, 0));
     }
     KILN_NO_UNROLL
     for (int index = begun_ ? 1 : 0; index < Ahead; ++index) load_block(work, next, index);
