@@ -68,6 +68,7 @@ class Connection {
   View look();
   /// Starts the driver.
   View open();
+  bool is_open() const { return opened_; }
   /// On a GPU that `open` has shown.
   std::shared_ptr<Context> context(int index) const { return gpus_->context(index); }
 

@@ -19,7 +19,7 @@ std::shared_ptr<Context> GpuTarget::context(std::optional<int> index) {
     }
     return view.device(index).index;
   };
-  own_index(connection_->look());
+  if (!connection_->is_open()) own_index(connection_->look());  // Another chip starts no driver.
   return connection_->context(own_index(connection_->open()));
 }
 

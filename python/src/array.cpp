@@ -84,7 +84,7 @@ void load_frameworks() {
 }
 
 Array::Array(const char* name, nb::handle object, bool written)
-    : name_(name), object_(nb::borrow(object)), framework_(framework_of(object.type())) {
+    : Array(name, nb::borrow(object), framework_of(object.type())) {
   try {
     import(written);
   } catch (const nb::python_error& error) {
@@ -118,7 +118,13 @@ void Array::import(bool written) {
       nb::cast<std::tuple<nb::object, std::optional<std::string_view>, std::optional<Memory>>>(
           framework_.attr(methods.share)(object_, written));
   const nb::dlpack::dltensor view = share(exported, written);
-  const std::optional<DType> dtype = true_dtype ? parse_dtype(*true_dtype) : decode(view.dtype);
+  adopt(view, true_dtype ? parse_dtype(*true_dtype) : decode(view.dtype));
+  if (memory && !lies_within(tensor_, *memory)) {
+    refuse(name_, "is a view of memory that is not there: its storage is missing, or was shrunk");
+  }
+}
+
+void Array::adopt(const nb::dlpack::dltensor& view, std::optional<DType> dtype) {
   if (!dtype) {
     refuse(name_,
            "has dtype {}; use fp32, fp16, bf16 or fp8 (e4m3fn), int32 or int64 to index, and bool "
@@ -138,9 +144,6 @@ void Array::import(bool written) {
   const std::size_t element = size_of(*dtype);
   for (int axis = 0; axis < rank; ++axis) {
     tensor_.strides[axis] = std::int64_t(view.strides[axis] * element) / std::int64_t(element);
-  }
-  if (memory && !lies_within(tensor_, *memory)) {
-    refuse(name_, "is a view of memory that is not there: its storage is missing, or was shrunk");
   }
 }
 
@@ -164,7 +167,15 @@ Array Array::empty(const char* name, std::span<const std::int64_t> shape, DType 
            "and tensors that need no copy",
            type, nb::inst_name(object_).c_str());
   }
-  return {name, result, true};
+  // A new array is spared the checks of a caller's. Not every library that exchanges knows FP8.
+  nb::dlpack::dltensor view;
+  if (dtype == DType::fp8 || !result.type().is(object_.type()) ||
+      !describe_by_exchange(result, view)) {
+    return {name, result, true};
+  }
+  Array made(name, result, framework_);
+  made.adopt(view, decode(view.dtype));
+  return made;
 }
 
 std::optional<Stream> Array::current_stream() const {

@@ -44,8 +44,12 @@ class Array {
   const Tensor& tensor() const { return tensor_; }
 
  private:
+  Array(const char* name, nb::object object, nb::object framework)
+      : name_(name), object_(std::move(object)), framework_(std::move(framework)) {}
+
   nb::dlpack::dltensor share(nb::handle exported, bool written);
   void import(bool written);
+  void adopt(const nb::dlpack::dltensor& view, std::optional<DType> dtype);
   [[noreturn]] void refuse_for(const nb::python_error& error) const;
 
   const char* name_;
