@@ -27,12 +27,9 @@ struct Work {
   Keys keys;
   i64 partial;  ///< As `Part::partial`.
 
-  /// Not `row < rows`, which costs the tallest tiles a spill.
-  KILN_FN bool has(int row) const { return min(row, rows - 1) == row; }
-
   /// Rows past the last repeat it, so that padding lanes need no branch until the store.
   KILN_FN Query query(const Params& p, int row) const {
-    const u32 packed = min(u32(first_in_group + row), u32(first_in_group + rows - 1));
+    const u32 packed = u32(first_in_group) + min(row, rows - 1);
     return {first_token + int(p.by_group.quotient(packed)),
             kv_head * p.group + int(p.by_group.remainder(packed))};
   }
@@ -49,8 +46,10 @@ struct Work {
   KILN_FN int first_slot(int block, int size) const { return keys.slots.begin + block * size; }
 
   // As `Keys` has them, within this work's slots. Those of `count` rows are run by whole warps.
-  KILN_FN auto visible(const Params& p, int row) const {
-    return keys.visible(p, sequence, query(p, row).token).within(keys.slots);
+  /// The slots of a work that is not `split` hold all that its rows see.
+  KILN_FN auto visible(const Params& p, int row, bool split = true) const {
+    const auto seen = keys.visible(p, sequence, query(p, row).token);
+    return split ? seen.within(keys.slots) : seen;
   }
   KILN_FN KeyRange needed_by(const Params& p, int row, int count) const {
     return keys.needed_by(p, queries(p, row, count)).within(keys.slots);

@@ -190,7 +190,8 @@ class TileAttention {
 
   KILN_FN void mask(Scores& scores, int lane_slot) const {
     for_each_row([&](int m, int r) {
-      const auto visible = work_.visible(p_, row_index(m, r)).from(lane_slot);
+      constexpr bool split = Config::phase != Phase::prefill;
+      const auto visible = work_.visible(p_, row_index(m, r), split).from(lane_slot);
       for_each_value(scores[m], r,
                      [&](float& x, int key) { x = visible.has(key) ? x : minus_infinity(); });
     });
@@ -224,7 +225,7 @@ class TileAttention {
   KILN_FN void store_rows() {
     for_each_row([&](int m, int r) {
       const Softmax<> total = total_of(rows_[m][r]);
-      if (!work_.has(row_index(m, r))) return;
+      if (row_index(m, r) >= work_.rows) return;
       const RowWriter<Config> writer(p_, work_, row_index(m, r), total, leads_row());
       if constexpr (paired) {
         float even = 0;
@@ -247,7 +248,7 @@ class TileAttention {
     for_each_row([&](int m, int r) {
       const Softmax<> total = total_of(rows_[m][r]);
       const int row = row_index(m, r);
-      if (!work_.has(row)) return;
+      if (row >= work_.rows) return;
       if (leads_row()) results.state[key_warp()][row] = total;
       for_each_output(m, r,
                       [&](float x, int column) { results.values[key_warp()][row][column] = x; });
