@@ -43,6 +43,12 @@ void run_nvrtc(const Request& request, Reply& reply) {
   if (number < 1206) options.emplace_back("--diag-suppress=177");
   // Its own cache would keep a second copy, and leave out the report.
   if (number >= 1209) options.emplace_back("--no-cache");
+  // Saves 12 ms on the declarations of textures and the device runtime, which only a custom kernel
+  // can want.
+  const auto custom = [](const Header& header) { return header.path.starts_with("custom/"); };
+  if (number >= 1204 && std::ranges::none_of(request.source.headers, custom)) {
+    options.emplace_back("--minimal");
+  }
 
   if (request.source.text.empty()) {
     // The patch release changes the code, and only the banner of PTX tells it.
