@@ -6,9 +6,9 @@
 
 namespace kiln::device::hopper {
 
-/// There are three jobs: tiles with their queries, keys, and values. With TMA each has
-/// a warp of its own, so that none waits for another's lookups; but if values must be transposed,
-/// two warps do that, and one brings both keys and values. Other routes need all four warps.
+/// There are three jobs: tiles with their queries, keys, and values. With TMA each has a warp of
+/// its own, so that none waits for another's lookups; but if values must be transposed, two warps
+/// do that, and one brings both keys and values. Other routes need all four warps.
 template <class Config>
 class Loader {
   using Memory = Shared<Config>;

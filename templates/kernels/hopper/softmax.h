@@ -40,7 +40,7 @@ class RowSoftmax {
 
   KILN_FN Query query(int r) const { return tile_.query(p_, row_ + 8 * r); }
 
-  /// PingPong q.k into the left operand of the product with V, and keeps `out` on the same scale.
+  /// Turns q.k into the left operand of the product with V, and keeps `out` on the same scale.
   /// `done` counts the slots of earlier calls.
   template <int N>
   KILN_FN void softmax_step(Weights& weights, Scores& s, float (&out)[N], int first_slot,
@@ -62,7 +62,7 @@ class RowSoftmax {
       raise_max(s, out, done == 0);
     };
     float sum[2];
-    const bool careful = done <= (Precision<T>::careful_blocks - 1) * Config::keys || masked;
+    const bool careful = u32(done) <= (Precision<T>::careful_blocks - 1) * Config::keys || masked;
     optimistic_softmax(careful, rescale_all, [&] {
       Scores x;
       KILN_UNROLL
