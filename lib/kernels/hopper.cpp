@@ -150,8 +150,9 @@ void bind_hopper(const KernelSpec& spec, const Launch& launch, Command& command)
   const Problem problem = launch.problem.attended();
   const device::Params& p = launch.params;
   auto* cuda = dynamic_cast<cuda::CudaContext*>(launch.site.context.get());
-  if (cuda == nullptr)
+  if (cuda == nullptr) {
     reject("the hopper kernel runs only in the contexts of Kiln's own sm_90 target");
+  }
 
   // Up to the 16 rows of a warp.
   const int pack = std::min(std::countr_zero(unsigned(p.group)), 4);
@@ -161,8 +162,9 @@ void bind_hopper(const KernelSpec& spec, const Launch& launch, Command& command)
       problem.dense() ? std::int64_t{p.batch} * device::ceil_div(p.q_tokens, tokens)
                       : std::min<std::int64_t>(p.q_tokens / tokens + p.batch, p.q_tokens);
   const std::int64_t tiles = row_tiles * (p.q_heads >> pack);
-  if (tiles > INT32_MAX)
+  if (tiles > INT32_MAX) {
     refuse("q", "makes {} tiles, over the limit of {}; split the batch", tiles, INT32_MAX);
+  }
 
   const std::int64_t blocks = std::min<std::int64_t>(tiles, cuda->processors());
   auto& arguments = command.set<hopper::Arguments>(blocks, 1, p);

@@ -62,6 +62,17 @@ Term term_of(const Tensor& t, int axis) {
           Bytes(t.shape[axis] - 1)};
 }
 
+/// Each axis steps over all that the later ones reach, as in nearly every tensor.
+bool is_nested(const Tensor& t) {
+  Bytes reach = 0;
+  for (int axis = t.rank - 1; axis >= 0; --axis) {
+    const auto [step, most] = term_of(t, axis);
+    if (most > 0 && step <= reach) return false;
+    reach += step * most;
+  }
+  return true;
+}
+
 bool same_steps(const Tensor& a, const Tensor& b, int axes) {
   for (int axis = 0; axis < axes; ++axis) {
     if (a.shape[axis] > 1 && signed_step(a, axis) != signed_step(b, axis)) return false;
@@ -84,7 +95,7 @@ bool overlap(const Tensor& a, const Tensor& b) {
 }
 
 bool overlaps_itself(const Tensor& tensor) {
-  if (tensor.empty()) return false;
+  if (tensor.empty() || is_nested(tensor)) return false;
   // Two indices differ first on some axis. Later ones must undo that, each by a step either way.
   Sum later;
   for (int axis = tensor.rank - 1; axis >= 0; --axis) {
