@@ -42,6 +42,10 @@ class Batch:
     custom: Custom | None = None
     appends: bool = False
     """The last keys of each sequence are new, and RoPE rotates them and the queries."""
+    gain: float = 1
+    """The deviation of the logits."""
+    first_key_logit: float = 0
+    """What each query adds to that of its sequence's first key, as real models' do."""
     dtype: torch.dtype = torch.bfloat16
     kv_dtype: torch.dtype | None = None
     device: str = "cuda"
@@ -52,12 +56,17 @@ class Batch:
 
     @cached_property
     def q(self) -> Tensor:
-        return self._normal(self.q_starts[-1], self.heads, self.dim).to(self.dtype)
+        q = self._normal(self.q_starts[-1], self.heads, self.dim) * self.gain
+        if self.first_key_logit:
+            q[..., 0] = 1
+        return q.to(self.dtype)
 
     @cached_property
     def kv(self) -> tuple[Tensor, Tensor]:
         shape = self.kv_starts[-1], self.kv_heads, self.dim
         k, v = (self._normal(*shape).to(self.kv_dtype or self.dtype) for _ in range(2))
+        if self.first_key_logit:
+            k[self.kv_starts[:-1], :, 0] = self.first_key_logit * self.dim**0.5
         return k, v
 
     @cached_property
@@ -70,6 +79,11 @@ class Batch:
         rates = 1e4 ** -torch.linspace(0, 1, self.dim // 2, device=self.device)
         angles = torch.arange(max(self.kv_lens), device=self.device).outer(rates)
         return angles.cos(), angles.sin()
+
+    def keys_of(self, sequence: int) -> tuple[Tensor, Tensor]:
+        """And its values."""
+        k, v = (rows[self.kv_starts[sequence] : self.kv_starts[sequence + 1]] for rows in self.kv)
+        return k, v
 
     def flops(self) -> int:
         pairs = 0
@@ -151,7 +165,7 @@ class Batch:
     def _reference(self, sequence: int, tokens: Tensor) -> Tensor:
         q_len, kv_len = self.q_lens[sequence], self.kv_lens[sequence]
         q = self.q[self.q_starts[sequence] :][:q_len].double()[tokens]
-        k, v = (rows[self.kv_starts[sequence] :][:kv_len].double() for rows in self.kv)
+        k, v = (rows.double() for rows in self.keys_of(sequence))
         positions, keys = tokens + kv_len - q_len, torch.arange(kv_len).to(tokens)
         if self.appends:
             q, k[-q_len:] = self._rotated(q, positions), self._rotated(k[-q_len:], keys[-q_len:])

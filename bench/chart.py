@@ -34,8 +34,13 @@ class Comparison(NamedTuple):
 
 
 COMPARISONS = (
+    Comparison("Random steps", "steps", "FA3"),
+    Comparison("Extend", "extend", "FA3"),
+    Comparison("Drafts", "drafts", "FA3"),
+    Comparison("Shared prefix", "prefix", "FA3"),
     Comparison("Dense", "dense", "cuDNN"),
     Comparison("Dense", "dense", "FlashInfer"),
+    Comparison("Dense, logits x16", "logits", "FA3", "x16$"),
     Comparison("Varlen", "varlen", "FlashInfer"),
     Comparison("Paged prefill", "paged", "FlashInfer"),
     Comparison("Pages of 16", "paged", "cuDNN's dense", "pages of 16$"),

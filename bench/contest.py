@@ -9,11 +9,13 @@ from dataclasses import replace
 
 import measure
 import torch
-from batch import Contender, Run
+from batch import Contender
 from results import Result, add_times, new_result, peer_of, reason
+from row import Row
+from step import Step
 from supervisor import Attempt, Plan
 from with_pytorch import flex
-from workloads import GROUPS, Row
+from workloads import rows_of
 
 Report = Callable[[Attempt | Result], None]
 
@@ -25,13 +27,13 @@ def run(plan: Plan, report: Report) -> None:
     for group in plan.groups:
         if group != "cpu" and not torch.cuda.is_available():
             raise SystemExit(f"the group '{group}' needs a GPU; 'cpu' does not")
-        for place, row in enumerate(GROUPS[group]()):
+        for place, row in enumerate(rows_of(group, plan.seed)):
             if re.search(plan.rows, row.name) and (group, row.name) not in plan.done:
                 rows.append(_enter(plan, group, place, row))
     _compile_ahead(list(rows), report)
     while rows:
         result, row = rows.popleft()  # Which lets go of the last row's tensors.
-        _measure(result, row, report)
+        _measure(result, row, plan.hold, report)
         report(result)
 
 
@@ -48,7 +50,7 @@ def _enter(plan: Plan, group: str, place: int, row: Row) -> tuple[Result, Row]:
 
 def _compile_ahead(rows: list[tuple[Result, Row]], report: Report) -> None:
     """Kiln on other threads, and FlexAttention on this one. Errors recur in their rows."""
-    with ThreadPoolExecutor(len(rows) or 1) as pool:
+    with ThreadPoolExecutor(64) as pool:
         for _, row in rows:
             pool.submit(row.kiln.kernel, row.batch)
         for result, row in rows:
@@ -59,11 +61,12 @@ def _compile_ahead(rows: list[tuple[Result, Row]], report: Report) -> None:
                         flex(row.batch)()
 
 
-def _measure(result: Result, row: Row, report: Report) -> None:
+def _measure(result: Result, row: Row, hold: float, report: Report) -> None:
     batch = row.batch
     on_gpu = batch.device != "cpu"
     clock = measure.gpu_seconds if on_gpu else measure.cpu_seconds
-    heats: dict[str, tuple[float, str, Run]] = {}
+    layers = batch.layers(measure.UNCACHED_BYTES) if isinstance(batch, Step) else []
+    heats: dict[str, tuple[float, str, measure.Work]] = {}
     contenders: dict[str, Contender] = {"Kiln": row.kiln, **row.peers}
     for name, contender in contenders.items():
         report(Attempt(result, name))
@@ -71,7 +74,8 @@ def _measure(result: Result, row: Row, report: Report) -> None:
             call = contender(batch)
             # A peer may compute in the cache's narrower type. Kiln must not.
             batch.check(call, batch.dtype if name == "Kiln" else batch.kv_dtype or batch.dtype)
-            heat = clock(call, 9 if row.bound_by_memory else 3), name, call
+            work = measure.graph([call, *map(contender, layers[1:])]) if layers else call
+            heat = clock(work, 9 if row.bound_by_memory else 3), name, work
         except Exception as error:
             if on_gpu:
                 torch.cuda.synchronize()  # After a fault of the device, this ends the process.
@@ -83,12 +87,19 @@ def _measure(result: Result, row: Row, report: Report) -> None:
 
     names: dict[measure.Work, str] = {call: name for _, name, call in heats.values()}
 
+    timer = measure.held(hold) if hold and on_gpu else clock
+
     def announced(call: measure.Work, count: int) -> float:
         report(Attempt(result, names[call]))
-        return clock(call, count)
+        return timer(call, count)
 
     count = measure.runs_in_a_round(max(time for time, _, _ in heats.values()))
     seconds = measure.race({name: call for call, name in names.items()}, announced, count)
+    if layers:
+        add_times(result, {name: time / len(layers) for name, time in seconds.items()})
+        limit = measure.limit(batch.kv_bytes() + 2 * batch.q.nbytes, batch.flops())
+        result["% of the limit"] = 100 * limit * 1e6 / result["us"]
+        return
     add_times(result, seconds)
     if not row.bound_by_memory:
         result["TFLOP/s"] = batch.flops() / seconds["Kiln"] / 1e12

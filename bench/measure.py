@@ -3,7 +3,7 @@
 import platform
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
@@ -14,6 +14,8 @@ import torch
 
 ROUNDS = 5
 ROUND_SECONDS = 0.02
+UNCACHED_BYTES = 256 << 20
+"""Several times any GPU's L2 cache."""
 
 Work = Callable[[], object]
 Clock = Callable[[Work, int], float]
@@ -26,7 +28,7 @@ def gpu_seconds(work: Work, count: int) -> float:
     The device idles first, to give the host a head start. A run counts only if it was all queued
     before the device began it, so no time includes a launch's cost to the host.
     """
-    flush = torch.empty(256 << 20, dtype=torch.uint8, device="cuda")
+    flush = torch.empty(UNCACHED_BYTES, dtype=torch.uint8, device="cuda")
     stream = torch.accelerator.current_stream()
     for cycles in 500_000, 4_000_000, 32_000_000:
         marks = []
@@ -43,6 +45,39 @@ def gpu_seconds(work: Work, count: int) -> float:
         if 2 * len(marks) > count:
             return median(start.elapsed_time(end) for start, end in marks) / 1e3
     raise RuntimeError("the call waits for the device, so its time would include the host's")
+
+
+def held(seconds: float) -> Clock:
+    """Runs the work without a pause for so long, and times the second half: at the power limit."""
+
+    def clock(work: Work, count: int) -> float:
+        runs = max(int(seconds / 2 / gpu_seconds(work, count)), 1)
+        start, end = (torch.Event("cuda", enable_timing=True) for _ in range(2))
+        for mark in start, end:
+            for _ in range(runs):
+                work()
+            mark.record(torch.accelerator.current_stream())
+        torch.cuda.synchronize()
+        return start.elapsed_time(end) / runs / 1e3
+
+    return clock
+
+
+def graph(calls: Sequence[Work]) -> Work:
+    """Replays the calls in turn, as an engine does its layers."""
+    captured = torch.cuda.CUDAGraph()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        captured.capture_begin()
+        try:
+            for call in calls:
+                call()
+        finally:
+            captured.capture_end()
+
+    def replay(_inputs: object = calls) -> None:  # The graph holds only their addresses.
+        captured.replay()
+
+    return replay
 
 
 def cpu_seconds(work: Work, count: int) -> float:
@@ -76,6 +111,25 @@ def copy_bandwidth() -> float:
     source = torch.randn(1 << 29, device="cuda")
     target = torch.empty_like(source)
     return 2 * source.nbytes / race({"copy": lambda: target.copy_(source)}, gpu_seconds, 10)["copy"]
+
+
+def limit(moved_bytes: int, flops: int) -> float:
+    """The seconds that this GPU needs at the least, with 5 us for a launch's ramps."""
+    read_rate, flop_rate = _peak_rates()
+    return max(moved_bytes / read_rate, flops / flop_rate) + 5e-6
+
+
+@cache
+def _peak_rates() -> tuple[float, float]:
+    """Of a sum over 2 GiB, and of a product of two bf16 matrices."""
+    side = 8192
+    values = torch.randn(1 << 29, device="cuda")
+    a, b = torch.randn(2, side, side, dtype=torch.bfloat16, device="cuda")
+    works: dict[str, Work] = {"read": values.sum, "multiply": lambda: a @ b}
+    for work in works.values():
+        work()
+    seconds = race(works, gpu_seconds, 5)
+    return values.nbytes / seconds["read"], 2 * side**3 / seconds["multiply"]
 
 
 @cache

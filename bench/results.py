@@ -8,7 +8,12 @@ from typing import Any
 ROOT = Path(__file__).resolve().parents[1]
 PUBLISHED = ROOT / "docs/performance.json"
 GROUPS = (
+    "steps",
+    "extend",
+    "drafts",
+    "prefix",
     "dense",
+    "logits",
     "tile",
     "varlen",
     "paged",
@@ -20,7 +25,7 @@ GROUPS = (
     "cpu",
     "jit",
 )
-MEASURES = ("us", "TFLOP/s", "GB/s", "% of a copy")
+MEASURES = ("us", "TFLOP/s", "GB/s", "% of a copy", "% of the limit")
 
 Result = dict[str, Any]
 """One row. docs/performance.md lists the fields."""
@@ -66,10 +71,15 @@ def load(path: Path) -> list[Result]:
     return list(json.loads(path.read_text()))
 
 
+def _identity(result: Result) -> tuple[str, object]:
+    """A random step is another for each seed, and takes the place of the last one's."""
+    return result["group"], result["place" if result["group"] == "steps" else "row"]
+
+
 def merge(path: Path, new: Iterable[Result]) -> list[Result]:
     """Adds rows to a file. One replaces its namesake whole, since ratios hold only within a run."""
     old = load(path) if path.exists() else []
-    rows = {(result["group"], result["row"]): result for result in (*old, *new)}
+    rows = {_identity(result): result for result in (*old, *new)}
     merged = sorted(rows.values(), key=lambda row: (GROUPS.index(row["group"]), row["place"]))
     partial = path.with_suffix(".partial")
     partial.write_text("[\n" + ",\n".join(map(json.dumps, merged)) + "\n]\n")

@@ -1,6 +1,7 @@
 """Runs Kiln beside its peers on the same inputs. docs/performance.md gives the method."""
 
 import argparse
+import random
 import re
 from collections.abc import Iterator
 from multiprocessing.connection import Connection
@@ -20,12 +21,16 @@ def parse() -> argparse.Namespace:
     add("groups", nargs="*", help=f"of {', '.join(GROUPS)}; 'gpu' for all but the last two")
     add("--rows", default="", help="only the rows whose names match this pattern")
     add("--peers", default="", help="only the peers whose names match this pattern")
+    add("--seed", type=int, default=random.randrange(10000), help="of the random steps (a new one)")
+    add("--hold", type=float, default=0, help="seconds of unbroken work on the GPU in each round")
     add("--json", type=Path, help="merge the results into this file, and leave the docs alone")
     add("--patience", type=float, default=1800, help="seconds before a contender counts as hung")
     options = parser.parse_args()
     for name in options.groups:
         if name not in (*GROUPS, "gpu"):
             parser.error(f"there is no group '{name}'")
+    if options.hold < 0 or (options.hold and {"cpu", "jit"} & {*(options.groups or GROUPS)}):
+        parser.error("--hold takes seconds from 0, and groups other than 'cpu' and 'jit'")
     for pattern in options.rows, options.peers:
         try:
             re.compile(pattern)
@@ -46,7 +51,8 @@ def run_contest(plan: Plan, pipe: Connection) -> None:
 def measure(options: argparse.Namespace) -> Iterator[Result]:
     named = options.groups or GROUPS
     groups = [each for name in named for each in (KERNEL_GROUPS if name == "gpu" else [name])]
-    plan = Plan([name for name in groups if name != "jit"], options.rows, options.peers)
+    contests = [name for name in groups if name != "jit"]
+    plan = Plan(contests, options.rows, options.peers, options.seed, options.hold)
     if plan.groups:
         yield from supervise(plan, options.patience, run_contest)
     if "jit" in groups:
@@ -57,7 +63,7 @@ def measure(options: argparse.Namespace) -> Iterator[Result]:
 
 def main() -> None:
     options = parse()
-    publish = not (options.json or options.rows or options.peers)
+    publish = not (options.json or options.rows or options.peers or options.hold)
     file = PUBLISHED if publish else options.json
     results: list[Result] = []
     for result in measure(options):

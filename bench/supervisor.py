@@ -16,6 +16,10 @@ class Plan:
     groups: list[str]
     rows: str = ""
     peers: str = ""
+    seed: int = 0
+    """Of the random steps."""
+    hold: float = 0
+    """If not 0, the seconds for which a contender keeps the GPU busy in each round."""
     done: set[tuple[str, str]] = field(default_factory=set)
     """By group and row."""
     broken: dict[tuple[str, str], str] = field(default_factory=dict)

@@ -6,6 +6,8 @@ from statistics import geometric_mean
 
 from results import MEASURES, Result
 
+MOST_ROWS, EXTREMES = 30, 5
+
 
 def times(ratio: float) -> str:
     return f"{ratio:.2f}x" if ratio < 10 else f"{ratio:.0f}x"
@@ -26,14 +28,24 @@ def group_table(results: list[Result]) -> str:
         [result["row"]]
         + [_figure(result, name) if name in result else "" for name in measures]
         + [_cell(result, peer) for peer in peers]
-        for result in results
+        for result in _shown(results)
     ]
     if peers and len(results) > 1 and results[0]["group"] != "jit":  # Whose rows are unlike.
         means = [_mean(results, peer) for peer in peers]
-        rows.append(["Geometric mean", *[""] * len(measures), *means])
+        title = "Geometric mean" + (f" of all {len(results)}" if len(results) > MOST_ROWS else "")
+        rows.append([title, *[""] * len(measures), *means])
     table = _table(["", *("Kiln" if name == "us" else "" for name in measures), *peers], rows)
     machines = "; ".join(dict.fromkeys(result["machine"] for result in results))
     return "\n\n".join(filter(None, [f"On {machines}.", table, gaps(results)]))
+
+
+def _shown(results: list[Result]) -> list[Result]:
+    """Of a long group: the worst rows against their fastest peers, the median and the best."""
+    raced = [result for result in results if result["ratios"]]
+    if len(raced) <= MOST_ROWS:
+        return results
+    raced.sort(key=lambda result: min(result["ratios"].values()))
+    return [*raced[:EXTREMES], raced[len(raced) // 2], raced[-1]]
 
 
 def gaps(results: list[Result]) -> str:
@@ -55,7 +67,7 @@ def _figure(result: Result, name: str) -> str:
         value /= scale
     elif name == "TFLOP/s" and value < 1:
         value, unit = value * 1e3, " GFLOP/s"
-    elif name == "% of a copy":
+    elif name.startswith("%"):
         return f"{value:.0f}{name}"
     return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f}{unit}"
 

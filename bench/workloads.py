@@ -1,34 +1,27 @@
 """The rows of each group. Unless one says otherwise: bf16, 32/8 heads of 128, causal."""
 
 import random
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import product
 from typing import Any
 
 import custom as own
+import serving
 import torch
+import with_fa3 as fa3
 import with_flashinfer as flashinfer
 import with_pytorch as pytorch
 from batch import FP8, Batch, Contender, Run
+from row import Row
+from serving import PAGED
 from torch import Tensor
 from with_kiln import Kiln
 
 SIZES = [(16, 1024), (4, 4096), (1, 16384)]
 HEADS = {64: 64, 128: 32, 256: 16}
 DENSE = Kiln()
-PAGED = Kiln("paged", 16)
-
-
-@dataclass
-class Row:
-    name: str
-    batch: Batch
-    kiln: Kiln
-    peers: dict[str, Contender]
-    """A peer with several back ends has an entry "PEER (BACK END)" for each. The fastest counts."""
-    bound_by_memory: bool = False
+DENSE_PEERS: dict[str, Contender] = {"cuDNN": pytorch.cudnn, "FA3": fa3.dense}
 
 
 def prefill(count: int, length: int, dim: int = 128, **options: Any) -> Batch:
@@ -57,9 +50,17 @@ def apart(first: Contender, rest: Contender) -> Contender:
 def dense() -> Iterator[Row]:
     for dim, size, causal in product(HEADS, SIZES, (False, True)):
         batch = prefill(*size, dim, causal=causal)
-        yield Row(
-            label(batch), batch, DENSE, {"cuDNN": pytorch.cudnn, "FlashInfer": flashinfer.ragged}
-        )
+        yield Row(label(batch), batch, DENSE, DENSE_PEERS | {"FlashInfer": flashinfer.ragged})
+
+
+def logits() -> Iterator[Row]:
+    """N(0, 1) is the easy case for an optimistic softmax."""
+    for dim in 64, 128:
+        for gain in 1, 4, 16:
+            batch = prefill(2, 6000, dim, gain=gain)
+            yield Row(f"{label(batch)}, logits x{gain}", batch, DENSE, DENSE_PEERS)
+        batch = prefill(2, 6000, dim, first_key_logit=16)
+        yield Row(f"{label(batch)}, a sink in the first key", batch, DENSE, DENSE_PEERS)
 
 
 def tile() -> Iterator[Row]:
@@ -77,6 +78,7 @@ def varlen() -> Iterator[Row]:
     peers: dict[str, Contender] = {
         "FlashInfer": flashinfer.ragged,
         "FlashAttention-2": pytorch.flash_varlen,
+        "FA3": fa3.varlen,
     }
     for name, lengths in (("64 to 2048", uniform), ("8192 and 64 x 128", [8192] + [128] * 64)):
         yield Row(name, Batch(lengths, lengths), Kiln("varlen"), peers)
@@ -87,6 +89,7 @@ def paged() -> Iterator[Row]:
         batch = prefill(*size, dim)
         peers: dict[str, Contender] = {
             "FlashInfer": partial(flashinfer.paged_prefill, page_size=page_size),
+            "FA3": partial(fa3.whole, page_size=page_size),
             "Kiln's dense": DENSE,
         }
         if page_size == 16:
@@ -103,6 +106,7 @@ def decode() -> Iterator[Row]:
         peers["FlashInfer (FA2)"] = flashinfer.decode
         peers["FlashInfer (XQA)"] = flashinfer.xqa
         if batch.kv_dtype is None:
+            peers["FA3"] = fa3.whole
             peers["FlashInfer (persistent)"] = flashinfer.persistent
         if (batch.kv_dtype, batch.kv_heads, batch.q_lens[0]) == (None, 8, 1):
             peers["FlashInfer (CUDA cores)"] = partial(flashinfer.decode, tensor_cores=False)
@@ -183,7 +187,11 @@ def cpu() -> Iterator[Row]:
         yield Row(f"decode 4 x 8192, {name}", batch, PAGED, peers, bound_by_memory=True)
 
 
-GROUPS = {
-    group.__name__: group
-    for group in (dense, tile, varlen, paged, decode, mixed, variants, custom, fp8, cpu)
-}
+def rows_of(group: str, seed: int) -> Iterator[Row]:
+    if group == "steps":
+        return serving.steps(seed)
+    groups: list[Callable[[], Iterator[Row]]] = [
+        *(serving.extend, serving.drafts, serving.prefix),
+        *(dense, logits, tile, varlen, paged, decode, mixed, variants, custom, fp8, cpu),
+    ]
+    return next(each for each in groups if each.__name__ == group)()

@@ -58,6 +58,18 @@ def test_a_table_shows_losses_back_ends_and_gaps(pages):
     assert "- FlashInfer (XQA) is not measured on 2 x 4096: `no nvcc`" in page
 
 
+def test_a_long_group_shows_its_worst_rows_and_a_new_seed_replaces_the_last(pages):
+    file = pages / "results.json"
+    for seed in 1, 2:
+        times = [{"Kiln": 100, "FA3": 100 + (7 * place) % 40} for place in range(40)]
+        results = merge(file, [row("steps", i, f"{seed}/{i}", t) for i, t in enumerate(times)])
+    render(results, pages)
+    table = (pages / "docs/performance.md").read_text().partition("bench: steps")[2]
+    last_cells = [line.split("|")[-2].strip() for line in table.splitlines()[6:14]]
+    assert last_cells == ["1.00x", "1.01x", "1.02x", "1.03x", "1.04x", "1.20x", "1.39x", "1.19x"]
+    assert "| Geometric mean of all 40 |" in table
+
+
 def test_the_chart_takes_only_the_rows_that_were_measured():
     failed = row("fp8", 0, "D128", None, {"Kiln": "a wrong result", "bf16": "not reached"})
     texts = ElementTree.fromstring(chart([*DECODE, failed])).itertext()
