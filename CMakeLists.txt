@@ -20,8 +20,8 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 # Most of the time of a compile, and of clang-tidy, goes to other projects' headers.
 if(NOT DEFINED CMAKE_UNITY_BUILD)
   set(CMAKE_UNITY_BUILD ON)
-  set(CMAKE_UNITY_BUILD_BATCH_SIZE ${KILN_UNITY_BATCH})
 endif()
+set(CMAKE_UNITY_BUILD_BATCH_SIZE ${KILN_UNITY_BATCH})
 
 include(GNUInstallDirs)
 include(cmake/dependencies.cmake)

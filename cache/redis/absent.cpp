@@ -13,6 +13,7 @@ namespace {
 
 }  // namespace
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the real one keeps them.
 std::vector<Reply> ask_redis(const Address& /*address*/, std::vector<Command> /*commands*/,
                              std::chrono::milliseconds /*timeout*/) {
   lack_redis();

@@ -87,7 +87,7 @@ class PitfallSearch {
   void check_comment(std::string_view comment) const {
     const std::string_view before = at(int(code_.size()) - 1);
     if (before == "return" || !(is_word(before) || is_listed(before, ") ]")) ||
-        std::find(before.data(), comment.data(), '\n') != comment.data()) {
+        std::find(&before.front(), &comment.front(), '\n') != &comment.front()) {
       return;
     }
     const Tokens rest = tokens_of(comment.substr(2));

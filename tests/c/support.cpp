@@ -86,8 +86,10 @@ kiln_stats CTest::stats() const {
 }
 
 kiln_tensor CTest::tensor(kiln_dtype dtype, std::initializer_list<std::int64_t> shape) {
-  kiln_tensor view{
-      reinterpret_cast<void*>(address_ += 1ULL << 32), dtype, {KILN_DEVICE_CUDA, 0}, int(shape.size())};
+  kiln_tensor view{reinterpret_cast<void*>(address_ += 1ULL << 32),
+                   dtype,
+                   {KILN_DEVICE_CUDA, 0},
+                   int(shape.size())};
   std::ranges::copy(shape, view.shape);
   EXPECT_TRUE(ok(kiln_tensor_fill_strides(&view)));
   return view;

@@ -161,9 +161,10 @@ std::vector<std::int64_t> token_counts(const Backend& backend) {
   return {limit, limit + 1, 2 * limit + 1};
 }
 
-/// A back end that forces the block kernel prefills as the warp one does, so it need only decode.
+/// On a GPU, the back end that forces the block kernel prefills as the warp one does, so it need
+/// only decode.
 bool repeats_another(const Backend& backend, Topology topology) {
-  return backend.options.decode == "block" && topology != Topology::paged;
+  return backend.name == "gpu_block" && topology != Topology::paged;
 }
 
 TEST_P(Conformance, HugeCountsOfOneTokenSequences) {

@@ -94,27 +94,24 @@ Runtime& runtime() {
 std::vector<Backend> backends() {
   if (const auto hopper = emulated_hopper()) return {*hopper};
   std::vector<Backend> all{{"cpu", {.target = "cpu"}}};
-  const auto add = [&](const std::string& family, const TargetInfo& target) {
-    if (target.matrix_unit == MatrixUnit::warpgroup) {
-      all.push_back(forced(family, target.name, "hopper", "tile"));
-    }
-    if (target.matrix_unit != MatrixUnit::none) {
-      all.push_back(forced(family, target.name, "tile", "tile"));
-    }
-    all.push_back(forced(family, target.name, "warp", "block"));
-    all.push_back(forced(family, target.name, "warp", "warp"));
-  };
-  for (const char* name : {"emulator32", "emulator64"}) {
-    add(name, runtime().target({.target = name})->info());
-  }
+  // One template is both `warp` and `block`, so each count of lanes takes one of them.
+  all.push_back(forced("emulator32", "emulator32", "tile", "tile"));
+  all.push_back(forced("emulator32", "emulator32", "warp", "warp"));
+  all.push_back(forced("emulator64", "emulator64", "warp", "block"));
   // These differ from those two in the tile kernel alone.
   for (const char* name : {"emulator_cdna", "emulator_rdna3", "emulator_rdna4"}) {
     all.push_back(forced(name, name, "tile", "tile"));
   }
   if (const auto target = runtime().target(); target->info().device_kind != DeviceKind::cpu) {
-    add("gpu", target->info());
+    const TargetInfo& info = target->info();
+    if (info.matrix_unit == MatrixUnit::warpgroup)
+      all.push_back(forced("gpu", info.name, "hopper", "tile"));
+    if (info.matrix_unit != MatrixUnit::none)
+      all.push_back(forced("gpu", info.name, "tile", "tile"));
+    all.push_back(forced("gpu", info.name, "warp", "block"));
+    all.push_back(forced("gpu", info.name, "warp", "warp"));
     for (const int kib : {64, 99}) {
-      if (kib << 10 >= target->info().shared_memory) continue;
+      if (kib << 10 >= info.shared_memory) continue;
       all.push_back(
           forced("gpu" + std::to_string(kib) + "k", smaller(target, kib), "tile", "tile"));
     }

@@ -17,7 +17,7 @@ std::vector<std::tuple<int, Backend>> cases() {
   for (const Backend& backend : backends()) {
     const bool shares = given.empty() && backend.name.starts_with("emulator");
     const bool amd = shares && backend.name.starts_with("emulator_");
-    const int first = shares && !amd ? turn / 2 % 2 * 18 : 0;
+    const int first = shares && !amd ? turn % 2 * 18 : 0;
     for (int seed = first; seed < (shares ? first + 18 : count); ++seed) {
       if (!amd || (seed + seed / 3) % 3 == turn % 3) all.emplace_back(seed, backend);
     }

@@ -1,5 +1,5 @@
 # Each NAME_fuzzer.cpp is a libFuzzer harness, with its first inputs in seeds/NAME.
-option(KILN_FUZZ "Link the fuzzers, as the fuzz preset does" OFF)
+option(KILN_FUZZ "Link the fuzzers, as the asan and fuzz presets do" OFF)
 file(GLOB harnesses CONFIGURE_DEPENDS *_fuzzer.cpp)
 
 # Other builds only compile them, which keeps them up to date and linted.

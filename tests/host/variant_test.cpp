@@ -81,8 +81,7 @@ TEST_F(Variants, AreRefusedIfTheyWouldMeanSomethingElseThanTheySeemTo) {
            "static_cast<long>(kv_idx) < min<int>(w, q_pos >> 1) & kv_idx << 1 > 3",
            "kv_idx < int(w) or kv_idx > (q_pos & ~(w - 1))",
            "~on[kv_idx] & (kv_idx < w)",
-           "int n = 0, m = 1; for (n = 0; n < 3; ++n) m = m * 2; kv_idx -= m;\n// w\nreturn kv_idx "
-           "< w;",
+           "int n, m = 1; for (n = 0; n < 3; ++n) m = m * 2; kv_idx -= m;\n// w\nreturn m < w;",
            "if (int d = q_pos - kv_idx; d < 0) return false; return [=] { return h < 1; }();",
        }) {
     EXPECT_NO_THROW(getting(mask)()) << mask;
