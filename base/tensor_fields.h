@@ -43,8 +43,8 @@ constexpr void for_each_tensor_field(auto visit, auto&&... of) {
 
 /// Each language spells these its own way: see lib/c/launch.cpp and python/src/options.cpp.
 inline constexpr std::array other_arguments{
-    "scale",   "window",     "softcap",         "q_scale",   "k_scale",     "v_scale",
-    "variant", "num_splits", "batch_invariant", "workspace", "zero_padding"};
+    "scale",   "window",     "softcap",         "q_scale",   "k_scale",      "v_scale",
+    "variant", "num_splits", "batch_invariant", "workspace", "zero_padding", "schedule"};
 
 static_assert(
     [] {

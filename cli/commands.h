@@ -33,6 +33,8 @@ struct RunFlags : ShapeFlags {
   std::vector<std::int64_t> seq{}, q_len{};  ///< One for all sequences, or one for each.
   std::optional<std::int64_t> window_left{}, window_right{};
   bool append = false;
+  std::vector<std::int64_t> shared_keys, shared_with;
+  bool schedule = false;
   int num_splits = 0;
   bool batch_invariant = false;
   std::uint64_t seed = 0;

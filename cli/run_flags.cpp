@@ -31,8 +31,9 @@ void refuse_unused(const RunFlags& f, const Shape& shape) {
   needs(f.window_left || f.window_right, "--window-left and --window-right",
         shape.mask == Mask::window, "need --mask window");
   needs(f.append, "--append", shape.topology == Topology::paged, "needs --topology paged");
-  needs(f.num_splits != 0, "--num-splits", has_decode(shape.topology),
-        "needs --topology dense or paged");
+  needs(f.schedule || !f.shared_keys.empty(), "--schedule and --shared-keys",
+        shape.topology == Topology::paged, "need --topology paged");
+  needs(!f.shared_with.empty(), "--shared-with", !f.shared_keys.empty(), "needs --shared-keys");
   needs(f.padding != 0 || f.index_dtype, "--padding and --index-dtype", !dense,
         "need --topology varlen or paged");
   needs(f.zero_padding, "--zero-padding", f.padding != 0, "needs --padding");
@@ -50,6 +51,22 @@ void refuse_unused(const RunFlags& f, const Shape& shape) {
         f.dtype == DType::fp8 && size_of(f.out_dtype.value_or(f.dtype)) == 2,
         "needs --dtype fp8, and must be bf16 or fp16");
   needs(f.scale_tensors, "--scale-tensors", shape.kv_dtype == DType::fp8, "needs FP8 keys");
+}
+
+std::vector<reference::Prefix> prefixes_of(const RunFlags& flags, std::int64_t batch) {
+  const auto entry = [&](const char* flag, const std::vector<std::int64_t>& list, std::int64_t s) {
+    if (list.size() > 1 && std::ssize(list) != batch) {
+      reject("{} has {} entries, but there are {} sequences", flag, list.size(), batch);
+    }
+    return list.empty() ? 0 : list[s % std::ssize(list)];
+  };
+  std::vector<reference::Prefix> prefixes;
+  for (std::int64_t s = 0; s < batch && !flags.shared_keys.empty(); ++s) {
+    const std::int64_t other = entry("--shared-with", flags.shared_with, s);
+    if (other > s) reject("--shared-with gives sequence {} a later one, {}", s, other);
+    prefixes.push_back({other, entry("--shared-keys", flags.shared_keys, s)});
+  }
+  return prefixes;
 }
 
 void flatten(const nlohmann::json& json, std::size_t axis, GivenValue& to) {
@@ -98,6 +115,7 @@ Workload workload_of(const RunFlags& f) {
   Workload w{.shape = f.shape(),
              .dtype = f.dtype,
              .append = f.append,
+             .scheduled = f.schedule,
              .window = window_of(f),
              .softcap = f.cap.value_or(Workload{}.softcap),
              .rope_dim = f.rope_dim.value_or(0),
@@ -118,6 +136,7 @@ Workload workload_of(const RunFlags& f) {
   for (std::int64_t i = 0; i < f.batch; ++i) {
     for (const Sizes& sizes : listed) w.sequences.push_back(sizes.lengths);
   }
+  w.prefixes = prefixes_of(f, std::ssize(w.sequences));
   return w;
 }
 
@@ -133,18 +152,22 @@ std::string run_line(const Workload& w, const KernelOptions& kernel, std::int64_
   const Lengths& first = w.sequences.front();
   const bool alike = first.q > 0 && first.kv > 0 &&
                      std::ranges::count(w.sequences, first) == std::ssize(w.sequences);
-  const auto listed = [&](std::int64_t Lengths::* length) {
-    std::vector<std::int64_t> all(alike ? 1 : w.sequences.size());
-    for (std::size_t i = 0; i < all.size(); ++i) all[i] = w.sequences[i].*length;
+  const auto sequences = std::span(w.sequences).first(alike ? 1 : w.sequences.size());
+  const auto listed = [](const auto& items, auto member) {
+    std::vector<std::int64_t> all(items.size());
+    std::ranges::transform(items, all.begin(), member);
     return fmt::to_string(fmt::join(all, ","));
   };
   const bool window = shape.mask == Mask::window, has_rope = shape.rope != Rope::none;
   add(alike && w.sequences.size() > 1, "batch", w.sequences.size());
-  add(true, "seq", listed(&Lengths::kv));
-  add(true, "q-len", listed(&Lengths::q));
+  add(true, "seq", listed(sequences, &Lengths::kv));
+  add(true, "q-len", listed(sequences, &Lengths::q));
   add(window, "window-left", w.window.left);
   add(window, "window-right", w.window.right);
   add(w.append, "append", true);
+  add(!w.prefixes.empty(), "shared-keys", listed(w.prefixes, &reference::Prefix::keys));
+  add(!w.prefixes.empty(), "shared-with", listed(w.prefixes, &reference::Prefix::sequence));
+  add(w.scheduled, "schedule", true);
   add(w.num_splits != 0, "num-splits", w.num_splits);
   add(w.batch_invariant, "batch-invariant", true);
   add(shape.softcap, "cap", w.softcap);

@@ -7,7 +7,11 @@
 namespace kiln::reference {
 
 Call::Call(const Call& other)
-    : shape(other.shape), dtype(other.dtype), meaning(other.meaning), blocks_(other.blocks_) {
+    : shape(other.shape),
+      dtype(other.dtype),
+      meaning(other.meaning),
+      scheduled(other.scheduled),
+      blocks_(other.blocks_) {
   std::vector<void*> starts(blocks_.size());
   std::ranges::transform(blocks_, starts.begin(), [](Block& block) { return block.data(); });
   arguments = other.moved_to(starts, {});

@@ -69,6 +69,7 @@ class Call {
   DType dtype;
   Arguments arguments{};
   std::shared_ptr<const VariantMeaning> meaning{};  ///< If null, the variant changes nothing.
+  bool scheduled = false;                           ///< A `Trial` gives it a schedule.
 
  private:
   std::vector<Block> blocks_;

@@ -2,7 +2,6 @@
 
 #include <random>
 
-#include "kiln/dispatch.h"
 #include "reference/meaning.h"
 
 namespace kiln::reference {
@@ -83,7 +82,7 @@ Workload draw_launch(Workload w, Dice& dice, std::int64_t most_queries) {
   w.layout = dice.pick({Layout::contiguous, Layout::heads_first, Layout::sliced});
   w.index_dtype = dice.pick({DType::int32, DType::int64});
   w.seed = dice.between(0, INT32_MAX);
-  w.num_splits = has_decode(w.shape.topology) ? dice.pick({0, 0, 1, 3, 8}) : 0;
+  w.num_splits = dice.pick({0, 0, 1, 3, 8});
   w.batch_invariant = dice.one_in(4);
   w.lse = !dice.one_in(4);
   w.out_in_fp16 = dice.one_in(2);
@@ -93,13 +92,43 @@ Workload draw_launch(Workload w, Dice& dice, std::int64_t most_queries) {
   return w;
 }
 
+/// A server's step: decodes, drafts and turns on long contexts, some of which begin alike.
+Workload with_step(Workload w, Dice& dice, std::int64_t most_queries) {
+  const std::int64_t most_keys = 1000 + 4 * most_queries;
+  const bool dense = w.shape.topology == Topology::dense,
+             paged = w.shape.topology == Topology::paged;
+  w.sequences.resize(dice.between(1, dense ? 2 : 3 + most_queries / 16));
+  for (std::int64_t s = 0; Lengths & lengths : w.sequences) {
+    lengths.q =
+        dice.one_in(4) ? dice.between(1, most_queries) : dice.pick({s == 0 ? 1 : 0, 1, 1, 1, 4, 9});
+    lengths.kv = lengths.q + dice.between(dice.one_in(5) ? 0 : most_keys / 2, most_keys);
+    if (dense) lengths = w.sequences.front();
+    if (paged)
+      w.prefixes.push_back({dice.between(0, std::max<std::int64_t>(s - 1, 0)),
+                            dice.pick<std::int64_t>({0, most_keys / 3, most_keys / 2, most_keys})});
+    ++s;
+  }
+  w.scheduled = paged && !dice.one_in(4);
+  w.window.left = dice.pick<std::int64_t>({-1, most_keys * 2 / 3, 2 * most_keys});
+  w.scale_tensors = dice.one_in(8);
+  w.batch_invariant = dice.one_in(8);
+  w.num_splits = dice.one_in(8) ? 3 : 0;
+  return w;
+}
+
 }  // namespace
 
 std::vector<Workload> draw_workloads(int seed, std::int64_t most_queries) {
   Dice dice(seed);
   std::vector workloads(4, draw_shape(seed, dice));
   for (Workload& workload : workloads) workload = draw_launch(workload, dice, most_queries);
+  workloads.back() = with_step(workloads.back(), dice, most_queries);
   return workloads;
+}
+
+Workload draw_step(Workload workload, int seed, std::int64_t most_queries) {
+  Dice dice(seed);
+  return with_step(std::move(workload), dice, most_queries);
 }
 
 Workload diagonal(Topology topology, std::vector<Lengths> sequences) {

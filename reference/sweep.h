@@ -10,8 +10,12 @@ namespace kiln::reference {
 /// Any run of this many seeds has every topology with every pair of types.
 inline constexpr int sweep_period = 18;
 
-/// A few launches of one shape. Every option is drawn from the seed.
+/// A few launches of one shape, of which the last has long keys. Every option is drawn from the
+/// seed.
 std::vector<Workload> draw_workloads(int seed, std::int64_t most_queries);
+
+/// Gives a workload the sequences of a server's step, as the last of those launches has.
+Workload draw_step(Workload workload, int seed, std::int64_t most_queries);
 
 /// One small head, whose queries each see one key, so that very many are quick to run and check.
 Workload diagonal(Topology topology, std::vector<Lengths> sequences);

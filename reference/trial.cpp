@@ -4,6 +4,14 @@
 #include <utility>
 
 namespace kiln::reference {
+namespace {
+
+/// NaN, so that a read of what no kernel wrote shows in the result.
+void spoil(const Buffer& buffer) {
+  buffer.upload(Call::Block(buffer.size(), std::byte{0xff}).data());
+}
+
+}  // namespace
 
 Trial::Trial(Kernel kernel, const Call& call) : kernel_(std::move(kernel)) {
   const std::shared_ptr<Context>& context = kernel_.context();
@@ -13,14 +21,15 @@ Trial::Trial(Kernel kernel, const Call& call) : kernel_(std::move(kernel)) {
   }
   upload(call);
   arguments_ = call.moved_to(starts, context->device());
+  if (call.scheduled) {
+    schedule_ = Buffer(context, kernel_.schedule_size({.batch = arguments_.block_table.shape[0],
+                                                       .q_tokens = arguments_.q.shape[0]}));
+    spoil(schedule_);
+    arguments_.schedule = kernel_.schedule(arguments_, {schedule_.data(), schedule_.size()});
+  }
   workspace_ = Buffer(context, kernel_.workspace_size_for(arguments_));
   arguments_.workspace = {workspace_.data(), workspace_.size()};
-  spoil_workspace();
-}
-
-/// NaN, so that a read of what no kernel wrote shows in the result.
-void Trial::spoil_workspace() const {
-  workspace_.upload(Call::Block(workspace_.size(), std::byte{0xff}).data());
+  spoil(workspace_);
 }
 
 Errors Trial::check(Call call, std::int64_t max_rows) const {
@@ -45,7 +54,7 @@ void Trial::run_afresh(const Kernel& other, Call& call) const {
     std::memset(call.blocks()[i].data(), 0xff, buffers_[i].size());
     buffers_[i].upload(call.blocks()[i].data());
   }
-  spoil_workspace();
+  spoil(workspace_);
   other.launch(arguments_);
   for (const std::size_t i : outputs) buffers_[i].download(call.blocks()[i].data());
 }

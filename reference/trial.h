@@ -16,6 +16,11 @@ class Trial {
 
   void launch(Stream stream = nullptr) const { kernel_.launch(arguments_, stream); }
 
+  /// Makes the schedule of a `scheduled` call again, as after an `upload` of other lengths.
+  void refill(Stream stream = nullptr) const {
+    kernel_.schedule(arguments_, arguments_.schedule.memory, stream);
+  }
+
   /// Launches for the first time, and judges all that it did. `call` is what this was made from.
   Errors check(Call call, std::int64_t max_rows) const;
 
@@ -30,11 +35,9 @@ class Trial {
   void run_afresh(const Kernel& other, Call& call) const;
 
  private:
-  void spoil_workspace() const;
-
   Kernel kernel_;
   std::vector<Buffer> buffers_;
-  Buffer workspace_;
+  Buffer workspace_, schedule_;
   Arguments arguments_;
 };
 

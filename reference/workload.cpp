@@ -36,6 +36,7 @@ class Maker {
 
   Call make() && {
     call_.meaning = w_.meaning;
+    call_.scheduled = w_.scheduled && is(Topology::paged);
     a_.num_splits = w_.num_splits;
     a_.batch_invariant = w_.batch_invariant;
     make_variant_values(w_, random_, call_);
@@ -198,7 +199,20 @@ class Maker {
     for (std::size_t i = 0; i < entries.size(); ++i) {
       write(a_.block_table, entries[i], double(pages[i]));
     }
+    share_prefixes(size);
     return {std::ssize(pages), size};
+  }
+
+  void share_prefixes(std::int64_t page_size) const {
+    const std::vector<Sequence> all = sequences_of(call_);
+    for (std::int64_t s = 0; s < std::ssize(w_.prefixes); ++s) {
+      const Sequence &own = all[s], &other = all[w_.prefixes[s].sequence];
+      const std::int64_t keys = std::min({w_.prefixes[s].keys, own.position(0), other.position(0)});
+      for (auto page = std::max(first_unmasked(own), first_unmasked(other)) / page_size;
+           own.q_len > 0 && other.q_len > 0 && page < keys / page_size; ++page) {
+        write(a_.block_table, {s, page}, read(a_.block_table, {other.index, page}));
+      }
+    }
   }
 
   Tensor make_floats(std::initializer_list<std::int64_t> extents, double low, double high) {

@@ -16,6 +16,12 @@ struct Lengths {
   bool operator==(const Lengths&) const = default;
 };
 
+/// A sequence begins with the same whole pages as an earlier one, up to so many keys that both have
+/// cached.
+struct Prefix {
+  std::int64_t sequence = 0, keys = 0;
+};
+
 enum class Layout : std::uint8_t {
   contiguous,
   heads_first,  ///< Heads before rows: BHSD, or an HND cache.
@@ -40,6 +46,8 @@ struct Workload {
   DType dtype = DType::bf16;
   std::vector<Lengths> sequences{};  ///< Dense: all the same.
   bool append = false;               ///< Paged: the last `q` keys of each sequence are new.
+  std::vector<Prefix> prefixes{};    ///< Paged: one for each sequence, or none.
+  bool scheduled = false;            ///< Paged: it is launched with a schedule.
   Window window{.left = 127, .right = 0};
   float softcap = 30;
   std::int64_t rope_dim = 0;  ///< 0: as much of the head as there are pairs for.

@@ -45,7 +45,13 @@ void add_flags(CLI::App& app, RunFlags& flags) {
   add_number(app, "--window-left", flags.window_left, "Earlier keys seen, or -1 (127)", {-1});
   add_number(app, "--window-right", flags.window_right, "Later keys seen, or -1 (0)", {-1});
   app.add_flag("--append", flags.append, "Append a new key for each query, if paged");
-  add_number(app, "--num-splits", flags.num_splits, "Of a decode (0: fill the chip)", {0});
+  app.add_flag("--schedule", flags.schedule, "Plan the step beforehand, if paged");
+  add_list(app, "--shared-keys", flags.shared_keys, number_parser("--shared-keys", {0}),
+           "First keys of each that lie in another's pages (0)");
+  add_list(app, "--shared-with", flags.shared_with, number_parser("--shared-with", {0}),
+           "The index of that other, earlier sequence (0)");
+  add_number(app, "--num-splits", flags.num_splits, "The most parts of the keys (0: fill the chip)",
+             {0});
   add_number(app, "--seed", flags.seed, "Of the inputs (0)", {0, INT64_MAX});
   add_values(app, flags.values);
   add_target(app, flags.kernel);

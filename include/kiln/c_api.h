@@ -276,6 +276,13 @@ KILN_API void kiln_future_destroy(kiln_future* future);
 
 // ---- Launching
 
+/// The plan of one step of a server, which `kiln_kernel_schedule` fills in. It owns nothing.
+typedef struct kiln_schedule {
+  void* memory;
+  size_t size;
+  int64_t made_for[24];  ///< Kiln's own record of the call.
+} kiln_schedule;
+
 /// One call. kiln/kernel.h gives each tensor's axes, and docs/semantics.md what is computed.
 typedef struct kiln_arguments {
   size_t struct_size;
@@ -299,16 +306,18 @@ typedef struct kiln_arguments {
   kiln_tensor q_scale_tensor, k_scale_tensor, v_scale_tensor;
   float q_scale, k_scale, v_scale;
 
-  int32_t num_splits;  ///< Decode: by default as many as fill the chip.
+  int32_t num_splits;  ///< By default as many as fill the chip.
   kiln_switch batch_invariant;
   int32_t reserved;  ///< Must be 0.
-  void* workspace;   ///< On the kernel's device. Pages and RoPE need it; a dense decode gains.
+  void* workspace;   ///< On the kernel's device. Pages and RoPE need it; the rest gain.
   size_t workspace_size;
 
   const kiln_variant_values* variant_values;  ///< One for each parameter of the shape's variant.
 
   // With cu_seqlens_q: the rows of no sequence get zeros in this result. Otherwise they stay.
   kiln_switch zero_padding_out, zero_padding_lse;
+
+  const kiln_schedule* schedule;  ///< Optional, for paged.
 } kiln_arguments;
 
 /// Upper bounds on the launches that one workspace must serve.
@@ -331,6 +340,16 @@ KILN_API kiln_status kiln_kernel_workspace_size(const kiln_kernel* kernel,
 /// Bytes that these arguments need. Checks them as a launch does, but for the workspace.
 KILN_API kiln_status kiln_kernel_workspace_size_for(const kiln_kernel* kernel,
                                                     const kiln_arguments* arguments, size_t* bytes);
+
+/// Queues the planning of a paged step into `size` bytes of the device's `memory`. It takes the
+/// arguments of the step's launches, needs no `out` or `workspace`, and is as safe to capture. To
+/// refill a schedule, call this again with its memory.
+KILN_API kiln_status kiln_kernel_schedule(const kiln_kernel* kernel,
+                                          const kiln_arguments* arguments, void* memory,
+                                          size_t size, kiln_stream stream, kiln_schedule* schedule);
+/// Bytes of that memory that are enough for every step within the bounds.
+KILN_API kiln_status kiln_kernel_schedule_size(const kiln_kernel* kernel,
+                                               const kiln_launch_bounds* bounds, size_t* bytes);
 
 // ---- Merging
 

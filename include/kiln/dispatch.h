@@ -14,10 +14,10 @@ namespace kiln {
 /// keys, and only the device could tell.
 constexpr bool has_decode(Topology topology) { return topology != Topology::varlen; }
 
-/// There, sequences of up to this many queries are decoded; longer ones are prefilled.
+/// There, no sequence of more queries than this is decoded.
 inline constexpr int max_decode_queries = 16;
 
-/// As the decode kernel of a dense shape: the prefill kernel takes every launch.
+/// As the decode kernel of a dense shape: the prefill kernel takes every launch, uncut.
 inline constexpr std::string_view no_decode = "none";
 
 /// A tile parameter that can be set when a kernel is forced, as in "hopper:keys=96:stages=2".
@@ -28,7 +28,7 @@ struct Knob {
 };
 
 struct ChosenKernel {
-  std::string phase;   ///< "prefill", "decode", "merge" or "append".
+  std::string phase;   ///< "prefill", "decode", "merge", "append" or "schedule".
   std::string kernel;  ///< For prefill and decode, the name that `KernelOptions` takes.
   int rows = 0;        ///< Of a tile of queries; 0 if it has none.
   int keys = 0;        ///< Of a tile of keys; likewise.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -41,6 +42,15 @@ struct ZeroPadding {
   bool lse = false;
 };
 
+/// The plan of one step of a server, for all the layers that have its lengths and block table.
+/// `Kernel::schedule` makes it. It owns nothing.
+struct Schedule {
+  Workspace memory{};
+  std::array<std::int64_t, 24> made_for{};  ///< Kiln's own record of the call.
+
+  explicit operator bool() const { return memory.data != nullptr; }
+};
+
 /// One call. docs/semantics.md defines what is computed. Rows must have a stride of 1; other
 /// strides are free. Index tensors are int32 or int64, and are read on the device. What is written
 /// overlaps nothing, but that `out` may be `q`, and a row of `v` may lie within its row of `k`.
@@ -70,14 +80,15 @@ struct Arguments {
   Scale v_scale{};
   std::vector<VariantValue> variant{};  ///< One for each parameter of `Shape::variant`.
 
-  /// Decode: the most parts into which a sequence's keys are cut. 0 fills the chip.
+  /// The most parts into which a query's keys are cut. 0 fills the chip.
   int num_splits = 0;
   /// A sequence's bits do not depend on what else is in the batch.
   bool batch_invariant = false;
-  /// Needed by paged kernels and by RoPE: see `Kernel::workspace_size`. A dense decode works with
-  /// none, but then cannot spread one sequence over the chip.
+  /// Needed by paged kernels and by RoPE: see `Kernel::workspace_size`. Others work with none, but
+  /// then cannot spread the keys of a few queries over the chip.
   Workspace workspace{};
   ZeroPadding zero_padding{};  ///< With `cu_seqlens_q`.
+  Schedule schedule{};         ///< Optional, for paged.
 };
 
 /// The shape that these arguments call for, not yet normalised. It lacks what they cannot tell: a
@@ -115,6 +126,15 @@ class KILN_API Kernel {
   std::size_t workspace_size(const LaunchBounds& bounds) const;
   /// Bytes that these arguments need. Checks them as `launch` does; `workspace` is ignored.
   std::size_t workspace_size_for(const Arguments& arguments) const;
+
+  /// Queues the planning of a paged step into `memory`, on the device. Launches that are given the
+  /// result skip their own planning, and read the pages that sequences share once. It takes their
+  /// arguments, needs no `out` or `workspace`, and reads no query, key or value. As safe to capture
+  /// as a launch. To refill a schedule, call this again with its memory; if the arguments hold a
+  /// schedule, it must fit them.
+  Schedule schedule(const Arguments& arguments, Workspace memory, Stream stream = nullptr) const;
+  /// Bytes of `memory` that are enough for every step within the bounds.
+  std::size_t schedule_size(const LaunchBounds& bounds) const;
 
   const Shape& shape() const;  ///< Normalised.
   DType dtype() const;

@@ -27,6 +27,12 @@ Scale to_scale(const char* field, float value, const kiln_tensor& tensor) {
   return {value == 0 ? 1 : value, to_tensor(field, tensor)};
 }
 
+Schedule to_schedule(const kiln_schedule* given) {
+  if (given == nullptr) return {};
+  if (given->memory == nullptr) refuse("schedule", "is empty; fill it with kiln_kernel_schedule");
+  return {{given->memory, given->size}, std::to_array(given->made_for)};
+}
+
 Arguments to_arguments(const kiln_arguments& a) {
   if (a.reserved != 0) refuse("reserved", "is {}; it must be 0", a.reserved);
   Arguments converted{.scale = to_score_scale(a),
@@ -39,7 +45,8 @@ Arguments to_arguments(const kiln_arguments& a) {
                       .batch_invariant = to_flag("batch_invariant", a.batch_invariant),
                       .workspace = {a.workspace, a.workspace_size},
                       .zero_padding = {to_flag("zero_padding_out", a.zero_padding_out),
-                                       to_flag("zero_padding_lse", a.zero_padding_lse)}};
+                                       to_flag("zero_padding_lse", a.zero_padding_lse)},
+                      .schedule = to_schedule(a.schedule)};
   const auto convert = [](const TensorField& field, Tensor& to, const kiln_tensor& from) {
     to = to_tensor(field.name, from);
   };
@@ -103,6 +110,27 @@ kiln_status kiln_kernel_workspace_size_for(const kiln_kernel* kernel,
     const kiln::Kernel& k = deref("kernel", kernel).kernel;
     size = with_arguments(arguments,
                           [&](const kiln::Arguments& a) { return k.workspace_size_for(a); });
+  });
+}
+
+kiln_status kiln_kernel_schedule(const kiln_kernel* kernel, const kiln_arguments* arguments,
+                                 void* memory, size_t size, kiln_stream stream,
+                                 kiln_schedule* schedule) {
+  return guard([&] {
+    kiln_schedule& filled = deref("schedule", schedule);
+    const kiln::Kernel& k = deref("kernel", kernel).kernel;
+    const kiln::Schedule made = with_arguments(
+        arguments, [&](const kiln::Arguments& a) { return k.schedule(a, {memory, size}, stream); });
+    filled = {made.memory.data, made.memory.size, {}};
+    std::ranges::copy(made.made_for, filled.made_for);
+  });
+}
+
+kiln_status kiln_kernel_schedule_size(const kiln_kernel* kernel, const kiln_launch_bounds* bounds,
+                                      size_t* bytes) {
+  return guard([&] {
+    size_t& size = result("bytes", bytes);
+    size = deref("kernel", kernel).kernel.schedule_size(to_bounds(bounds));
   });
 }
 

@@ -15,7 +15,8 @@ KernelSpec append_kernel(const Request& request) {
   add_inputs(spec, problem);
   spec.types.emplace_back("Rotated", name(problem.rotated_dtype()));
   spec.constants.emplace_back("rope", fmt::format("Rope::{}", name(problem.shape.rope)));
-  add_packs(spec, request.target, appended_heads);
+  spec.threads = request.target.lanes > 1 ? 128 : 1;
+  spec.set("heads_per_block", appended_heads);
   return spec;
 }
 

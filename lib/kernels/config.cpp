@@ -36,12 +36,16 @@ KernelSpec from_template(std::string_view family, std::string_view header, std::
           .type = type};
 }
 
-void add_layout(KernelSpec& spec, const Problem& problem) {
+void add_topology(KernelSpec& spec, const Problem& problem) {
   const Topology topology = problem.shape.topology;
   spec.includes.push_back(fmt::format("topology/{}.h", name(topology)));
   spec.types.emplace_back("Topology", problem.paged() ? fmt::format("Paged<{}>", problem.page_size)
                                       : problem.dense() ? "Dense"
                                                         : "Varlen");
+}
+
+void add_layout(KernelSpec& spec, const Problem& problem) {
+  add_topology(spec, problem);
   spec.set("v_head_dim", problem.v_head_dim);
 }
 
@@ -88,11 +92,6 @@ KernelSpec attention(const Request& request, std::string_view family, std::strin
 void add_work(KernelSpec& spec, std::string_view phase) {
   spec.constants.emplace_back("phase", fmt::format("Phase::{}", phase));
   spec.set("rows", spec.rows);
-}
-
-void add_packs(KernelSpec& spec, const TargetInfo& target, int heads_per_block) {
-  spec.threads = target.lanes > 1 ? pack_threads : 1;
-  spec.set("heads_per_block", heads_per_block);
 }
 
 int group_rows(const Problem& problem, int most) {

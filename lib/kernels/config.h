@@ -18,6 +18,7 @@ KernelSpec from_template(std::string_view family, std::string_view header, std::
 
 /// What every kernel that walks a topology needs. Head counts are launch arguments, so shapes that
 /// differ in nothing else share their binaries.
+void add_topology(KernelSpec& spec, const Problem& problem);
 void add_layout(KernelSpec& spec, const Problem& problem);
 void add_inputs(KernelSpec& spec, const Problem& problem);
 void add_output(KernelSpec& spec, const Problem& problem);
@@ -28,10 +29,6 @@ KernelSpec attention(const Request& request, std::string_view family, std::strin
 
 /// For the kernels that take their rows from a `WorkQueue`.
 void add_work(KernelSpec& spec, std::string_view phase);
-
-/// For those that use `for_each_pack`.
-inline constexpr int pack_threads = 128;
-void add_packs(KernelSpec& spec, const TargetInfo& target, int heads_per_block);
 
 /// The query heads of a group, as a power of two up to `most`.
 int group_rows(const Problem& problem, int most);

@@ -1,8 +1,7 @@
 // The CPU kernel: templates/kernels/cpu.
 #include "kernels/cpu/tiling.h"
 #include "lib/kernels/config.h"
-#include "lib/kernels/merge.h"
-#include "lib/kernels/split_kv.h"
+#include "lib/kernels/work.h"
 
 namespace kiln {
 
@@ -23,21 +22,16 @@ KernelSpec cpu_kernel(const Request& request) {
   spec.shared_bytes =
       device::cpu::scratch_bytes(spec.rows, spec.keys, problem.head_dim, problem.v_head_dim);
   // A decode joins this many blocks into one, and each thread should still have a share.
-  spec.blocks_per_processor = device::cpu::joint_heads;
+  if (phase == Phase::decode) spec.blocks_per_processor = device::cpu::joint_heads;
   add_work(spec, problem.decodes() ? "either" : "prefill");
   spec.set("keys", spec.keys);
   spec.merges = problem.decodes();
-  if (spec.merges) spec.set("heads_per_block", merged_heads(problem));
   return spec;
 }
 
 }  // namespace
 
-extern const KernelHost cpu_host{.name = "cpu",
-                                 .objection = unless_cpu,
-                                 .configure = cpu_kernel,
-                                 .reserve = reserve_split_kv,
-                                 .plan = plan_split_kv,
-                                 .bind = bind_work_queue};
+extern const KernelHost cpu_host{
+    .name = "cpu", .objection = unless_cpu, .configure = cpu_kernel, .bind = bind_work_queue};
 
 }  // namespace kiln

@@ -1,11 +1,11 @@
-// Prefill on TMA and wgmma: templates/kernels/hopper.
+// Attention on TMA and wgmma: templates/kernels/hopper.
 #include <algorithm>
-#include <bit>
 #include <numeric>
 
 #include "kernels/hopper/arguments.h"
 #include "lib/kernels/config.h"
-#include "lib/kernels/split_kv.h"
+#include "lib/kernels/schedule.h"
+#include "lib/kernels/work.h"
 #include "lib/targets/cuda/context.h"
 
 namespace kiln {
@@ -57,10 +57,8 @@ int variant_registers(Variant variant) {
 int most_keys(const Problem& problem, int rows) {
   const Shape& shape = problem.shape;
   const bool window = shape.mask == Mask::window, fp8 = problem.dtype == DType::fp8;
-  const VariantSource& variant = shape.variant.source();
   // As `HopperAttention::loader_registers` has it.
-  const bool light_loader =
-      uses_tma(problem) && variant.first_key.empty() && variant.last_key.empty();
+  const bool light_loader = uses_tma(problem) && !problem.bounded();
   // What the rest of the loop leaves, as found by compiling: past it, ptxas spills.
   int registers = fp8 ? 188 : 176;
   if (rows == 192)
@@ -105,8 +103,11 @@ KernelSpec hopper_kernel(const Request& request) {
   spec.shared_bytes = tiles.bytes();
   spec.aligned = true;
   spec.forward_strides = true;
-  // A paged prefill is bound by the tensor cores, and the decode before it by memory.
-  spec.beside_previous = problem.paged();
+  spec.row_step = 64;
+  spec.short_rows = spec.rows - 64;
+  spec.pack = std::gcd(problem.group, 16);  // Up to the rows of a warp.
+  spec.persistent = spec.beside_decode = true;
+  spec.streams = uses_tma(problem);
   spec.set("rows", tiles.rows);
   spec.set("keys", tiles.keys);
   spec.set("q_stages", tiles.q_stages);
@@ -146,7 +147,7 @@ std::array<TensorMapAxis, 5> by_whole_rows(const MappedTensor& t, std::uint32_t 
 }
 
 void bind_hopper(const KernelSpec& spec, const Launch& launch, Command& command) {
-  if (!may_prefill(launch)) return;
+  if (!launch.prefills) return;
   const Problem problem = launch.problem.attended();
   const device::Params& p = launch.params;
   auto* cuda = dynamic_cast<cuda::CudaContext*>(launch.site.context.get());
@@ -154,23 +155,24 @@ void bind_hopper(const KernelSpec& spec, const Launch& launch, Command& command)
     reject("the hopper kernel runs only in the contexts of Kiln's own sm_90 target");
   }
 
-  // Up to the 16 rows of a warp.
-  const int pack = std::min(std::countr_zero(unsigned(p.group)), 4);
-  const int tokens = spec.rows >> pack;
+  const int tokens = spec.rows / spec.pack;
   // The last tile of each sequence may be partial.
   const std::int64_t row_tiles =
       problem.dense() ? std::int64_t{p.batch} * device::ceil_div(p.q_tokens, tokens)
                       : std::min<std::int64_t>(p.q_tokens / tokens + p.batch, p.q_tokens);
-  const std::int64_t tiles = row_tiles * (p.q_heads >> pack);
+  const std::int64_t tiles = row_tiles * (p.q_heads / spec.pack);
   if (tiles > INT32_MAX) {
     refuse("q", "makes {} tiles, over the limit of {}; split the batch", tiles, INT32_MAX);
   }
 
-  const std::int64_t blocks = std::min<std::int64_t>(tiles, cuda->processors());
+  const std::int64_t blocks =
+      std::min<std::int64_t>(p.queue.count > 0 ? INT32_MAX : tiles, cuda->processors());
   auto& arguments = command.set<hopper::Arguments>(blocks, 1, p);
-  arguments.pack = pack;
+  arguments.packing = packing_of(spec, problem);
+  arguments.by_pack = device::Divisor(spec.pack);
+  arguments.runs_beside = launch.decodes();
   arguments.counter = cuda->tile_counter(launch.stream);
-  if (!may_decode(launch)) share_padding(arguments, command);
+  if (!launch.decodes()) share_padding(arguments, command);
 
   const int bytes = int(size_of(problem.dtype));
   const std::uint64_t sequences = problem.dense() ? p.batch : 1;
@@ -180,7 +182,7 @@ void bind_hopper(const KernelSpec& spec, const Launch& launch, Command& command)
                        std::uint64_t(p.q_heads),
                        std::uint64_t(p.q_tokens),
                        sequences};
-  cuda->encode(arguments.q_map, p.q.data, bytes, by_slabs(q, tokens, 1 << pack));
+  cuda->encode(arguments.q_map, p.q.data, bytes, by_slabs(q, tokens, spec.pack));
 
   const int rows_of_page = page_rows(problem, spec.keys);
   const auto map_keys = [&](hopper::TensorMap& map, const device::View& view, int dim) {

@@ -7,11 +7,11 @@
 #include <new>
 
 #include "base/fail.h"
-#include "common/params.h"
 #include "kiln/custom.h"
 #include "lib/kernels/choice.h"
 #include "lib/shape/problem.h"
 #include "lib/targets/site.h"
+#include "schedule/plan.h"
 
 namespace kiln {
 
@@ -44,6 +44,11 @@ class WorkspaceLayout {
     return bytes == 0 ? nullptr : std::bit_cast<T*>(part);
   }
 
+  /// Where the parts lie depends on this.
+  static int offset_of(const void* start) {
+    return int(std::bit_cast<std::uintptr_t>(start) % alignment);
+  }
+
   /// With room to align a workspace that starts anywhere.
   std::size_t size() const { return end_ == 0 ? 0 : end_ + alignment; }
 
@@ -61,14 +66,29 @@ struct Sizing {
   const Site& site;
   LaunchBounds bounds;
   WorkspaceLayout workspace;
+
+  const KernelSpec& prefill() const { return *find_phase(kernels, Phase::prefill); }
+  /// That the device runs at once.
+  int blocks_of(const KernelSpec& spec) const {
+    return spec.blocks_per_processor * site.require_context()->processors();
+  }
 };
 
 /// One launch, whose arguments are valid, and whose bounds are its exact extents.
 struct Launch : Sizing {
   const Arguments& arguments;
   device::Params params;
-  bool has_workspace;  ///< If not, a kernel that can do without it does.
+  std::size_t room;  ///< Of the caller's workspace. A kernel that can do with less does.
   Stream stream;
+  const Schedule* schedule;  ///< That it follows, or fills. May be null.
+
+  // As lib/kernels/division.h settles them.
+  bool prefills = true;
+  std::int64_t queued_partials = 0;  ///< The most partial results of the prefill, in queries.
+  device::Planning planning{};       ///< It has no runs unless the plan is made on the device.
+
+  bool decodes() const { return params.decode.max_queries > 0; }
+  bool plans() const { return planning.runs != nullptr && schedule == nullptr; }
 };
 
 /// A launch that has none does nothing, and needs no workspace.

@@ -2,8 +2,8 @@
 
 namespace kiln {
 
-extern const KernelHost append_host, block_host, cpu_host, hopper_host, merge_host, tile_host,
-    warp_host;
+extern const KernelHost append_host, block_host, cpu_host, hopper_host, merge_host, schedule_host,
+    tile_host, warp_host;
 
 std::vector<Vacancy> vacancies(const Problem& problem, std::string_view prefill,
                                std::string_view decode) {
@@ -17,11 +17,12 @@ std::vector<Vacancy> vacancies(const Problem& problem, std::string_view prefill,
   if (problem.decodes() && !declined) {
     all.push_back(
         {Phase::decode, attended, decode, {&tile_host, &block_host, &warp_host, &cpu_host}});
-    all.push_back({Phase::merge, problem, {}, {&merge_host}});
   }
+  if (!problem.dense() || !declined) all.push_back({Phase::merge, problem, {}, {&merge_host}});
   if (problem.paged() || problem.has_rope()) {
     all.push_back({Phase::append, problem, {}, {&append_host}});
   }
+  if (!problem.dense()) all.push_back({Phase::schedule, problem, {}, {&schedule_host}});
   return all;
 }
 

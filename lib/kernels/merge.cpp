@@ -1,6 +1,7 @@
 // The kernels that join results over disjoint keys: templates/kernels/merge.h.
 #include "lib/kernels/merge.h"
 
+#include "lib/kernels/division.h"
 #include "lib/kernels/params.h"
 
 namespace kiln {
@@ -11,22 +12,56 @@ KernelSpec merge_splits_kernel(const Request& request) {
   KernelSpec spec = from_template("merge_splits", "kernels/merge.h", "MergeSplits");
   spec.set("v_head_dim", problem.v_head_dim);
   add_output(spec, problem);
-  add_packs(spec, request.target, merged_heads(problem));
-  if (find_phase(request.chosen, Phase::decode)->merges) spec.runs_in = Phase::decode;
+  spec.threads = request.target.lanes > 1 ? device::merge_items : 1;
+  spec.blocks_per_processor = 4;
+  const KernelSpec* decode = find_phase(request.chosen, Phase::decode);
+  if (decode != nullptr && decode->merges) spec.runs_in = Phase::decode;
   return spec;
 }
 
-void bind_merge_splits(const KernelSpec& /*spec*/, const Launch& launch, Command& command) {
-  const device::Decode& plan = launch.params.decode;
-  if (plan.to_merge == nullptr) return;
-  const int runs = ceil_div(launch.problem.q_heads, merged_heads(launch.problem));
-  command.set<device::Params>(runs, plan.shares, launch.params).decode.step = device::Step::merge;
+/// A guess at the parts of a row.
+std::int64_t usual_parts(const Launch& launch) {
+  const device::Params& p = launch.params;
+  if (p.decode.to_merge != nullptr)
+    return p.decode.stream_k ? ceil_div(p.decode.shares, p.batch) : p.decode.splits;
+  const std::int64_t tiles =
+      std::max(launch.bounds.q_tokens * p.group / launch.prefill().rows, launch.bounds.batch);
+  return launch.blocks_of(launch.prefill()) / (tiles * p.kv_heads);
+}
+
+void bind_merge_splits(const KernelSpec& spec, const Launch& launch, Command& command) {
+  const device::Params& p = launch.params;
+  const std::int64_t decoded = p.decode.to_merge != nullptr ? p.decode.shares : 0;
+  if (decoded + launch.queued_partials == 0) return;
+  const int dim = launch.problem.v_head_dim, blocks = launch.blocks_of(spec);
+  const auto width = [&](int slice_bits) {
+    const std::int64_t items = std::int64_t{p.q_heads} * (dim / device::merge_width(dim));
+    return ceil_div<std::int64_t>(items << slice_bits, device::merge_items);
+  };
+  const std::int64_t queries = std::min(launch.queued_partials, launch.bounds.q_tokens);
+
+  // Few rows of many parts leave lanes to spare. The order of the sums depends on this.
+  constexpr int most_bits = 3;
+  int bits = 0;
+  while (spec.threads > 1 && !launch.bounds.batch_invariant && bits < most_bits &&
+         device::merge_batch << bits < usual_parts(launch) &&
+         width(bits + 1) * (decoded + queries) <= blocks) {
+    ++bits;
+  }
+  const std::int64_t mergers = std::min(queries, std::max<std::int64_t>(blocks / width(bits), 1));
+  auto& params = command.set<device::Params>(width(bits), decoded + mergers, p);
+  params.decode.step = device::Step::merge;
+  params.partials.slice_bits = bits;
+  params.queue.mergers = int(mergers);
 }
 
 }  // namespace
 
-extern const KernelHost merge_host{
-    .name = "merge_splits", .configure = merge_splits_kernel, .bind = bind_merge_splits};
+extern const KernelHost merge_host{.name = "merge_splits",
+                                   .configure = merge_splits_kernel,
+                                   .reserve = reserve_partials,
+                                   .plan = divide_work,
+                                   .bind = bind_merge_splits};
 
 KernelSpec merge_pair_kernel(DType dtype, const TargetInfo& target) {
   KernelSpec spec = from_template("merge_pair", "kernels/merge.h", "MergePair");

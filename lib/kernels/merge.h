@@ -4,11 +4,6 @@
 
 namespace kiln {
 
-/// Of a block that merges splits: four columns for each thread.
-inline int merged_heads(const Problem& problem) {
-  return std::max(4 * pack_threads / problem.v_head_dim, 1);
-}
-
 // The public merge of two results, which is a launch by itself.
 KernelSpec merge_pair_kernel(DType dtype, const TargetInfo& target);
 /// The arguments are valid.

@@ -60,7 +60,7 @@ device::Params params_of(const Problem& problem, const Arguments& a, const Launc
           .by_kv_heads = device::Divisor(problem.kv_heads),
           .by_group = device::Divisor(problem.group),
           .window_left = window_side(a.window.left),
-          .window_right = window_side(a.window.right),
+          .window_right = problem.shape.mask == Mask::causal ? 0 : window_side(a.window.right),
           .scale = a.scale.value_or(float(1 / std::sqrt(problem.head_dim))),
           .softcap = a.softcap,
           .alibi_slopes = per_head(a.alibi_slopes),
@@ -73,7 +73,9 @@ device::Params params_of(const Problem& problem, const Arguments& a, const Launc
           .out_is_fp16 = a.out.dtype == DType::fp16,
           .next_runs_beside = false,
           .decode = {},
+          .partials = {},
           .padding = {a.zero_padding.out, a.zero_padding.lse, 0, 0},
+          .queue = {},
           .variant = bind_variant_values(problem.shape.variant, a)};
 }
 

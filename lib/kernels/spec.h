@@ -16,10 +16,10 @@ namespace kiln {
 struct KernelHost;
 
 /// The part that a kernel plays in a launch, in the order in which they are queued.
-enum class Phase : std::uint8_t { append, decode, prefill, merge };
+enum class Phase : std::uint8_t { append, schedule, decode, prefill, merge };
 
 constexpr std::string_view name(Phase phase) {
-  return std::array{"append", "decode", "prefill", "merge"}[std::size_t(phase)];
+  return std::array{"append", "schedule", "decode", "prefill", "merge"}[std::size_t(phase)];
 }
 
 /// One instantiation of a template: what to compile, and what a launch must know of it.
@@ -40,12 +40,21 @@ struct KernelSpec {
   int rows = 0;                  ///< Of a tile of queries.
   int keys = 0;                  ///< Of a block of keys.
 
+  // What the schedule must know of a prefill kernel.
+  int row_step = 16;   ///< Of its smallest multiply.
+  int short_rows = 0;  ///< As `device::Packing` has it.
+  int pack = 0;        ///< The heads of a group that a long prefill has in each tile. 0: all.
+  /// Its blocks take one piece after another, so a piece that does not exist costs nothing.
+  bool persistent = false;
+  /// With few rows it reads keys as fast as a decode kernel, and so can take a whole mixed step.
+  bool streams = false;
+
   /// Rows of q, k, v and out must start on a multiple of 16 bytes; of 8, where FP8 rows end on one.
   bool aligned = false;
   /// No stride of q, k or v may be negative.
   bool forward_strides = false;
-  /// It starts while the stage before it runs, on the processors that that one leaves.
-  bool beside_previous = false;
+  /// It can start while the decode before it runs, on the processors that that one leaves.
+  bool beside_decode = false;
   /// Its binary can run the merge too, which spares a compile.
   bool merges = false;
   /// It has no binary of its own, and runs in that of this phase.

@@ -1,5 +1,5 @@
-// Which sequences of a launch are decoded, and how their keys are spread over the chip: split-KV by
-// sequence, or stream-K over the batch. Lengths stay on the device, so only extents count here.
+// How the decode launch spreads keys over the chip: split-KV by sequence, or stream-K over the
+// batch. Lengths stay on the device, so only extents count here.
 #pragma once
 
 #include "lib/kernels/host.h"
@@ -8,17 +8,22 @@ namespace kiln {
 
 inline constexpr int max_splits = 128;
 
-// The host knows the lengths of dense sequences, so there just one of these holds.
-bool may_decode(const Launch& launch);
-bool may_prefill(const Launch& launch);
+/// Up to this many keys, a merge would cost more than a cut can save.
+inline constexpr int longest_uncut = 2 * device::share_granule;
 
-// As in `KernelHost`, for the kernels that take their rows and keys from common/work.h.
-void reserve_split_kv(const KernelSpec& spec, Sizing& sizing);
-void plan_split_kv(const KernelSpec& spec, Launch& launch);
-void bind_work_queue(const KernelSpec& spec, const Launch& launch, Command& command);
+/// What a decode keeps in the workspace.
+struct SplitRoom {
+  std::int64_t partials = 0;  ///< Results, for each head.
+  std::int64_t splits = 0;    ///< Of `device::Split`.
+};
 
-/// Has the first blocks of a command zero the padding, if any is to be. For the first stage of
-/// attention in a launch.
-void share_padding(device::Params& params, const Command& command);
+/// For the sequences of up to `max_queries` queries. Fills in all but the pointer.
+device::Decode plan_decode(const KernelSpec& decode, const Sizing& sizing, int max_queries,
+                           int capacity);
+
+SplitRoom room_for(const device::Decode& plan, const LaunchBounds& bounds);
+
+/// The most that any plan within the bounds needs.
+SplitRoom most_room(const KernelSpec& decode, const Sizing& sizing);
 
 }  // namespace kiln

@@ -4,7 +4,7 @@
 
 #include "kernels/tile/tiling.h"
 #include "lib/kernels/config.h"
-#include "lib/kernels/split_kv.h"
+#include "lib/kernels/work.h"
 
 namespace kiln {
 namespace {
@@ -26,7 +26,7 @@ std::string_view tile_objection(const Request& request) {
                                                          : "");
 }
 
-/// By default enough for one query a sequence. More queries then read the keys once for each tile.
+/// By default enough for one query a sequence.
 int decode_rows(const Request& request, KernelSpec& spec, int most) {
   const int usual = std::max(group_rows(request.problem, most), 16);
   return most < 64 ? usual : request.choice.knob(spec, "rows", usual, {16, 32, 64});
@@ -100,6 +100,7 @@ KernelSpec tile_kernel(const Request& request) {
 
   spec.rows = tiles.rows;
   spec.keys = tiles.keys;
+  spec.row_step = tiles.rows / 2;  // Fewer warps at work leave the others to wait longer.
   spec.threads = warps * target.lanes;
   spec.shared_bytes = tiles.bytes();
   spec.blocks_per_processor = resident_blocks(spec, target, 2);
@@ -116,11 +117,7 @@ KernelSpec tile_kernel(const Request& request) {
 
 }  // namespace
 
-extern const KernelHost tile_host{.name = "tile",
-                                  .objection = tile_objection,
-                                  .configure = tile_kernel,
-                                  .reserve = reserve_split_kv,
-                                  .plan = plan_split_kv,
-                                  .bind = bind_work_queue};
+extern const KernelHost tile_host{
+    .name = "tile", .objection = tile_objection, .configure = tile_kernel, .bind = bind_work_queue};
 
 }  // namespace kiln

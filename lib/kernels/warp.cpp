@@ -1,7 +1,7 @@
 // The portable kernel, with one warp to a block or with four: templates/kernels/warp.
 #include "kernels/warp/tiling.h"
 #include "lib/kernels/config.h"
-#include "lib/kernels/split_kv.h"
+#include "lib/kernels/work.h"
 
 namespace kiln {
 namespace {
@@ -32,18 +32,10 @@ KernelSpec warp_kernel(const Request& request) { return lane_kernel(request, "wa
 
 }  // namespace
 
-extern const KernelHost block_host{.name = "block",
-                                   .objection = unless_gpu,
-                                   .configure = block_kernel,
-                                   .reserve = reserve_split_kv,
-                                   .plan = plan_split_kv,
-                                   .bind = bind_work_queue};
+extern const KernelHost block_host{
+    .name = "block", .objection = unless_gpu, .configure = block_kernel, .bind = bind_work_queue};
 
-extern const KernelHost warp_host{.name = "warp",
-                                  .objection = unless_gpu,
-                                  .configure = warp_kernel,
-                                  .reserve = reserve_split_kv,
-                                  .plan = plan_split_kv,
-                                  .bind = bind_work_queue};
+extern const KernelHost warp_host{
+    .name = "warp", .objection = unless_gpu, .configure = warp_kernel, .bind = bind_work_queue};
 
 }  // namespace kiln

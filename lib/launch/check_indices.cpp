@@ -49,6 +49,11 @@ std::vector<std::int64_t> read_lengths(const char* name, const Tensor& tensor, s
   return lengths;
 }
 
+std::vector<std::int64_t> read_query_lengths(const Arguments& a, Context& context, Stream stream) {
+  if (!a.cu_seqlens_q) return std::vector<std::int64_t>(a.q.shape[0], 1);
+  return read_lengths("cu_seqlens_q", a.cu_seqlens_q, a.q.shape[0], context, stream);
+}
+
 /// The tensors that are indexed by position must span the sequence.
 void check_positions(const Problem& problem, const Arguments& a, std::size_t sequence,
                      std::int64_t q_len, std::int64_t kv_len) {
@@ -94,9 +99,7 @@ void check_pages(const Problem& problem, const Arguments& a,
 
 void check_indices(const Problem& problem, const Arguments& a, Context& context, Stream stream) {
   if (problem.dense() || context.capturing(stream)) return;
-  const auto q_lens =
-      a.cu_seqlens_q ? read_lengths("cu_seqlens_q", a.cu_seqlens_q, a.q.shape[0], context, stream)
-                     : std::vector<std::int64_t>(a.q.shape[0], 1);
+  const auto q_lens = read_query_lengths(a, context, stream);
   if (problem.paged()) {
     check_pages(problem, a, q_lens, context, stream);
   } else {
@@ -104,6 +107,36 @@ void check_indices(const Problem& problem, const Arguments& a, Context& context,
         read_lengths("cu_seqlens_k", a.cu_seqlens_k, a.k.shape[0], context, stream);
     for (std::size_t s = 0; s < q_lens.size(); ++s) {
       check_positions(problem, a, s, q_lens[s], kv_lens[s]);
+    }
+  }
+}
+
+void check_scheduled_lengths(const Launch& launch) {
+  const Arguments& a = launch.arguments;
+  Context& context = *launch.site.context;
+  const Stream stream = launch.stream;
+  if (context.capturing(stream)) return;
+  std::vector<device::Lineage> made(launch.bounds.batch);
+  context.copy(made.data(), launch.planning.lineages, std::span(made).size_bytes(), stream);
+  const auto q_lens = read_query_lengths(a, context, stream);
+  const HostIndices offsets(a.cu_seqlens_q, context, stream),
+      lengths(a.cache_lens, context, stream), table(a.block_table, context, stream);
+  for (std::int64_t s = 0; s < std::ssize(made); ++s) {
+    const device::Sequence& was = made[s].as_planned;
+    const std::int64_t q_start = a.cu_seqlens_q ? offsets.at(s) : s;
+    const std::int64_t kv_len = lengths.at(s) + (a.k_new ? q_lens[s] : 0);
+    if (was.q_start != q_start || was.q_len != q_lens[s] || was.kv_len != kv_len) {
+      refuse("schedule",
+             "was made for other lengths: sequence {} had {} queries from row {} and {} keys, and "
+             "now has {} from row {} and {}; refill it",
+             s, was.q_len, was.q_start, was.kv_len, q_lens[s], q_start, kv_len);
+    }
+    for (int i = 0; launch.planning.members != nullptr && i < made[s].pages; ++i) {
+      if (table.at(s, i) == table.at(made[s].parent, i)) continue;
+      refuse("schedule",
+             "was made for another block_table, in which sequences {} and {} shared page {}; "
+             "refill it",
+             made[s].parent, s, i);
     }
   }
 }

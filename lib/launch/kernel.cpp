@@ -7,21 +7,11 @@
 namespace kiln {
 namespace {
 
-/// `has_workspace` is false for a caller who has given none.
-Launch plan(const Kernel::Impl& kernel, const Arguments& arguments, bool has_workspace,
-            Stream stream) {
-  Context& context = *kernel.site.require_context();
-  const LaunchBounds bounds = validate(kernel.problem, kernel.kernels, arguments, context.device());
-  Launch launch{{kernel.problem, kernel.kernels, kernel.site, bounds,
-                 WorkspaceLayout(arguments.workspace.data)},
-                arguments,
-                params_of(kernel.problem, arguments, bounds),
-                has_workspace,
-                stream};
-  for (const KernelSpec& spec : kernel.kernels) {
-    if (spec.host->plan != nullptr) spec.host->plan(spec, launch);
-  }
-  return launch;
+Launch plan_attention(const Kernel::Impl& kernel, const Arguments& arguments, std::size_t room,
+                      Stream stream) {
+  const Device device = kernel.site.require_context()->device();
+  const LaunchBounds bounds = validate(kernel.problem, kernel.kernels, arguments, device);
+  return plan(kernel, arguments, bounds, room, stream, arguments.schedule);
 }
 
 /// Queues the first `count` stages. All are bound, each on its own frame of the stack, before the
@@ -40,8 +30,9 @@ void queue(const Kernel::Impl& kernel, const Launch& launch, std::size_t count) 
 LaunchBounds external_bounds(const Kernel::Impl& kernel, const Arguments& arguments) {
   const Device device = kernel.site.require_context()->device();
   const LaunchBounds bounds = validate(kernel.problem, {}, arguments, device);
-  if (arguments.zero_padding.out || arguments.zero_padding.lse) {
-    refuse("zero_padding", "is given, but this target runs kernels of its own, which lack it");
+  if (const auto [out, lse] = arguments.zero_padding; out || lse || arguments.schedule) {
+    refuse(arguments.schedule ? "schedule" : "zero_padding",
+           "is given, but this target runs kernels of its own, which lack it");
   }
   return bounds;
 }
@@ -55,6 +46,22 @@ bool admit(const Kernel::Impl& kernel, const Arguments& arguments, const LaunchB
 
 }  // namespace
 
+Launch plan(const Kernel::Impl& kernel, const Arguments& arguments, const LaunchBounds& bounds,
+            std::size_t room, Stream stream, const Schedule& schedule) {
+  Launch launch{{kernel.problem, kernel.kernels, kernel.site, bounds,
+                 WorkspaceLayout(arguments.workspace.data)},
+                arguments,
+                params_of(kernel.problem, arguments, bounds),
+                room,
+                stream,
+                schedule ? &schedule : nullptr};
+  for (const KernelSpec& spec : kernel.kernels) {
+    if (spec.host->plan != nullptr) spec.host->plan(spec, launch);
+  }
+  if (arguments.schedule) check_schedule(launch);
+  return launch;
+}
+
 void Kernel::launch(const Arguments& arguments, Stream stream) const {
   if (impl_->is_external()) {
     const LaunchBounds bounds = external_bounds(*impl_, arguments);
@@ -62,8 +69,10 @@ void Kernel::launch(const Arguments& arguments, Stream stream) const {
     check_workspace(arguments, impl_->external->workspace_size(bounds));
     return impl_->external->launch(arguments, stream);
   }
-  const Launch launch = plan(*impl_, arguments, arguments.workspace.data != nullptr, stream);
+  const std::size_t room = arguments.workspace.data != nullptr ? arguments.workspace.size : 0;
+  const Launch launch = plan_attention(*impl_, arguments, room, stream);
   if (!admit(*impl_, arguments, launch.bounds, stream)) return;
+  if (impl_->check_indices && arguments.schedule) check_scheduled_lengths(launch);
   check_workspace(arguments, launch.workspace.size());
   queue(*impl_, launch, impl_->stages.size());
 }
@@ -86,7 +95,7 @@ std::size_t Kernel::workspace_size_for(const Arguments& arguments) const {
     const LaunchBounds bounds = external_bounds(*impl_, arguments);
     return impl_->external->workspace_size(bounds);
   }
-  return plan(*impl_, arguments, true, nullptr).workspace.size();
+  return plan_attention(*impl_, arguments, SIZE_MAX, nullptr).workspace.size();
 }
 
 const Shape& Kernel::shape() const { return impl_->problem.shape; }

@@ -3,6 +3,7 @@
 #include "kiln/custom.h"
 #include "kiln/external.h"
 #include "kiln/kernel.h"
+#include "lib/kernels/host.h"
 #include "lib/launch/stage.h"
 #include "lib/shape/problem.h"
 #include "lib/targets/site.h"
@@ -23,6 +24,13 @@ class Kernel::Impl {
   /// True also where the device is missing, and `external` therefore null.
   bool is_external() const { return binaries.empty(); }
 };
+
+/// Lets each stage plan a launch of valid arguments, which follows or fills `schedule`.
+Launch plan(const Kernel::Impl& kernel, const Arguments& arguments, const LaunchBounds& bounds,
+            std::size_t room, Stream stream, const Schedule& schedule);
+
+/// Throws unless the schedule of its arguments was made for a call like this.
+void check_schedule(const Launch& launch);
 
 class MergeKernel::Impl {
  public:

@@ -44,6 +44,10 @@ void require_rows(Topology topology, const Arguments& a) {
   }
 }
 
+Tensor bytes_of(Workspace memory) {
+  return Tensor::contiguous(memory.data, DType::boolean, {}, {std::int64_t(memory.size)});
+}
+
 class Validator {
  public:
   Validator(const Problem& problem, const Arguments& arguments, Device device)
@@ -51,6 +55,23 @@ class Validator {
 
   LaunchBounds run(const Selection& kernels) {
     check_queries();
+    check_results();
+    check_inputs();
+    check_padding();
+    check_overlaps();
+    check_alignment(kernels, true);
+    return bounds_;
+  }
+
+  LaunchBounds run_on_inputs(const Selection& kernels) {
+    check_queries();
+    check_inputs();
+    check_alignment(kernels, false);
+    return bounds_;
+  }
+
+ private:
+  void check_inputs() {
     switch (p_.shape.topology) {
       case Topology::dense: check_dense(); break;
       case Topology::varlen: check_varlen(); break;
@@ -63,14 +84,10 @@ class Validator {
     check_scale("k_scale", a_.k_scale, p_.kv_dtype);
     check_scale("v_scale", a_.v_scale, p_.kv_dtype);
     check_variant_values(p_.shape, a_, bounds_.batch, device_);
-    check_padding();
-    check_overlaps();
-    check_alignment(kernels);
+    refuse_unless(p_.paged(), bool(a_.schedule), "schedule", "the paged topology");
     validate(bounds_);
-    return bounds_;
   }
 
- private:
   TensorCheck check(const char* name, const Tensor& tensor) const {
     return {name, tensor, device_};
   }
@@ -88,7 +105,9 @@ class Validator {
       q.shape({any, p_.q_heads, p_.head_dim}, "queries, q_heads, head_dim");
     }
     q.rows();
+  }
 
+  void check_results() const {
     auto extents = a_.q.shape;
     extents[a_.q.rank - 1] = p_.v_head_dim;
     const bool fp8 = p_.dtype == DType::fp8;
@@ -271,13 +290,13 @@ class Validator {
   }
 
   /// The same for every launch of a kernel, so that what works on a decode works on a prefill.
-  void check_alignment(const Selection& kernels) const {
+  void check_alignment(const Selection& kernels, bool results) const {
     if (std::ranges::none_of(kernels, &KernelSpec::aligned)) return;
     const bool forwards = std::ranges::any_of(kernels, &KernelSpec::forward_strides);
     check("q", a_.q).aligned(forwards);
     check("k", a_.k).aligned(forwards);
     check("v", a_.v).aligned(forwards);
-    check("out", a_.out).aligned(false);
+    if (results) check("out", a_.out).aligned(false);
   }
 
   const Problem& p_;
@@ -309,18 +328,30 @@ LaunchBounds validate(const Problem& problem, const Selection& kernels, const Ar
   return Validator(problem, arguments, device).run(kernels);
 }
 
-void check_workspace(const Arguments& arguments, std::size_t needed) {
-  const Workspace& given = arguments.workspace;
+LaunchBounds validate_inputs(const Problem& problem, const Selection& kernels,
+                             const Arguments& arguments, Device device) {
+  return Validator(problem, arguments, device).run_on_inputs(kernels);
+}
+
+void check_memory(const char* name, const Arguments& arguments, Workspace given,
+                  std::size_t needed) {
   if (const std::size_t size = given.data != nullptr ? given.size : 0; size < needed) {
-    refuse("workspace",
-           "has {} bytes, but this launch needs {}; size it with Kernel::workspace_size", size,
-           needed);
+    refuse(name, "has {} bytes, but this launch needs {}; size it with Kernel::{}_size", size,
+           needed, name);
   }
   if (needed == 0) return;
-  const Tensor used = Tensor::contiguous(given.data, DType::boolean, {}, {std::int64_t(needed)});
-  for_each_tensor(arguments, [&](const char* name, const Tensor& tensor) {
-    if (tensor && overlap(used, tensor)) refuse("workspace", "overlaps {}", name);
+  const Tensor used = bytes_of({given.data, needed});
+  for_each_tensor(arguments, [&](const char* other, const Tensor& tensor) {
+    if (tensor && overlap(used, tensor)) refuse(name, "overlaps {}", other);
   });
+}
+
+void check_workspace(const Arguments& arguments, std::size_t needed) {
+  check_memory("workspace", arguments, arguments.workspace, needed);
+  if (arguments.schedule &&
+      overlap(bytes_of({arguments.workspace.data, needed}), bytes_of(arguments.schedule.memory))) {
+    refuse("workspace", "overlaps schedule");
+  }
 }
 
 void validate(const LaunchBounds& bounds) {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kiln/kernel.h"
-#include "lib/kernels/spec.h"
+#include "lib/kernels/host.h"
 #include "lib/shape/problem.h"
 
 namespace kiln {
@@ -11,14 +11,25 @@ namespace kiln {
 LaunchBounds validate(const Problem& problem, const Selection& kernels, const Arguments& arguments,
                       Device device);
 
+/// Likewise, for what writes no result: it passes over `out` and `lse`.
+LaunchBounds validate_inputs(const Problem& problem, const Selection& kernels,
+                             const Arguments& arguments, Device device);
+
 void validate(const LaunchBounds& bounds);
 
-/// Throws unless validated arguments have so many bytes of workspace, which no tensor shares.
+/// Throws unless `given` has so many bytes, which no tensor of validated arguments shares.
+void check_memory(const char* name, const Arguments& arguments, Workspace given,
+                  std::size_t needed);
+
+/// Likewise, for their workspace.
 void check_workspace(const Arguments& arguments, std::size_t needed);
 
 /// Reads the lengths and tables of validated arguments back, and throws for the first bad one.
 /// Does nothing on a stream that is being captured.
 void check_indices(const Problem& problem, const Arguments& arguments, Context& context,
                    Stream stream);
+
+/// Likewise, if its schedule was made for other lengths or other shared pages.
+void check_scheduled_lengths(const Launch& launch);
 
 }  // namespace kiln

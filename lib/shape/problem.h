@@ -23,6 +23,11 @@ struct Problem {
   bool paged() const { return shape.topology == Topology::paged; }
   bool whole_sequences() const { return page_size == whole_sequence; }
   bool decodes() const { return has_decode(shape.topology); }
+  /// Whether a variant narrows each query's range of keys.
+  bool bounded() const {
+    return shape.variant &&
+           !(shape.variant.source().first_key.empty() && shape.variant.source().last_key.empty());
+  }
   bool has_rope() const { return shape.rope != Rope::none; }
 
   /// RoPE rotates rows into the workspace, and widens FP8 on the way.

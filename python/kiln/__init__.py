@@ -4,10 +4,11 @@ import importlib
 from typing import TYPE_CHECKING
 
 from kiln import _core
-from kiln._attention import Options, attention, attention_paged, attention_varlen, merge
+from kiln._attention import Options, attention, attention_paged, attention_varlen, merge, schedule
 from kiln._error import Error
 from kiln._kernel import Binary, Kernel, Shape, Stats, get_kernel, stats
 from kiln._prewarm import PrewarmReport, get_kernel_async, prewarm
+from kiln._schedule import Schedule
 from kiln._variant import Variant
 
 __version__ = _core.version()
@@ -18,6 +19,7 @@ __all__ = [
     "Kernel",
     "Options",
     "PrewarmReport",
+    "Schedule",
     "Shape",
     "Stats",
     "Variant",
@@ -28,6 +30,7 @@ __all__ = [
     "get_kernel_async",
     "merge",
     "prewarm",
+    "schedule",
     "stats",
 ]
 

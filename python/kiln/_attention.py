@@ -4,6 +4,7 @@ from typing import Any, Literal, TypedDict, Unpack
 
 from kiln import _dispatch
 from kiln._frameworks import Tensor
+from kiln._schedule import Schedule
 from kiln._variant import Variant
 
 
@@ -35,13 +36,15 @@ class Options(TypedDict, total=False):
     return_lse: bool
     """Return `(out, lse)`. The log-sum-exp is fp32, shaped like `out` without its last axis."""
     num_splits: int
-    """Split-KV: the most parts for a decoded sequence's keys. 0 fills the chip by stream-K."""
+    """Split-KV: the most parts for a query's keys. 0 fills the chip."""
     batch_invariant: bool
     """A sequence's bits do not depend on what else is in the batch."""
     any_page_size: bool
     """Paged, with one page for each sequence: pages of every length share one kernel."""
     variant: Variant | None
     """A score or a mask of your own."""
+    schedule: Schedule | None
+    """Paged: this step's plan, from `kiln.schedule`."""
 
 
 def attention(q: Tensor, k: Tensor, v: Tensor, **options: Unpack[Options]) -> Any:
@@ -82,15 +85,40 @@ def attention_paged(
     the call. Without `cu_seqlens_q [B + 1]`, each sequence has one query. `k_new` and `v_new`
     `[Tq, Hkv, D]` are first appended to the caches; `cache_lens` is never written.
     """
-    keywords = dict(
+    keywords = _paged(options, block_table, cache_lens, cu_seqlens_q, k_new, v_new)
+    return _dispatch.attend("paged", q, k_cache, v_cache, keywords)
+
+
+def schedule(
+    q: Tensor,
+    k_cache: Tensor,
+    v_cache: Tensor,
+    block_table: Tensor,
+    cache_lens: Tensor,
+    cu_seqlens_q: Tensor | None = None,
+    k_new: Tensor | None = None,
+    v_new: Tensor | None = None,
+    **options: Unpack[Options],
+) -> Schedule:
+    """Plans a step on the device, once for all the calls of `attention_paged` with these arguments.
+
+    Those that are given the result skip their own planning, and read the pages that sequences share
+    once. It reads no query, key or value. `schedule=` refills one of the same shapes in place.
+    """
+    keywords = _paged(options, block_table, cache_lens, cu_seqlens_q, k_new, v_new)
+    return _dispatch.schedule(None, q, k_cache, v_cache, keywords)
+
+
+def _paged(options: Options, *tensors: Tensor | None) -> dict[str, object]:
+    table, lengths, offsets, k_new, v_new = tensors
+    return dict(
         options,
-        block_table=block_table,
-        cache_lens=cache_lens,
-        cu_seqlens_q=cu_seqlens_q,
+        block_table=table,
+        cache_lens=lengths,
+        cu_seqlens_q=offsets,
         k_new=k_new,
         v_new=v_new,
     )
-    return _dispatch.attend("paged", q, k_cache, v_cache, keywords)
 
 
 def merge(out_a: Tensor, lse_a: Tensor, out_b: Tensor, lse_b: Tensor) -> tuple[Tensor, Tensor]:

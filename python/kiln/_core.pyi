@@ -23,6 +23,9 @@ def get_kernel(
 def attend(
     kernel: str | Kernel, q: Tensor, k: Tensor, v: Tensor, keywords: Mapping[str, object], /
 ) -> Any: ...
+def schedule(
+    kernel: Kernel | None, q: Tensor, k: Tensor, v: Tensor, keywords: Mapping[str, object], /
+) -> tuple[Tensor | None, list[int]]: ...
 def merge(
     out_a: Tensor, lse_a: Tensor, out_b: Tensor, lse_b: Tensor, /
 ) -> tuple[Tensor, Tensor]: ...

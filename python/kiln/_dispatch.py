@@ -6,6 +6,7 @@ from typing import Any
 
 from kiln import _core
 from kiln._frameworks import NeedsTorch, Tensor
+from kiln._schedule import Schedule
 
 
 def attend(
@@ -27,6 +28,27 @@ def attend(
     from kiln import _torch
 
     return _torch.attend(kernel, q, k, v, keywords, request, watched)
+
+
+def schedule(
+    kernel: _core.Kernel | None, q: Tensor, k: Tensor, v: Tensor, keywords: Mapping[str, Any]
+) -> Schedule:
+    if not _is_watched(q):
+        try:
+            return _fill(kernel, q, k, v, keywords)
+        except NeedsTorch:
+            pass
+    from kiln import _torch
+
+    return _torch.untraced(_fill, kernel, q, k, v, keywords)
+
+
+def _fill(
+    kernel: _core.Kernel | None, q: Tensor, k: Tensor, v: Tensor, keywords: Mapping[str, Any]
+) -> Schedule:
+    memory, made_for = _core.schedule(kernel, q, k, v, keywords)
+    refilled: Schedule | None = keywords.get("schedule")
+    return refilled or Schedule(memory, tuple(made_for))
 
 
 def merge(*tensors: Tensor) -> tuple[Tensor, Tensor]:

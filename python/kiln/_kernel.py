@@ -8,6 +8,7 @@ from kiln import _core, _dispatch
 from kiln._attention import Options
 from kiln._error import Error
 from kiln._frameworks import Tensor
+from kiln._schedule import Schedule
 from kiln._variant import Variant
 
 
@@ -70,9 +71,18 @@ class Kernel:
 
     def __call__(self, q: Tensor, k: Tensor, v: Tensor, **options: Unpack[KernelOptions]) -> Any:
         """As the attention function of its topology, with the further tensors as keywords."""
+        return _dispatch.attend(self._loaded, q, k, v, self._with_variant(options), self._request)
+
+    def schedule(
+        self, q: Tensor, k: Tensor, v: Tensor, **options: Unpack[KernelOptions]
+    ) -> Schedule:
+        """As `kiln.schedule`, for the calls of this kernel."""
+        return _dispatch.schedule(self._loaded, q, k, v, self._with_variant(options))
+
+    def _with_variant(self, options: KernelOptions) -> KernelOptions:
         if options.get("variant") is None:
             options["variant"] = self.shape.variant
-        return _dispatch.attend(self._loaded, q, k, v, options, self._request)
+        return options
 
 
 def get_kernel(

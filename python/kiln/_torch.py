@@ -11,6 +11,7 @@ from kiln import _core, _torch_ops
 from kiln._autograd import forward_only
 from kiln._error import Error
 from kiln._frameworks import intercepts
+from kiln._schedule import Schedule
 
 
 def attend(
@@ -35,6 +36,19 @@ def merge(tensors: tuple[Tensor, ...], watched: bool) -> tuple[Tensor, Tensor]:
     if _needs_operator(watched, tensors):
         launch = _torch_ops.merge
     return forward_only(lambda: launch(*tensors), tensors)
+
+
+def untraced(fill: Callable[..., Schedule], *arguments: Any) -> Schedule:
+    """A schedule is made between graphs: those that follow take its memory as an input."""
+    made: Schedule = torch.compiler.disable(_eagerly)(fill, *arguments)
+    return made
+
+
+def _eagerly(fill: Callable[..., Schedule], *arguments: Any) -> Schedule:
+    if torch._C._is_tracing() or torch._C._len_torch_dispatch_stack() > 0:
+        raise Error("a schedule cannot be traced; make it beforehand, and pass it in")
+    with _torch_ops.below_dispatch():
+        return fill(*arguments)
 
 
 def _needs_operator(watched: bool, arguments: Iterable[object]) -> bool:

@@ -17,6 +17,7 @@ from torch import Tensor
 from kiln import _core
 from kiln._error import Error
 from kiln._frameworks import NeedsTorch
+from kiln._schedule import Schedule
 from kiln._variant import Variant
 
 # What the operator's lists hold, after the first: the tensors that it writes.
@@ -61,6 +62,10 @@ def flatten(q: Tensor, k: Tensor, v: Tensor, keywords: Mapping[str, object]) -> 
         variant = flat.pop("variant")
         flat.update({f"variant.{part}": getattr(variant, part) for part in _VARIANT_PARTS})
         flat.update({f"values.{name}": value for name, value in variant.values.items()})
+    if isinstance(flat.get("schedule"), Schedule):
+        schedule = flat.pop("schedule")
+        flat["schedule.memory"] = schedule._memory
+        flat.update({f"schedule.{i}": figure for i, figure in enumerate(schedule._made_for)})
     return {name: value for name, value in flat.items() if value is not None}
 
 
@@ -78,6 +83,8 @@ def _unflatten(names: str, groups: tuple[list[Any], ...]) -> dict[str, Any]:
         arguments["variant"] = variant = Variant(**arguments.pop("values", {}))
         for part, value in parts.items():
             setattr(variant, part, value)
+    if isinstance(parts := arguments.get("schedule"), dict):
+        arguments["schedule"] = Schedule(parts.pop("memory"), tuple(parts.values()))
     return arguments
 
 
@@ -88,7 +95,7 @@ def _requested_kernel(request: str, device: torch.device) -> _core.Kernel:
 
 
 @contextlib.contextmanager
-def _below_dispatch() -> Iterator[None]:
+def below_dispatch() -> Iterator[None]:
     try:
         with torch.no_grad():
             yield
@@ -107,7 +114,7 @@ def _attend(topology: str, names: str, *groups: list[Any]) -> tuple[Tensor, Tens
     keywords = _unflatten(names, groups)
     q, k, v = keywords.pop("q"), keywords.pop("k"), keywords.pop("v")
     kernel = topology if topology.isalpha() else _requested_kernel(topology, q.device)
-    with _below_dispatch():
+    with below_dispatch():
         result = _core.attend(kernel, q, k, v, keywords)
     out, lse = result if keywords.get("return_lse") else (result, q.new_empty(0))
     return q.new_empty(0) if "out" in keywords else out, lse
@@ -128,7 +135,7 @@ def _(topology: str, names: str, *groups: list[Any]) -> tuple[Tensor, Tensor]:
 
 @torch.library.custom_op("kiln::merge", mutates_args=())
 def merge(out_a: Tensor, lse_a: Tensor, out_b: Tensor, lse_b: Tensor) -> tuple[Tensor, Tensor]:
-    with _below_dispatch():
+    with below_dispatch():
         return _core.merge(out_a, lse_a, out_b, lse_b)
 
 

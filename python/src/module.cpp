@@ -82,6 +82,7 @@ void define(nb::module_& module) {
   module.def("get_kernel", find_kernel, nb::arg(), nb::arg(), any, any, any);
   module.def("attend", attend_inferred, nb::arg(), any, any, any, nb::arg());
   module.def("attend", attend_with, nb::arg(), any, any, any, nb::arg());
+  module.def("schedule", schedule, any, any, any, any, nb::arg());
   module.def("merge", merge, any, any, any, any);
   module.def("stats", stats);
   module.def("version", version);

@@ -78,6 +78,24 @@ void launch(const Kernel& kernel, Arguments& arguments, Call& call) {
   });
 }
 
+/// Returns the memory, unless it refills the schedule that the keywords gave.
+nb::object fill_schedule(const Kernel& kernel, Options& options, Call& call) {
+  Arguments& a = options.arguments;
+  nb::object made = nb::none();
+  Workspace memory = a.schedule.memory;
+  if (!a.schedule) {
+    const std::int64_t batch = a.block_table ? a.block_table.shape[0] : 0;
+    memory.size = kernel.schedule_size({.batch = batch, .q_tokens = a.q.shape[0]});
+    const auto words = std::int64_t(memory.size / size_of(DType::int32));
+    made = call.allocate("schedule", options.schedule, std::array{words}, DType::int32);
+    memory.data = options.schedule.data;
+  }
+  call.run([&](Stream stream) {
+    a.schedule = without_gil([&] { return kernel.schedule(a, memory, stream); });
+  });
+  return made;
+}
+
 bool blames_keys(const Error& error) {
   const std::string_view argument = error.argument();
   return argument == "k" || argument == "v";
@@ -92,7 +110,8 @@ Kernel kernel_for_these_pages(Shape shape, const Arguments& a, const KernelOptio
   throw missing;
 }
 
-void find_and_launch(const Shape& shape, Arguments& a, Call& call) {
+/// Calls `use(kernel)`.
+void with_kernel(const Shape& shape, const Arguments& a, const auto& use) {
   const auto find = [&](const KernelOptions& choice) {
     const nb::gil_scoped_release unlocked;
     try {
@@ -104,19 +123,21 @@ void find_and_launch(const Shape& shape, Arguments& a, Call& call) {
   };
   const Device device = a.q.device;
   try {
-    launch(find({.device = device}), a, call);
+    use(find({.device = device}));
   } catch (const Error& error) {
     if (error.code() != ErrorCode::layout || !blames_keys(error) ||
         device.kind == DeviceKind::cpu) {
       throw;
     }
     // A cache that is appended to cannot be copied, and these kernels take rows at any alignment.
-    launch(find({.device = device, .prefill = "warp", .decode = "block"}), a, call);
+    use(find({.device = device, .prefill = "warp", .decode = "block"}));
   }
 }
 
-nb::object run_attention(Topology topology, const Kernel* kernel, nb::handle q, nb::handle k,
-                         nb::handle v, const nb::dict& keywords) {
+enum class Operation : std::uint8_t { attend, schedule };
+
+nb::object run(Operation operation, Topology topology, const Kernel* kernel, nb::handle q,
+               nb::handle k, nb::handle v, const nb::dict& keywords) try {
   Options options;
   Arguments& a = options.arguments;
   Call call("q", q, a.q);
@@ -131,27 +152,37 @@ nb::object run_attention(Topology topology, const Kernel* kernel, nb::handle q, 
 
   const Shape shape =
       kernel != nullptr ? kernel->shape() : normalize(with_keywords(inferred, options), a.q.dtype);
-  nb::object result = bind_results(shape.v_head_dim, options, call);
+  const bool attends = operation == Operation::attend;
+  nb::object result = attends ? bind_results(shape.v_head_dim, options, call) : nb::none();
+  const auto use = [&](const Kernel& found) {
+    if (attends) return launch(found, a, call);
+    const nb::object memory = fill_schedule(found, options, call);
+    result = nb::make_tuple(memory, a.schedule.made_for);
+  };
   if (kernel != nullptr) {
     fit_to_shape(shape, options);
-    launch(*kernel, a, call);
+    use(*kernel);
   } else {
-    find_and_launch(shape, a, call);
+    with_kernel(shape, a, use);
   }
   return result;
+} catch (const Error& error) {
+  if (topology != Topology::paged || !blames_keys(error)) throw;
+  // The message starts with the name, and Python's names for the pools are k_cache and v_cache.
+  throw Error(error.code(), std::string(error.what()).insert(1, "_cache"));
 }
 
 }  // namespace
 
 nb::object attend(Topology topology, const Kernel* kernel, nb::handle q, nb::handle k, nb::handle v,
                   const nb::dict& keywords) {
-  try {
-    return run_attention(topology, kernel, q, k, v, keywords);
-  } catch (const Error& error) {
-    if (topology != Topology::paged || !blames_keys(error)) throw;
-    // The message starts with the name, and Python's names for the pools are k_cache and v_cache.
-    throw Error(error.code(), std::string(error.what()).insert(1, "_cache"));
-  }
+  return run(Operation::attend, topology, kernel, q, k, v, keywords);
+}
+
+nb::object schedule(const Kernel* kernel, nb::handle q, nb::handle k, nb::handle v,
+                    const nb::dict& keywords) {
+  const Topology topology = kernel != nullptr ? kernel->shape().topology : Topology::paged;
+  return run(Operation::schedule, topology, kernel, q, k, v, keywords);
 }
 
 nb::object merge(nb::handle out_a, nb::handle lse_a, nb::handle out_b, nb::handle lse_b) {

@@ -12,6 +12,11 @@ namespace kiln::python {
 nb::object attend(Topology topology, const Kernel* kernel, nb::handle q, nb::handle k, nb::handle v,
                   const nb::dict& keywords);
 
+/// Likewise, for a paged step. Returns `(memory, made_for)`; with a schedule to refill, the first
+/// is None.
+nb::object schedule(const Kernel* kernel, nb::handle q, nb::handle k, nb::handle v,
+                    const nb::dict& keywords);
+
 /// Returns `(out, lse)`.
 nb::object merge(nb::handle out_a, nb::handle lse_a, nb::handle out_b, nb::handle lse_b);
 

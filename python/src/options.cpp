@@ -50,6 +50,18 @@ void read_rope_style(const Keyword& k) {
   if (!k.options.rope_style) refuse(k.name, "is '{}'; use neox or interleaved", text);
 }
 
+void read_schedule(const Keyword& k) {
+  if (!nb::hasattr(k.value, "_made_for")) {
+    refuse(k.name, "is {:.80}; it must come from kiln.schedule", nb::inst_name(k.value).c_str());
+  }
+  Tensor& memory = k.options.schedule;
+  k.call.bind(k.name, k.value.attr("_memory"), memory);
+  if (memory.rank != 1 || memory.strides[0] != 1) refuse(k.name, "has been altered");
+  Schedule& schedule = k.options.arguments.schedule;
+  schedule = {{memory.data, std::size_t(memory.shape[0]) * size_of(memory.dtype)},
+              convert<decltype(schedule.made_for)>(k.name, k.value.attr("_made_for"), "unaltered")};
+}
+
 struct Reader {
   const char* name;
   void (*read)(const Keyword&);
@@ -69,6 +81,7 @@ constexpr auto readers = std::to_array<Reader>({
     {"num_splits",
      [](const Keyword& k) { k.options.arguments.num_splits = k.as<int>("an int32"); }},
     {"batch_invariant", [](auto& k) { k.options.arguments.batch_invariant = k.flag(); }},
+    {"schedule", read_schedule},
     {"any_page_size", [](auto& k) { k.options.any_page_size = k.flag(); }},
     {"variant",
      [](auto& k) { k.options.variant.bind(k.value, k.options.arguments.variant, k.call); }},

@@ -13,7 +13,8 @@ struct Options {
   std::optional<bool> causal{};
   std::optional<Rope> rope_style{};
   BoundVariant variant{};
-  nb::handle out{};  ///< Not yet bound.
+  nb::handle out{};   ///< Not yet bound.
+  Tensor schedule{};  ///< The memory of `arguments.schedule`.
   bool return_lse = false;
   bool any_page_size = false;
 };

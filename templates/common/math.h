@@ -1,7 +1,7 @@
-// Floating-point helpers and warp reductions, built on the vendor's primitives.
+// Floating-point helpers, built on the vendor's primitives.
 #pragma once
 
-#include "common/types.h"
+#include "common/lanes.h"
 
 namespace kiln::device {
 
@@ -23,57 +23,10 @@ KILN_FN float tanh(float x) {
   return s < 1 ? small : x < 0 ? -large : large;
 }
 
-KILN_FN int lane_index() { return int(u32(thread_index()) % lanes); }
-KILN_FN int warp_index() { return int(u32(thread_index()) / lanes); }
-
-/// For pointers and 64-bit integers.
-template <class T>
-KILN_FN T shuffle_wide(T x, int lane) {
-  const auto bits = bit_cast<u64>(x);
-  return bit_cast<T>(u64(shuffle(u32(bits >> 32), lane)) << 32 | shuffle(u32(bits), lane));
-}
-
-/// The sum over this lane and those before it.
-template <class T>
-KILN_FN T sum_through(T x) {
-  KILN_UNROLL
-  for (int step = 1; step < lanes; step *= 2) {
-    const T before = shuffle(x, max(lane_index() - step, 0));
-    if (lane_index() >= step) x += before;
-  }
-  return x;
-}
-
-/// The maximum over the lanes whose indices differ only in the bits of `Bits`.
-template <int Bits = lanes - 1>
-KILN_FN float max_across(float x) {
-  KILN_UNROLL
-  for (int bit = 1; bit < lanes; bit *= 2) {
-    if ((Bits & bit) != 0) x = fmax(x, shuffle_xor(x, bit));
-  }
-  return x;
-}
-
-/// As `max_across`. Every lane gets the same bits.
-template <int Bits = lanes - 1>
-KILN_FN float sum_across(float x) {
-  KILN_UNROLL
-  for (int bit = 1; bit < lanes; bit *= 2) {
-    if ((Bits & bit) != 0) x += shuffle_xor(x, bit);
-  }
-  return x;
-}
-
-// A vendor that has an instruction for one of these overloads it.
-
+/// A vendor that has an instruction for it overloads it.
 template <class = void>
 KILN_FN bool any_lane(bool x) {
   return max_across(x ? 1 : 0) != 0;
-}
-
-template <class = void>
-KILN_FN float reciprocal(float x) {
-  return 1 / x;
 }
 
 /// Reads N values in one access. `from` must be aligned for a pack of N.

@@ -21,6 +21,28 @@ struct View {
   }
 };
 
+struct Query {
+  int token, head;
+};
+
+struct Sequence {
+  int index;
+  int q_start, q_len;
+  int kv_start, kv_len;
+
+  /// Queries are aligned with the last keys. The padding rows of a tile count as the nearest query.
+  constexpr int position(int token) const { return kv_len - q_len + clamp(token, 0, q_len - 1); }
+
+  /// Of a query's row in q, out or lse.
+  constexpr i64 offset(const View& view, Query query) const {
+    return view.offset(index, q_start + query.token, query.head);
+  }
+  template <class T>
+  constexpr T* row(const View& view, Query query) const {
+    return static_cast<T*>(view.data) + offset(view, query);
+  }
+};
+
 /// As `kiln::whole_sequence`: the page size of a pool whose pages may have any length.
 inline constexpr int whole_sequence = 0x7fffffff;
 
@@ -47,7 +69,20 @@ struct PerHead {
   }
 };
 
-/// Tells the merge of a sequence whose keys were cut into `parts`.
+/// Results over some of a row's keys, which wait for the merge.
+struct Partials {
+  float* out;      ///< [slot, v_head_dim]
+  float* lse;      ///< [slot]
+  int slice_bits;  ///< 2 to this many lanes share out the parts of a row.
+};
+
+/// A block of the merge has so many items, each a slice of the parts of a few columns.
+inline constexpr int merge_items = 128;
+/// Latency is all that a merge costs, so an item loads this many parts together.
+inline constexpr int merge_batch = 12;
+constexpr int merge_width(int v_head_dim) { return v_head_dim % 4 == 0 ? 4 : 1; }
+
+/// Tells the merge of a decoded sequence whose keys were cut into `parts`.
 struct Split {
   i64 first, others;  ///< The result of part 0 is in slot `first`, and of part i in `others + i`.
   int sequence, q_start, q_len, parts;
@@ -58,8 +93,7 @@ inline constexpr int share_granule = 128;
 
 enum class Step : u8 { prefill, decode, merge };
 
-/// How a call shares its sequences between the prefill and the decode launch, and how the
-/// decode cuts their keys: see common/split.h.
+/// Which sequences go to the decode launch, and how it cuts their keys: see schedule/stream_k.h.
 struct Decode {
   int max_queries;  ///< Sequences of up to this many queries are decoded. 0: none are.
   Step step;        ///< Of this launch, for a binary that serves them all.
@@ -73,10 +107,74 @@ struct Decode {
   /// Without stream-K: slots are indexed by sequence and query, not by token.
   bool by_sequence;
 
-  int slots;           ///< For the partial results of one query and head.
-  float* partial_out;  ///< [query, head, slot, v_head_dim]
-  float* partial_lse;  ///< [query, head, slot]
-  Split* to_merge;     ///< [shares]. Null if nothing is ever cut.
+  int slots;        ///< For the partial results of one query and head.
+  Split* to_merge;  ///< [shares]. Null if nothing is ever cut.
+};
+
+/// Some queries, with all their heads, against the keys of a sequence from `first_key` on. Each of
+/// its tiles is cut along the keys into `parts` pieces.
+///
+/// The queries of a *shared* run are of several sequences, and its tokens count in
+/// `Queue::members`. Its sequence has the common keys alone, and one query, which sees them all.
+struct alignas(16) Run {
+  Sequence sequence{};
+  int first_token = 0, tokens = 0;
+  int first_key = 0;
+  int parts = 1;
+  int first_partial = -1;  ///< Counted in queries. -1 if its results are final.
+  int above = -1;          ///< The shared run that has the keys before `first_key`, if any.
+  int first_member = 0;    ///< If there is one: where the sequence starts among the members.
+  int shared = 0;          ///< A flag. Padding after a bool would be copied through memory on AMD.
+  // Through this run: the pieces of one KV head, and the queries that the merge must finish.
+  u32 pieces_end = 0, merges_end = 0;
+  u32 unused = 0;  ///< Likewise no padding.
+};
+
+/// A query of a shared run.
+struct Member {
+  int sequence, q_start, token;
+};
+
+/// How the rows of a run fill tiles. A row is a query and one of `heads` heads of a group.
+struct Tiling {
+  int heads, packs;  ///< `heads * packs` is the group.
+  u32 row_tiles;     ///< Of each pack.
+  int height;        ///< The rows of each but the last.
+
+  constexpr u32 tiles() const { return row_tiles * packs; }
+};
+
+/// How many heads of a group a kernel would have in each tile.
+struct Packing {
+  int heads, packs;
+  int short_rows;  ///< Two tiles of this height end sooner than a full one and a low one. May be 0.
+
+  /// A short run takes the whole group, so as to read its keys in the fewest tiles.
+  /// Rows are counted in `Count`: those of a plan fit 31 bits.
+  template <class Count = u32>
+  constexpr Tiling tiling(int tokens, bool shared, int rows) const {
+    const bool whole = shared || Count(tokens) * heads < Count(4 * rows);
+    const int taken = whole ? heads * packs : heads;
+    const Count all = Count(tokens) * taken;
+    const bool halves = all > Count(rows) && all <= Count(2 * short_rows);
+    return {taken, whole ? 1 : packs, u32((all + rows - 1) / rows), halves ? short_rows : rows};
+  }
+};
+
+struct Lineage;
+
+inline constexpr int dense_runs = 3;
+
+/// The pieces of the prefill launch, in the order in which they start: see schedule/planner.h.
+struct Queue {
+  const Lineage* lineages;  ///< One for each sequence. Null if no keys are shared.
+  const Member* members;
+  const Run* runs;        ///< Null for a dense launch.
+  const u32* mixed;       ///< For `in_mixed_order`. Null if there are too few tiles to mix.
+  i64 first_slot;         ///< Of its partial results.
+  int count;              ///< Of runs. With none, each tile of each sequence is one piece.
+  int mergers;            ///< Blocks on y of the merge, after those of the decode.
+  Run dense[dense_runs];  ///< Each stands for the same queries of every sequence.
 };
 
 /// Which results get zeros in the rows of no sequence, and which blocks write those.
@@ -117,7 +215,9 @@ struct Params {
   bool out_is_fp16;       ///< For FP8 queries alone, whose output may be either 16-bit type.
   bool next_runs_beside;  ///< The next kernel will not wait for this one: see vendor/nvidia/pdl.h.
   Decode decode;
+  Partials partials;
   Padding padding;
+  Queue queue;
   VariantValues variant;
 };
 

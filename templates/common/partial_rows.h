@@ -1,7 +1,7 @@
 // Joins the results of warps that took different keys of the same rows.
 #pragma once
 
-#include "common/work.h"
+#include "schedule/work.h"
 
 namespace kiln::device {
 

@@ -4,8 +4,13 @@
 
 #include "common/math.h"
 #include "keys/slots.h"
+#include "schedule/pieces.h"
 
 namespace kiln::device {
+
+/// Says that all the keys in hand were cached: they come before the sequence's queries.
+template <bool Value>
+struct Cached {};
 
 /// The score function of one query.
 template <class Config>
@@ -22,8 +27,9 @@ class Score {
 
   Score() = default;
 
-  KILN_FN Score(const Params& p, const Sequence& sequence, Query query)
-      : place_(place_of(sequence, query.token)), head_(query.head) {
+  KILN_FN Score(const Params& p, const Owner& row)
+      : place_(place_of(row.sequence, row.query.token)), head_(row.query.head) {
+    const auto& [sequence, query] = row;
     float scale = p.scale;
     if constexpr (same<typename Config::Q, fp8>) {
       scale *= p.q_scale.at(sequence.index, int(p.by_group.quotient(query.head)));
@@ -42,7 +48,22 @@ class Score {
   /// For a kernel whose products are smaller than q.k by this factor.
   KILN_FN void scale_by(float factor) { gain_ *= factor; }
 
-  KILN_FN float adjust(const Params& p, float dot, KeyIndex index) const {
+  /// Whether this query's sequence had `count` keys from `first` on before its own queries.
+  KILN_FN bool has_cached(int first, int count) const { return count <= first_new() - i64(first); }
+
+  /// Calls `apply(Cached<cached>)`, where that makes a difference. The mask of a tree of drafts
+  /// shows every cached key. The compiler can see which those are, and so drops it from their
+  /// blocks.
+  template <class AllCached, class Apply>
+  KILN_FN static void by_age(AllCached cached, Apply apply) {
+    if constexpr (Variant::has_mask) {
+      if (cached()) return apply(Cached<true>{});
+    }
+    apply(Cached<false>{});
+  }
+
+  template <bool IsCached = false>
+  KILN_FN float adjust(const Params& p, float dot, KeyIndex index, Cached<IsCached> = {}) const {
     float x = dot * gain_;
     if constexpr (Config::softcap) {
       x = cap_ * (same<typename Config::Q, fp32> ? tanh(x) : fast_tanh(x));
@@ -50,7 +71,9 @@ class Score {
     if constexpr (Config::alibi) {
       x -= slope_ * abs(float(i64(place_.q_pos) - index.first) - float(index.offset));
     }
-    [[maybe_unused]] const int key = index.value();
+    [[maybe_unused]] int key = index.value();
+    // The same value, from a distance whose sign the compiler can see.
+    if constexpr (IsCached) key = first_new() + ((key - first_new()) | int(0x80000000));
     if constexpr (Variant::has_score) x = Variant::score_of(p.variant, place_, head_, key, x);
     if constexpr (Variant::has_mask) {
       x = Variant::mask_of(p.variant, place_, head_, key) ? x : minus_infinity();
@@ -59,11 +82,14 @@ class Score {
   }
 
   /// Both steps at once.
-  KILN_FN float logit(const Params& p, float dot, KeyIndex index) const {
-    return adjust(p, dot, index) * (log2_e / unit);
+  template <bool IsCached = false>
+  KILN_FN float logit(const Params& p, float dot, KeyIndex index, Cached<IsCached> age = {}) const {
+    return adjust(p, dot, index, age) * (log2_e / unit);
   }
 
  private:
+  KILN_FN int first_new() const { return place_.kv_len - place_.q_len; }
+
   QueryPlace place_{};
   int head_ = 0;
   float gain_ = 0, cap_ = 0, slope_ = 0;

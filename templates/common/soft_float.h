@@ -9,7 +9,7 @@ template <class To, class From>
 KILN_FN To bit_cast(const From& from) {
   static_assert(sizeof(To) == sizeof(From));
   To to;
-  KILN_MEMCPY(&to, &from, sizeof(To));
+  KILN_MEMCPY(static_cast<void*>(&to), &from, sizeof(To));
   return to;
 }
 

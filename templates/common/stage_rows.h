@@ -35,6 +35,16 @@ struct RowWalk {
            ((step + 1) * column_step <= end || column(step) < end);
   }
 
+  /// Starts this lane's copies: see `copy_rows`.
+  template <class Place>
+  KILN_FN void copy(Place place) const {
+    KILN_UNROLL
+    for (int step = 0; step < steps; ++step) {
+      if (!writes(step)) continue;
+      copy_async<width * sizeof(T)>(place(row, column(step)), from + column(step), reads(step));
+    }
+  }
+
   int row, first_column;
   const T* from = nullptr;
 };
@@ -44,16 +54,9 @@ struct RowWalk {
 template <int Rows, int Dim, int Depth = 16, class T, class Place>
 KILN_FN void copy_rows(const T* source, Place place) {
   using Walk = RowWalk<T, Rows, Dim, Depth>;
-  constexpr int bytes = Walk::width * sizeof(T);
   KILN_UNROLL
   for (int first_row = 0; first_row < Rows; first_row += Walk::row_step) {
-    const Walk walk(source, first_row);
-    KILN_UNROLL
-    for (int step = 0; step < Walk::steps; ++step) {
-      if (!walk.writes(step)) continue;
-      copy_async<bytes>(place(walk.row, walk.column(step)), walk.from + walk.column(step),
-                        walk.reads(step));
-    }
+    Walk(source, first_row).copy(place);
   }
 }
 

@@ -4,11 +4,23 @@
 // rows that attention reads many times, and keeps RoPE out of every main loop.
 #pragma once
 
-#include "common/packs.h"
 #include "common/rope.h"
 #include "topology/ragged.h"
 
 namespace kiln::device {
+
+/// Calls `visit(head, column)` for each `Width` columns of the `Config::heads_per_block` heads that
+/// `block.x` stands for, shared among the threads of the block.
+template <class Config, int Width, int Dim, class Visit>
+KILN_FN void for_each_pack(GridIndex block, int heads, Visit visit) {
+  constexpr int packs = ceil_div(Dim, Width);
+  const i64 first_head = block.x * Config::heads_per_block;
+  const int count = int(clamp<i64>(heads - first_head, 0, Config::heads_per_block)) * packs;
+  KILN_NO_UNROLL
+  for (int i = thread_index(); i < count; i += Config::threads) {
+    visit(int(first_head) + i / packs, i % packs * Width);
+  }
+}
 
 /// x: a share of one token's heads. y: token.
 template <class Config>

@@ -12,28 +12,6 @@
 
 namespace kiln::device {
 
-struct Query {
-  int token, head;
-};
-
-struct Sequence {
-  int index;
-  int q_start, q_len;
-  int kv_start, kv_len;
-
-  /// Queries are aligned with the last keys. The padding rows of a tile count as the nearest query.
-  KILN_FN int position(int token) const { return kv_len - q_len + clamp(token, 0, q_len - 1); }
-
-  /// Of a query's row in q, out or lse.
-  KILN_FN i64 offset(const View& view, Query query) const {
-    return view.offset(index, q_start + query.token, query.head);
-  }
-  template <class T>
-  KILN_FN T* row(const View& view, Query query) const {
-    return static_cast<T*>(view.data) + offset(view, query);
-  }
-};
-
 /// An entry of a block table, as the words that were read. Nothing waits for the read until they
 /// are used.
 struct PageEntry {
@@ -45,9 +23,5 @@ struct TileSlot {
   int sequence;
   i64 tile;
 };
-
-KILN_FN bool is_decoded(const Params& p, const Sequence& sequence) {
-  return sequence.q_len <= p.decode.max_queries;
-}
 
 }  // namespace kiln::device

@@ -50,13 +50,15 @@ TEST(CAbi, FieldsStayWhereTheyAre) {
   const kiln_kernel_info i{};
   EXPECT_TRUE(laid_out(i, 32, i.struct_size, i.target, i.device, i.binaries, i.compiled));
   const kiln_arguments a{};
-  EXPECT_TRUE(laid_out(a, 1680, a.struct_size, a.q, a.k, a.v, a.out, a.lse, a.cu_seqlens_q,
+  EXPECT_TRUE(laid_out(a, 1688, a.struct_size, a.q, a.k, a.v, a.out, a.lse, a.cu_seqlens_q,
                        a.cu_seqlens_k, a.block_table, a.cache_lens, a.k_new, a.v_new, a.has_scale,
                        a.scale, a.softcap, a.has_window, a.window_left, a.window_right,
                        a.alibi_slopes, a.sinks, a.rope_cos, a.rope_sin, a.q_scale_tensor,
                        a.k_scale_tensor, a.v_scale_tensor, a.q_scale, a.k_scale, a.v_scale,
                        a.num_splits, a.batch_invariant, a.reserved, a.workspace, a.workspace_size,
-                       a.variant_values, a.zero_padding_out, a.zero_padding_lse));
+                       a.variant_values, a.zero_padding_out, a.zero_padding_lse, a.schedule));
+  const kiln_schedule plan{};
+  EXPECT_TRUE(laid_out(plan, 208, plan.memory, plan.size, plan.made_for));
   const kiln_launch_bounds b{};
   EXPECT_TRUE(laid_out(b, 40, b.struct_size, b.batch, b.q_tokens, b.kv_tokens, b.num_splits,
                        b.batch_invariant));

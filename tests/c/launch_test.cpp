@@ -207,5 +207,29 @@ TEST(CMerge, WeighsTwoResultsOnTheCpu) {
   EXPECT_NEAR(lse, std::log(4.0), 1e-5);
 }
 
+TEST_F(CLaunch, AScheduleIsFilledAndThenChecked) {
+  const OwnedKernel kernel = get(full);
+  kiln_arguments a = full_arguments();
+  const auto bounds = sized<kiln_launch_bounds>({.batch = 3, .q_tokens = 5});
+  std::size_t bytes = 0;
+  ASSERT_EQ(kiln_kernel_schedule_size(kernel, &bounds, &bytes), KILN_OK);
+  kiln_schedule schedule{};
+  a.schedule = &schedule;
+  EXPECT_EQ(kiln_kernel_launch(kernel, &a, nullptr), KILN_ERROR_INVALID_ARGUMENT);
+  EXPECT_STREQ(kiln_last_error_argument(), "schedule");
+
+  a.schedule = nullptr;
+  void* memory = tensor(KILN_DTYPE_FP8, {1}).data;
+  ASSERT_EQ(kiln_kernel_schedule(kernel, &a, memory, bytes, nullptr, &schedule), KILN_OK)
+      << kiln_last_error();
+  a.schedule = &schedule;
+  EXPECT_EQ(kiln_kernel_launch(kernel, &a, nullptr), KILN_OK) << kiln_last_error();
+  a.window_left = 12;
+  EXPECT_EQ(kiln_kernel_launch(kernel, &a, nullptr), KILN_ERROR_INVALID_ARGUMENT);
+  EXPECT_STREQ(kiln_last_error(),
+               "schedule does not fit this call: its reach of the mask to the left is 11, and the "
+               "call's is 12");
+}
+
 }  // namespace
 }  // namespace kiln::test

@@ -27,7 +27,7 @@ TEST_F(CPrewarm, AModelUnderTheEnginesChoicesThenNeedsNoCompiler) {
   auto shape = sized<kiln_shape>({.page_size = 32, .kv_dtype = KILN_DTYPE_FP8});
   ASSERT_TRUE(ok(prewarm({.shape = &shape, .tp = 2, .merge = KILN_ON}, config)));
   EXPECT_EQ(std::tie(report.kernels, report.failed, report.compiled, report.cached),
-            std::tuple(2UL, 0UL, 5UL, 0UL));
+            std::tuple(2UL, 0UL, 6UL, 0UL));
 
   start({.no_compile = KILN_ON});
   shape = small;

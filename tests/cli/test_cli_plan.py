@@ -55,7 +55,8 @@ def test_a_chunk_that_fits_is_unchanged_and_silent(kiln):
 def test_a_shape_gets_its_kernels_and_the_reasons_for_the_rest(kiln):
     line = "plan --target sm_80 --topology paged --kv-heads 8"
     plan = kiln.json(line)
-    assert [k["phase"] for k in plan["chosen"]] == ["prefill", "decode", "merge", "append"]
+    phases = [k["phase"] for k in plan["chosen"]]
+    assert phases == ["prefill", "decode", "merge", "append", "schedule"]
     prefill = plan["chosen"][0]
     assert prefill["kernel"] == "tile"
     assert min(prefill[size] for size in ("rows", "keys", "threads", "shared_bytes")) > 0

@@ -128,7 +128,7 @@ def test_a_miss_gives_the_command_that_mends_it(kiln, tmp_path, line):
     path = f"{kiln.program.parent}:{os.environ['PATH']}"
     subprocess.run(command, shell=True, env=kiln.env | {"PATH": path}, check=True)
     report = kiln.json(line, KILN_NO_COMPILE=1, **server)
-    assert (report["compiled"], report["cached"]) == (0, 1)
+    assert (report["compiled"], report["cached"]) == (0, 3 if "varlen" in line else 1)
 
 
 def test_a_record_replays_and_a_bad_shape_fails_alone(kiln, tmp_path):

@@ -98,6 +98,14 @@ TREE = json.dumps(
 RAGGED = f"{SMALL} --topology varlen --seq 40,0,90 --q-len 2 --variant"
 
 
+def test_a_step_is_scheduled_over_shared_pages(shared):
+    line = f"{SMALL} --topology paged --seq 2000,1500,2100 --q-len 1,3,1 --schedule --shared-keys"
+    assert shared.json(line, "0,1024,2000", "--shared-with", "0,0,1")["correct"] is True
+    assert "2 entries, but there are 3" in shared.error(line, "0,1024", status=2)
+    assert "sequence 0 a later one" in shared.error(line, "1024", "--shared-with", "1", status=2)
+    assert "need --topology paged" in shared.error(f"{SMALL} --schedule", status=2)
+
+
 def test_a_variant_is_run_and_checked(shared):
     values = ["--value", "sees=[[true,false],[0,1]]", "--value", "start=3..30"]
     result = shared(RAGGED, TREE, *values, "--json")

@@ -1,5 +1,5 @@
 add_executable(kiln-conformance cpu_isas.cpp cuda_contexts.cpp hopper.cpp
-  known_values.cpp serving.cpp shapes.cpp suite.cpp sweep.cpp variants.cpp)
+  known_values.cpp serving.cpp shapes.cpp steps.cpp suite.cpp sweep.cpp variants.cpp)
 target_link_libraries(kiln-conformance PRIVATE kiln-emulator kiln-reference GTest::gtest_main
                       ${CMAKE_DL_LIBS})
 target_compile_options(kiln-conformance PRIVATE -O1)

@@ -60,7 +60,7 @@ TEST_P(Conformance, ABadPageSpoilsOnlyItsOwnSequence) {
 TEST_P(Conformance, GarbageLengthsStayInBounds) {
   constexpr std::array<double, 7> garbage{-0x1p63, 0x1p62, 45, -1, 0x1p31, 3, 0x1p32 + 7};
   for (const Topology topology : {Topology::varlen, Topology::paged}) {
-    Workload workload = standard(topology, Mask::causal, {{30, 320}, {1, 90}, {20, 20}});
+    Workload workload = standard(topology, Mask::causal, {{30, 720}, {1, 90}, {20, 20}});
     workload.index_dtype = DType::int64;
     workload.layout = reference::Layout::sliced;
     for (std::size_t next = 0; next < 40;) {

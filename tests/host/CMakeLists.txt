@@ -4,6 +4,7 @@ add_executable(kiln-host-tests ${sources})
 target_link_libraries(kiln-host-tests PRIVATE kiln kiln-cache GTest::gtest_main)
 # These take far longer to optimise than to run.
 target_compile_options(kiln-host-tests PRIVATE -O0)
+set_source_files_properties(planner_test.cpp PROPERTIES COMPILE_OPTIONS "-O1;-Wno-unknown-pragmas")
 
 # The library hides its search for compilers. This copy is shown a machine that has none.
 target_sources(kiln-host-tests PRIVATE ../../lib/compile/locate.cpp

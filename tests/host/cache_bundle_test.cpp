@@ -14,7 +14,7 @@ class Bundles : public CacheTest {
   Bundles() {
     Rig(origin_dir).get(paged);
     fs::create_directory(bundle.parent_path());
-    EXPECT_EQ(origin.export_bundle(bundle).copied, 5);
+    EXPECT_EQ(origin.export_bundle(bundle).copied, 6);
   }
 
   void change_bundle(const char* statements) const {
@@ -53,7 +53,7 @@ TEST_F(Bundles, ServeAHostWithNoCompilerAndNowhereToWrite) {
                ? int(rig.runtime.stats().bundle_hits)
                : 0;
   };
-  EXPECT_EQ(in_processes(1, body), std::vector{5});
+  EXPECT_EQ(in_processes(1, body), std::vector{6});
   for (const fs::path& path : {root, bundle.parent_path()}) fs::permissions(path, fs::perms(0700));
 }
 
@@ -80,7 +80,7 @@ TEST_F(Bundles, AreLayeredBeforeTheDirectory) {
   rig.get();
   rig.get(paged);
   EXPECT_EQ(rig.runtime.stats().bundle_hits, 2);
-  EXPECT_EQ(rig.compiler.compiles, 3);
+  EXPECT_EQ(rig.compiler.compiles, 4);
   EXPECT_EQ(rig.warnings, Words{});
   EXPECT_EQ(Cache(cache_dir).stats().bundle_hits, 2);
 }
@@ -100,8 +100,8 @@ TEST_F(Bundles, AnImportAddsWhatIsMissingAndMendsWhatIsDamaged) {
   sql("UPDATE payloads SET source = '' WHERE rowid = 1");
   const CacheTransfer first = cache.import_bundle(bundle);
   EXPECT_EQ(first.copied, 2);
-  EXPECT_EQ(first.present, 3);
-  EXPECT_EQ(cache.import_bundle(bundle).present, 5);
+  EXPECT_EQ(first.present, 4);
+  EXPECT_EQ(cache.import_bundle(bundle).present, 6);
   EXPECT_EQ(Rig(cache_dir, {.no_compile = true}).launched_code(), code);
   EXPECT_EQ(cache.verify().damaged, Words{});
 }
@@ -147,7 +147,7 @@ TEST_F(Bundles, AFlippedBitIsRefusedOrHarmless) {
     write_file(bundle, bytes);
     fs::remove_all(cache_dir);
     const bool refused = rejects({}, [&] { Cache(cache_dir).import_bundle(bundle); });
-    EXPECT_EQ(entries().size(), refused ? 0 : 5);
+    EXPECT_EQ(entries().size(), refused ? 0 : 6);
     EXPECT_EQ(Rig(cache_dir, {.bundles = {bundle}}).launched_code(), code);
     ++trial;
   }
@@ -189,7 +189,7 @@ TEST_F(Bundles, AnExportReplacesOnlyABundle) {
   }
   for (const std::string& replaceable : {whole, whole.substr(0, 100), std::string()}) {
     write_file(bundle, replaceable);
-    EXPECT_EQ(origin.export_bundle(bundle).copied, 5);
+    EXPECT_EQ(origin.export_bundle(bundle).copied, 6);
   }
 }
 
@@ -197,7 +197,7 @@ TEST_F(Bundles, AnExportLeavesOutWhatIsDamaged) {
   Cache(cache_dir).import_bundle(bundle);
   sql("UPDATE payloads SET source = '' WHERE rowid = 2");
   EXPECT_EQ(Cache(cache_dir).export_bundle(bundle).rejected, 1);
-  EXPECT_EQ(Cache::of_bundle(bundle).stats().entries, 4);
+  EXPECT_EQ(Cache::of_bundle(bundle).stats().entries, 5);
   EXPECT_EQ(Cache::of_bundle(bundle).verify().damaged, Words{});
 }
 

@@ -251,7 +251,7 @@ TEST_F(CacheDamage, RepairRemovesWhatIsDamagedAndNothingElse) {
   EXPECT_EQ(cache.repair().damaged, damaged);
   const CacheVerdict after = cache.verify();
   EXPECT_TRUE(after.sound && after.damaged.empty());
-  EXPECT_EQ(after.checked, 4);
+  EXPECT_EQ(after.checked, 5);
 
   fs::resize_file(file, 5000);
   EXPECT_FALSE(cache.verify().sound);

@@ -107,8 +107,8 @@ TEST_F(CacheDirectory, ThatIsSharedCanBeWrittenByEachUser) {
     give_up_root();
     return int(Rig(cache_dir).get(paged).binaries().size());
   };
-  EXPECT_EQ(in_processes(1, another_user), std::vector{4});
-  EXPECT_EQ(entries().size(), 5);
+  EXPECT_EQ(in_processes(1, another_user), std::vector{5});
+  EXPECT_EQ(entries().size(), 6);
 }
 
 TEST_F(CacheDirectory, KeepsAnotherProgramsDatabaseAsItIs) {
@@ -163,7 +163,7 @@ TEST_F(CacheDirectory, OnANetworkHasNoWriteAheadLog) {
       rig.get(paged);
       return rig.compiler.compiles + 10 * int(rig.warnings.size());
     });
-    EXPECT_EQ(std::reduce(compiles.begin(), compiles.end()), 4);
+    EXPECT_EQ(std::reduce(compiles.begin(), compiles.end()), 5);
     EXPECT_FALSE(has_write_ahead_log());
   }
 }

@@ -119,11 +119,11 @@ TEST_F(CacheProcesses, AForkInTheMiddleOfAList) {
   rig.get();
   Cache(cache_dir).list([&](const CacheEntry&) {
     const auto child = [&] { return int(rig.get(paged).binaries().size() + rig.warnings.size()); };
-    EXPECT_EQ(in_processes(2, child), (std::vector{4, 4}));
+    EXPECT_EQ(in_processes(2, child), (std::vector{5, 5}));
   });
   rig.get(paged);
   EXPECT_EQ(rig.compiler.compiles, 1);
-  EXPECT_EQ(Cache(cache_dir).verify().checked, 5);
+  EXPECT_EQ(Cache(cache_dir).verify().checked, 6);
 }
 
 TEST_F(CacheProcesses, ForksWhileAnotherThreadHasTheDatabaseOpen) {

@@ -50,14 +50,14 @@ TEST_F(RemoteTier, WritesBehindAndReadsThrough) {
   Rig rig(cache_dir);
   EXPECT_EQ(rig.launched_code(), code);
   rig.get(paged);
-  EXPECT_EQ(rig.runtime.stats().remote_hits, 5);
+  EXPECT_EQ(rig.runtime.stats().remote_hits, 6);
   EXPECT_EQ(rig.compiler.compiles, 0);
   EXPECT_GT(Cache(cache_dir).stats().remote_hits, 0);
 
   const int before = connections();
   Rig again(cache_dir);
   again.get(paged);
-  EXPECT_EQ(again.runtime.stats().disk_hits, 4);
+  EXPECT_EQ(again.runtime.stats().disk_hits, 5);
   EXPECT_EQ(connections(), before + 1);
 }
 
@@ -235,18 +235,18 @@ TEST_F(RemoteTier, APrewarmWaitsForItsWrites) {
   Rig rig(cache_dir, {.remote_timeout = 30s});
   redis({"CLIENT", "PAUSE", "500", "WRITE"});
   rig.runtime.prewarm({{paged, DType::fp16, "fake"}});
-  EXPECT_EQ(redis({"KEYS", "*"}).size(), 4);
+  EXPECT_EQ(redis({"KEYS", "*"}).size(), 5);
 }
 
 TEST_F(RemoteTier, APrewarmFailsUntilItsWritesSucceed) {
   Rig rig(cache_dir);
   const auto prewarm = [&] { rig.runtime.prewarm({{paged, DType::fp16, "fake"}}); };
   redis({"CONFIG", "SET", "maxmemory", "1"});
-  EXPECT_TRUE(fails(ErrorCode::cache, {"lacks 4 new entries", "OOM", "kiln cache push"}, prewarm));
-  EXPECT_EQ(entries().size(), 4);
+  EXPECT_TRUE(fails(ErrorCode::cache, {"lacks 5 new entries", "OOM", "kiln cache push"}, prewarm));
+  EXPECT_EQ(entries().size(), 5);
   redis({"CONFIG", "SET", "maxmemory", "0"});
   prewarm();
-  EXPECT_EQ(redis({"KEYS", "*"}).size(), 4);
+  EXPECT_EQ(redis({"KEYS", "*"}).size(), 5);
 }
 
 TEST_F(RemoteTier, APrewarmFailsIfThereIsNoServerToWriteTo) {

@@ -50,14 +50,14 @@ TEST_F(Caches, ASecondRuntimeCompilesNothing) {
 
 TEST_F(Caches, ASecondProcessCompilesNothing) {
   const auto body = [&] { return compiles_for_two_shapes(); };
-  EXPECT_EQ(in_processes(1, body), std::vector{5});
+  EXPECT_EQ(in_processes(1, body), std::vector{6});
   EXPECT_EQ(in_processes(1, body), std::vector{0});
 }
 
 TEST_F(Caches, ColdProcessesCompileEachBinaryOnce) {
   const std::vector<int> compiles = in_processes(16, [&] { return compiles_for_two_shapes(); });
   EXPECT_EQ(std::ranges::count(compiles, -1), 0);
-  EXPECT_EQ(std::reduce(compiles.begin(), compiles.end()), 5);
+  EXPECT_EQ(std::reduce(compiles.begin(), compiles.end()), 6);
   for (const auto& file : fs::directory_iterator(cache_dir)) {
     EXPECT_NE(file.path().extension(), ".lock");
   }

@@ -40,7 +40,7 @@ TEST_F(CacheUpkeep, FiltersCombine) {
   EXPECT_EQ(keys({.targets = {"fake"}, .shape = "dense"}), Words{big});
   EXPECT_EQ(keys({.keys = {other, decode}, .shape = "paged"}), Words{decode});
   EXPECT_EQ(keys({.used_before = 1001}), Words{big});
-  EXPECT_EQ(keys({.toolchain = "1.0", .used_since = 1001}).size(), 5);
+  EXPECT_EQ(keys({.toolchain = "1.0", .used_since = 1001}).size(), 6);
   EXPECT_EQ(keys({.kernel = "%"}), Words{});
 }
 

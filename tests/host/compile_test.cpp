@@ -152,9 +152,8 @@ TEST_P(Compile, UsesTheMatrixUnitAndSpillsNothing) {
     if (!pdl && !binary.kernel.starts_with(given.prefill)) continue;
     const std::string listing = disassemble(binary);
     if (pdl) {
-      // Nothing touches global memory before griddepcontrol.wait, or the fence that stands for it.
-      const bool beside = binary.kernel == "hopper_prefill" && shape.topology == Topology::paged;
-      const std::size_t wait = listing.find(beside ? " MEMBAR" : " ACQBULK");
+      // Nothing touches global memory before griddepcontrol.wait.
+      const std::size_t wait = listing.find(" ACQBULK");
       for (const char* access : {" LDG", " LD.", " STG", " ST.", " UTMALDG", " ATOM"}) {
         EXPECT_LT(wait, listing.find(access)) << binary.kernel << access;
       }
@@ -224,7 +223,7 @@ TEST_F(HostTest, IluvatarsTemplatesCompileWithAStandIn) {
   shape.variant = Variant::from_json(biased);
   const std::vector<BinaryInfo> binaries =
       runtime.prewarm(shape, DType::bf16, {.target = "stand_in"});
-  ASSERT_EQ(binaries.size(), 4);
+  ASSERT_EQ(binaries.size(), 5);
   for (const BinaryInfo& binary : binaries)
     EXPECT_GT(binary.resources.registers, 0) << binary.kernel;
 }

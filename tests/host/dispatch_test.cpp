@@ -25,7 +25,7 @@ std::string prefill_reason(const Dispatch& dispatch, std::string_view kernel) {
 TEST_F(Dispatching, ReportsWhatGetKernelCompiles) {
   Rig rig(cache_dir);
   const Dispatch dispatch = explain_dispatch(paged, DType::fp16, rig.target->info());
-  EXPECT_EQ(chosen_names(dispatch), (Words{"tile", "tile", "merge_splits", "append"}));
+  EXPECT_EQ(chosen_names(dispatch), (Words{"tile", "tile", "merge_splits", "append", "schedule"}));
 
   const std::vector<BinaryInfo> binaries = rig.get(paged).binaries();
   ASSERT_EQ(binaries.size(), dispatch.chosen.size());
@@ -182,8 +182,9 @@ TEST_F(HostTest, ADenseLaunchRunsThePrefillOrTheDecode) {
     EXPECT_EQ(rig.device.launches, before + 1);
     return *rig.device.last_launched;
   };
-  EXPECT_TRUE(mentions(last_kernel(16, ""), {"Phase::decode"}));
-  EXPECT_TRUE(mentions(last_kernel(17, ""), {"Phase::prefill"}));
+  // With two heads to a group, a decode's tile holds 8 queries.
+  EXPECT_TRUE(mentions(last_kernel(8, ""), {"Phase::decode"}));
+  EXPECT_TRUE(mentions(last_kernel(9, ""), {"Phase::prefill"}));
   EXPECT_TRUE(mentions(last_kernel(1, "none"), {"Phase::prefill"}));
   EXPECT_TRUE(rejects({"no decode kernel 'none'"}, [&] {
     rig.runtime.get_kernel(paged, DType::fp16, {.target = "fake", .decode = "none"});

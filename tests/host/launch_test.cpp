@@ -198,6 +198,35 @@ TEST_F(Launches, AllocateNothing) {
   EXPECT_EQ(rig.device.launches, 2 + 2 + 4);
 }
 
+TEST_F(Launches, AScheduleSparesThePlannerAndAllocatesNothing) {
+  const Kernel kernel = rig.get(paged);
+  a = arguments_for(paged, 8, 100, 8192);
+  const auto launches_of = [&](const std::function<void()>& action) {
+    rig.device.launches = 0;
+    EXPECT_EQ(allocations_in(action), 0);
+    return int(rig.device.launches);
+  };
+  EXPECT_EQ(launches_of([&] { kernel.launch(a); }), 4);
+  const Workspace memory{unread_tensor(fp16, {1}).data, kernel.schedule_size({8, 100})};
+  EXPECT_EQ(launches_of([&] { a.schedule = kernel.schedule(a, memory); }), 3);
+  EXPECT_EQ(launches_of([&] { kernel.launch(a); }), 3);
+  EXPECT_LE(kernel.workspace_size_for(a), kernel.workspace_size({8, 100}));
+}
+
+TEST_F(Launches, AScheduleNeedsPagesAndMemoryOfItsOwn) {
+  const Kernel kernel = rig.get(paged);
+  a = arguments_for(paged, 8, 100, 8192);
+  const std::size_t size = kernel.schedule_size({8, 100});
+  EXPECT_TRUE(rejects({"schedule has 100 bytes", "Kernel::schedule_size"},
+                      [&] { kernel.schedule(a, {a.workspace.data, 100}); }));
+  EXPECT_TRUE(rejects({"schedule overlaps cache_lens"},
+                      [&] { kernel.schedule(a, {a.cache_lens.data, size}); }));
+  EXPECT_TRUE(rejects({"paged"}, [&] { rig.get(varlen).schedule(a, {a.workspace.data, size}); }));
+  EXPECT_EQ(rig.device.launches, 0);
+  a.schedule = kernel.schedule(a, {a.workspace.data, size});
+  EXPECT_TRUE(rejects({"workspace overlaps schedule"}, [&] { kernel.launch(a); }));
+}
+
 TEST_F(Launches, KilnCheckNamesTheFirstBadLengthOrPage) {
   set_variable("KILN_CHECK", "1");
   Rig checking(cache_dir);

@@ -13,13 +13,16 @@ using Recording = HostTest;
 
 std::vector<KernelRequest> on_fake(ShapeChoices choices) {
   choices.target = {"fake"};
-  if (choices.topology.empty()) choices.topology = {Topology::varlen};  // One binary each.
+  if (choices.topology.empty()) {  // One binary each.
+    choices.topology = {Topology::dense};
+    choices.decode = {std::string(no_decode)};
+  }
   return plan_prewarm({}, choices).kernels;
 }
 
 TEST_F(Prewarm, CompilesAndCountsEachBinaryOnce) {
   Rig rig(cache_dir);
-  // Masks change prefill and decode, and leave merge and append. Head counts change nothing.
+  // Masks change prefill and decode, and leave the others. Head counts change nothing.
   const auto kernels = on_fake({.topology = {Topology::paged},
                                 .q_heads = {8, 16},
                                 .mask = {Mask::causal, Mask::window},
@@ -28,15 +31,15 @@ TEST_F(Prewarm, CompilesAndCountsEachBinaryOnce) {
   std::vector<std::size_t> done;
   const auto watch = [&, caller = std::this_thread::get_id()](const PrewarmProgress& now) {
     EXPECT_EQ(std::this_thread::get_id(), caller);
-    EXPECT_EQ(now.total, 7);
+    EXPECT_EQ(now.total, 8);
     done.push_back(now.done);
     settled += now.settled.size();
   };
   const PrewarmReport cold = rig.runtime.prewarm(kernels, {.progress = watch});
-  EXPECT_EQ(std::tuple(cold.compiled, cold.cached, cold.binaries.size()), std::tuple(7, 0, 7));
-  EXPECT_EQ(std::tuple(done.front(), done.back(), settled), std::tuple(0, 7, 5));
-  EXPECT_EQ(rig.runtime.prewarm(kernels).cached, 7);
-  EXPECT_EQ(rig.compiler.compiles, 7);
+  EXPECT_EQ(std::tuple(cold.compiled, cold.cached, cold.binaries.size()), std::tuple(8, 0, 8));
+  EXPECT_EQ(std::tuple(done.front(), done.back(), settled), std::tuple(0, 8, 5));
+  EXPECT_EQ(rig.runtime.prewarm(kernels).cached, 8);
+  EXPECT_EQ(rig.compiler.compiles, 8);
   EXPECT_EQ(rig.device.modules, 0);
 }
 
@@ -50,7 +53,7 @@ TEST_F(Prewarm, JobsIsTheNumberOfCompilers) {
       together.arrive_and_wait();
       --running;
     };
-    const auto kernels = on_fake({.topology = {Topology::paged}, .head_dim = {32, 64, 128}});
+    const auto kernels = on_fake({.topology = {Topology::dense}, .head_dim = {32, 64, 96, 128}});
     EXPECT_EQ(rig.runtime.prewarm(kernels, {.jobs = jobs}).compiled, 12);
   }
 }
@@ -60,7 +63,7 @@ TEST_F(Prewarm, StartsWithTheLargestKernels) {
   Words order;
   rig.compiler.while_compiling = [&](const Source& source) { order.push_back(source.entry); };
   rig.runtime.prewarm(on_fake({.topology = {Topology::paged}, .head_dim = {64, 128}}), {.jobs = 1});
-  ASSERT_EQ(order.size(), 8);
+  ASSERT_EQ(order.size(), 9);
   EXPECT_EQ(Words(order.begin(), order.begin() + 4), Words(4, "kiln_tile"));
 }
 

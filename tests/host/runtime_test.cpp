@@ -221,16 +221,16 @@ TEST_F(Async, AForkedChildDoesNotWaitForItsParentsThread) {
 
 TEST_F(Runtimes, TheBinariesOfAKernelCompileSideBySide) {
   Rig rig(cache_dir);
-  std::latch together(4);
+  std::latch together(5);
   rig.compiler.while_compiling = [&](const Source&) { together.arrive_and_wait(); };
-  EXPECT_EQ(rig.get(paged).binaries().size(), 4);
+  EXPECT_EQ(rig.get(paged).binaries().size(), 5);
 }
 
 TEST_F(Runtimes, PrewarmFillsTheCacheAndLoadsNothing) {
   Rig rig(cache_dir);
   rig.device.refused = "fake";
-  EXPECT_EQ(rig.runtime.prewarm(paged, DType::fp16, rig.on_fake).size(), 4);
-  EXPECT_EQ(Cache(cache_dir).stats().entries, 4);
+  EXPECT_EQ(rig.runtime.prewarm(paged, DType::fp16, rig.on_fake).size(), 5);
+  EXPECT_EQ(Cache(cache_dir).stats().entries, 5);
 }
 
 TEST_F(Runtimes, AKernelForAMissingDeviceSaysWhyItCannotLaunch) {

@@ -39,7 +39,7 @@ TEST_F(Shapes, TheLimitsThemselvesAreServed) {
   for (const DType dtype : {DType::fp32, DType::fp16, DType::bf16, DType::fp8}) {
     for (const std::int64_t dim : {std::int64_t{1}, max_head_dim}) {
       const Shape shape{Topology::paged, INT32_MAX, 1, dim, dim, INT32_MAX};
-      EXPECT_EQ(rig.get(shape, dtype).binaries().size(), 4);
+      EXPECT_EQ(rig.get(shape, dtype).binaries().size(), 5);
     }
   }
 }

@@ -53,7 +53,7 @@ class HostTest : public testing::Test {
 
 /// Three binaries on the fake target: prefill, decode and merge.
 inline constexpr Shape dense{.q_heads = 4, .kv_heads = 2, .head_dim = 64};
-/// Those, and append.
+/// Those, append and schedule.
 inline constexpr Shape paged{
     .topology = Topology::paged, .q_heads = 4, .kv_heads = 2, .head_dim = 64, .page_size = 16};
 

@@ -2,9 +2,9 @@
 // vectors run along the head dim, and K and V are read where they lie.
 #pragma once
 
-#include "common/work.h"
 #include "kernels/cpu/tiling.h"
 #include "kernels/cpu/vectors.h"
+#include "schedule/work.h"
 
 namespace kiln::device::cpu {
 

@@ -4,8 +4,8 @@
 #pragma once
 
 #include "common/score.h"
-#include "common/work.h"
 #include "kernels/cpu/vectors.h"
+#include "schedule/work.h"
 
 namespace kiln::device::cpu {
 
@@ -25,7 +25,7 @@ class Panel {
   KILN_FN void start(const Params& p, const Work<Config>& work, int head, int first_row) {
     products_.start(head, [&](int r) { return work.q_row(p, first_row + r); });
     for (int r = 0; r < rows; ++r) {
-      score_[r] = Score<Config>(p, work.sequence, work.query(p, first_row + r));
+      score_[r] = Score<Config>(p, work.owner(p, first_row + r));
       gain_[r] = score_[r].gain();
       visible_[r] = work.visible(p, first_row + r);
     }
@@ -70,12 +70,20 @@ class Panel {
         }
       }
     } else {
-      for (int key = 0; key < keys; ++key) {
+      const auto cached = [&] {
+        bool all = Keys::contiguous;
+        for (const auto& score : score_)
+          all &= score.has_cached(visited.key(first_slot).value(), keys);
+        return all;
+      };
+      Score<Config>::by_age(cached, [&](auto age) {
+        for (int key = 0; key < keys; ++key) {
 #pragma clang loop vectorize(assume_safety) unroll(disable)
-        for (int r = 0; r < rows; ++r) {
-          scores[key][r] = score_[r].logit(p, scores[key][r], visited.key(first_slot, key));
+          for (int r = 0; r < rows; ++r) {
+            scores[key][r] = score_[r].logit(p, scores[key][r], visited.key(first_slot, key), age);
+          }
         }
-      }
+      });
     }
   }
 

@@ -1,9 +1,9 @@
 // The two matrix products for many rows: vectors run along the rows, and K and V are broadcast.
 #pragma once
 
-#include "common/work.h"
 #include "kernels/cpu/tiling.h"
 #include "kernels/cpu/vectors.h"
+#include "schedule/work.h"
 
 namespace kiln::device::cpu {
 

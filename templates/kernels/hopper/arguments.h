@@ -48,11 +48,11 @@ struct TileCounter {
 };
 
 struct Arguments : Params {
-  TensorMap q_map{}, k_map{}, v_map{};
-  /// A tile holds 2^`pack` query heads of one group, token by token. It then spans fewer tokens, so
-  /// that less of it lies past a sequence's end or behind the mask.
-  int pack = 0;
+  bool runs_beside = false;  ///< The decode before it: see vendor/nvidia/pdl.h.
+  Packing packing{};         ///< Its heads are those of a box of `q_map`.
+  Divisor by_pack{};
   TileCounter* counter = nullptr;  ///< If null, blocks take tiles in a fixed rotation.
+  TensorMap q_map{}, k_map{}, v_map{};
 };
 
 }  // namespace kiln::device::hopper

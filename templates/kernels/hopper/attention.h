@@ -1,4 +1,4 @@
-// Prefill on Hopper: persistent and warp-specialised.
+// Attention on Hopper: persistent and warp-specialised.
 //
 // One warpgroup loads (loader.h). Each of the others computes 64 rows of the tile. They ping-pong
 // on the tensor cores: a turn is one block's product with V and the next block's with K.
@@ -32,24 +32,57 @@ class Consumer {
         v_(shared.v_pipeline) {}
 
   KILN_FN void run() {
-    for (Tile tile; (tile = receive()).blocks >= 0;) attend(tile);
+    for (;;) {
+      const Tile& tile = shared_.receive(tiles_);
+      const int blocks = uniform(tile.blocks), first_row = warp_ / 4 * 64;
+      if (blocks < 0) return;
+      if (uniform(tile.first_row < first_row + 64 && tile.end_row > first_row) != 0) {
+        attend(tile, blocks);
+      } else if (blocks > 0) {
+        sit_out(blocks);
+      }
+      sync_warp();
+      tiles_.release();
+    }
   }
 
  private:
-  KILN_FN void attend(const Tile& tile) {
+  KILN_FN void attend(const Tile& tile, int blocks) {
     Rows rows(p_, tile, warp_);
     Sums out = {};
-    if (tile.blocks > 0) attend_blocks(tile, rows, out);
+    if (blocks > 0) {
+      q_.await_full();
+      if (!tile.boxed) fence_async();
+      attend_blocks(uniform(tile.first_slot), blocks, rows, out);
+    }
     const Epilogue<Config> epilogue(p_, tile, rows, warp_);
     mma_wait<0>(out);
-    if (tile.blocks > 0) v_.release();
+    if (blocks > 0) v_.release();
     epilogue.store(out, shared_.out[warp_]);
   }
 
+  /// With no rows of its own, a warpgroup only passes its turns and the stages on. That leaves the
+  /// tensor cores to the others, and one alone keeps up with memory.
+  KILN_FN void sit_out(int blocks) {
+    const auto skip = [](auto& cursor) {
+      cursor.await_full();
+      sync_warp();
+      cursor.release();
+    };
+    skip(q_);
+    KILN_NO_UNROLL
+    for (;; --blocks) {
+      ping_pong_.take();
+      ping_pong_.pass();
+      if (blocks == 0) return;
+      skip(k_);
+      skip(v_);
+    }
+  }
+
   /// From last to first, as the loader brings them. Leaves the last product in flight.
-  KILN_FN void attend_blocks(const Tile& tile, Rows& rows, Sums& out) {
-    const int last_slot = tile.first_slot + (tile.blocks - 1) * Config::keys;
-    q_.await_full();
+  KILN_FN void attend_blocks(int first_slot, int blocks, Rows& rows, Sums& out) {
+    const int last_slot = first_slot + (blocks - 1) * Config::keys;
     ping_pong_.take();
     KILN_NO_UNROLL
     for (int slot = last_slot;; slot -= Config::keys) {
@@ -65,7 +98,7 @@ class Consumer {
       mma_wait<0>(scores);
       pin(out);
       k_.release();
-      if (slot == tile.first_slot) q_.release();
+      if (slot == first_slot) q_.release();
 
       typename Rows::Weights weights;
       rows.softmax_step(weights, scores, out, slot, last_slot - slot);
@@ -73,16 +106,9 @@ class Consumer {
       if (!values_landed) v_.await_full();
       ping_pong_.take();
       start_values(out, weights);
-      if (slot == tile.first_slot) break;
+      if (slot == first_slot) break;
     }
     ping_pong_.pass();
-  }
-
-  KILN_FN Tile receive() {
-    Tile tile = shared_.receive(tiles_);
-    tile.first_slot = uniform(tile.first_slot);
-    tile.blocks = uniform(tile.blocks);
-    return tile;
   }
 
   KILN_FN void start_scores(typename Rows::Scores& scores) {
@@ -116,7 +142,7 @@ class Consumer {
   Memory& shared_;
   int warp_;  ///< Among the computing ones.
   PingPong<Memory::groups> ping_pong_;
-  Cursor<1> tiles_;
+  Cursor<tile_stages> tiles_;
   Cursor<Config::q_stages> q_;
   Cursor<Config::stages> k_, v_;
 };
@@ -127,10 +153,6 @@ template <class Config>
 struct HopperAttention {
   using Arguments = hopper::Arguments;
   using Memory = hopper::Shared<Config>;
-
-  /// A paged prefill follows the decode of the same batch. One is bound by the tensor cores and the
-  /// other by memory, so they share the chip: blocks start as processors come free.
-  static constexpr bool beside_previous = Memory::paged;
 
   // The block's 64K registers, shared so that neither side spills.
   static constexpr int loader_registers = [] {
@@ -158,7 +180,7 @@ struct HopperAttention {
       hopper::Loader<Config>(p, shared, warp).run();
     } else {
       hopper::claim_registers<consumer_registers>();
-      if constexpr (!Config::Topology::uniform && !Memory::paged) {
+      if constexpr (!Config::Topology::uniform) {
         zero_padding<Config>(p, block, warp - 4, 4 * Memory::groups);
       }
       hopper::Consumer<Config>(p, shared, warp - 4).run();

@@ -16,28 +16,53 @@ class Epilogue {
   /// Does all that it can without the sums, while their last product is still in flight.
   KILN_FN Epilogue(const Arguments& p, const TileOf<Config>& tile,
                    const RowSoftmax<Config>& softmax, int warp)
-      : p_(p) {
+      : p_(p), partial_(uniform(tile.to.is_partial()) != 0) {
     KILN_UNROLL
     for (int r = 0; r < 2; ++r) {
-      const Query query = softmax.query(r);
+      const Query query = tile.query(softmax.row(r));
+      const bool leads = (lane_index() & row_lanes) == 0 && tile.has(softmax.row(r));
       const Softmax<> keys = softmax.total(r);
-      const Softmax<> total = with_sink<Config>(p, tile.sequence, query.head, keys);
+      Softmax<> total = keys;
+      if (partial_) {
+        const i64 slot = tile.to.slot(p, query);
+        if (leads) p.partials.lse[slot] = to_lse(keys);
+        to_[r] = p.partials.out + slot * Config::v_head_dim + lane_index() % 4 * 2;
+        exists_[r] = tile.has(softmax.row(r));
+      } else {
+        total = with_sink<Config>(p, tile.sequence, query.head, keys);
+        if (leads) store_lse<Config>(p, tile.sequence, query, total);
+      }
       factor_[r] =
           share_of(total, keys.row_max) * Config::KV::value_scale(p, tile.sequence, tile.head);
-      if ((lane_index() & row_lanes) == 0 && tile.has(query))
-        store_lse<Config>(p, tile.sequence, query, total);
     }
+    if (partial_) return;
     KILN_UNROLL
     for (int i = 0; i < 4; ++i) {
-      const Query query = tile.query(p, 16 * warp + 4 * i + lane_index() / 8);
-      to_[i] = tile.sequence.template row<u16>(p.out, query) + lane_index() % 8 * 8;
+      const int row = 16 * warp + 4 * i + lane_index() / 8;
+      to_[i] = tile.sequence.template row<u16>(p.out, tile.query(row)) + lane_index() % 8 * 8;
       compute_now(to_[i]);
-      exists_[i] = tile.has(query);
+      exists_[i] = tile.has(row);
+    }
+  }
+
+  KILN_FN void store(const float (&out)[columns / 2], Staging& staging) const {
+    partial_ ? store_partial(out) : store_final(out, staging);
+  }
+
+ private:
+  /// The four lanes of a row fill a sector at a time.
+  KILN_FN void store_partial(const float (&out)[columns / 2]) const {
+    KILN_UNROLL
+    for (int i = 0; i < Config::v_head_dim / 2; i += 2) {
+      const int r = row_of(i);
+      if (!exists_[r]) continue;
+      store_floats(static_cast<float*>(to_[r]) + column_of(i),
+                   {out[i] * factor_[r], out[i + 1] * factor_[r]});
     }
   }
 
   /// A thread holds pairs of columns. Shared memory gathers them into whole cache lines.
-  KILN_FN void store(const float (&out)[columns / 2], Staging& staging) const {
+  KILN_FN void store_final(const float (&out)[columns / 2], Staging& staging) const {
     const int lane = lane_index();
     KILN_UNROLL
     for (int first = 0; first < columns; first += Staging::dim) {
@@ -57,14 +82,13 @@ class Epilogue {
         const int column = lane % 8 * 8;
         const auto line = *static_cast<const Chunk*>(staging.at(4 * i + lane / 8, column));
         if (exists_[i] && first + column < Config::v_head_dim) {
-          *reinterpret_cast<Chunk*>(to_[i] + first) = line;
+          *reinterpret_cast<Chunk*>(static_cast<u16*>(to_[i]) + first) = line;
         }
       }
       sync_warp();
     }
   }
 
- private:
   KILN_FN u32 narrow_output(float low, float high) const {
     if constexpr (same<typename Config::Out, EitherHalf>) {
       return p_.out_is_fp16 ? narrow_pair<fp16>(low, high) : narrow_pair<bf16>(low, high);
@@ -74,9 +98,11 @@ class Epilogue {
   }
 
   const Params& p_;
+  bool partial_;
   float factor_[2];
-  u16* to_[4];  ///< This lane stores 16 bytes of each line of every fourth row.
-  bool exists_[4];
+  /// This lane stores 16 bytes of each line of every fourth row; or, if partial, its own two rows.
+  void* to_[4] = {};
+  bool exists_[4] = {};
 };
 
 }  // namespace kiln::device::hopper

@@ -6,9 +6,9 @@
 
 namespace kiln::device::hopper {
 
-/// There are three jobs: tiles with their queries, keys, and values. With TMA each has a warp of
+/// There are four jobs: tiles, queries, keys and values. With TMA each has a warp of
 /// its own, so that none waits for another's lookups; but if values must be transposed, two warps
-/// do that, and one brings both keys and values. Other routes need all four warps.
+/// do that, and the others take two jobs each. Other routes need all four warps.
 template <class Config>
 class Loader {
   using Memory = Shared<Config>;
@@ -21,6 +21,9 @@ class Loader {
   /// has none: it starts at a visible key, and ends in the zeros past its tensor.
   static constexpr bool strays =
       Memory::route == Route::tma && (!Topology::uniform || Config::Keys::irregular);
+
+  /// The blocks left to load when the next tile is asked for: time to find it and its queries.
+  static constexpr int notice = 4;
 
  public:
   KILN_FN Loader(const Arguments& p, Memory& shared, int warp)
@@ -36,29 +39,46 @@ class Loader {
 
   KILN_FN void run() {
     if constexpr (Memory::route != Route::tma) {
-      serve(warp_ == 0, true, true, true);
+      serve({.tiles = warp_ == 0,
+             .queries = warp_ == 0,
+             .keys = true,
+             .values = true,
+             .transposes = true});
     } else if (warp_ == 0) {
-      serve(true, false, false, false);
+      serve({.tiles = true, .queries = Memory::transposes});
     } else if constexpr (!Memory::transposes) {
-      serve(false, warp_ == 1, warp_ == 2, false);
+      warp_ == 3 ? serve({.queries = true}) : serve({.keys = warp_ == 1, .values = warp_ == 2});
     } else if (warp_ == 1) {
-      serve(false, true, true, false);
+      serve({.keys = true, .values = true});
     } else {
-      serve(false, false, false, true);
+      serve({.transposes = true});
     }
   }
 
  private:
+  struct Jobs {
+    bool tiles = false, queries = false, keys = false, values = false, transposes = false;
+  };
+
   /// Blocks come in the order in which the main loop needs them: last first.
-  KILN_FN void serve(bool tiles, bool keys, bool values, bool transposes) {
+  KILN_FN void serve(Jobs jobs) {
+    const auto [tiles, queries, keys, values, transposes] = jobs;
     for (;;) {
       if (tiles) send_tile();
-      tile_ = shared_.receive(tiles_);
-      if (tile_.blocks < 0) break;
-      if (tiles) load_queries();
-      kv_head_ = int(p_.by_group.quotient(tile_.head));
+      tile_ = &shared_.receive(tiles_);
+      const int blocks = tile_->blocks;
+      if (blocks < 0) break;
+      if (queries) load_queries();
+      kv_head_ = int(p_.by_group.quotient(tile_->head));
+      if (keys && blocks <= notice) ask_for_tile();
+      if constexpr (Memory::route != Route::tma) next_key_ = look_up(blocks - 1);
       KILN_NO_UNROLL
-      for (int block = tile_.blocks - 1; block >= 0 && (keys || values || transposes); --block) {
+      for (int block = blocks - 1; block >= 0 && (keys || values || transposes); --block) {
+        if (keys && block == notice) ask_for_tile();
+        if constexpr (Memory::route != Route::tma) {
+          own_key_ = next_key_;
+          next_key_ = look_up(block - 1);
+        }
         if (keys) load_keys(block);
         if (values) {
           if constexpr (Memory::transposes) {
@@ -71,31 +91,58 @@ class Loader {
           if (transposes) transpose_values(block);
         }
       }
+      sync_warp();
+      tiles_.release();
     }
   }
 
-  /// Takes no tile before there is room for it: another block could be computing it.
+  KILN_FN void ask_for_tile() const {
+    if (Memory::route == Route::tma && lane_index() == 0)
+      shared_.wants_tile[tiles_.count() % 2].arrive();
+  }
+
+  /// Takes no tile long before it is needed: another block could be computing it. A short tile is
+  /// over too soon to give notice, so the one before it does.
   KILN_FN void send_tile() {
+    if (Memory::route == Route::tma && tiles_.count() > 0) {
+      const int last = int(tiles_.count()) - (tile_->blocks > notice ? 1 : 2);
+      if (last >= 0) shared_.wants_tile[last % 2].wait(last / 2 % 2);
+    }
     tiles_.await_free();
-    Progress progress = shared_.progress;
-    const auto tile = Scheduler<Config>(p_, progress).next();
-    sync_warp();
-    if (lane_index() != 0) return;
-    shared_.progress = progress;
-    shared_.tile = tile;
-    tiles_.full().arrive();
+    Scheduler<Config>(p_, shared_.progress).next(shared_.tiles[tiles_.stage()]);
+    if (lane_index() == 0) tiles_.full().arrive();
   }
 
   KILN_FN void load_queries() {
-    if (tile_.blocks == 0) return;
-    if (lane_index() == 0) {
-      q_.await_free();
+    if (tile_->blocks == 0) return;
+    auto& to = shared_.q[q_.stage()];
+    q_.await_free();
+    if (!tile_->boxed) {
+      gather_queries(to);
+      q_.full().arrive_after_copies();
+    } else if (lane_index() == 0) {
       q_.full().arrive_expecting(Memory::QTile::bytes);
-      copy_slabs(shared_.q[q_.stage()], 0, p_.q_map, q_.full(), tile_.head,
-                 tile_.sequence.q_start + tile_.first_token, outer_index());
+      copy_slabs(to, 0, p_.q_map, q_.full(), tile_->head,
+                 tile_->sequence.q_start + tile_->first_token, outer_index());
+    } else {
+      q_.full().arrive();
     }
     q_.advance();
     sync_warp();
+  }
+
+  /// Each lane finds one of 32 rows. Spare rows keep what they held.
+  KILN_FN void gather_queries(typename Memory::QTile& to) const {
+    using Q = typename Config::Q;
+    using Walk = RowWalk<Q, lanes, Config::head_dim, Memory::depth>;
+    KILN_NO_UNROLL
+    for (int first = 0; first < tile_->end_row; first += lanes) {
+      const Q* source = tile_->owner(p_, first + lane_index()).template q_row<Q>(p_);
+      KILN_NO_UNROLL
+      for (int row = 0; row < min(tile_->end_row - first, lanes); row += Walk::row_step) {
+        Walk(source, row).copy([&](int r, int column) { return to.at(first + r, column); });
+      }
+    }
   }
 
   KILN_FN void load_keys(int block) {
@@ -103,7 +150,7 @@ class Loader {
     if constexpr (Memory::route == Route::tma) {
       copy_by_tma(to, k_, k_.full(), p_.k_map, p_.k, key_in(first_slot(block)));
     } else {
-      load_rows<Config::head_dim>(to, k_, own_row(p_.k, block));
+      load_rows<Config::head_dim>(to, k_, own_row(p_.k));
     }
     k_.advance();
   }
@@ -121,7 +168,7 @@ class Loader {
         if (lane_index() == 0) cursor.full().arrive();
       }
     } else {
-      load_rows<Config::v_head_dim>(to, cursor, own_row(p_.v, block));
+      load_rows<Config::v_head_dim>(to, cursor, own_row(p_.v));
     }
     cursor.advance();
   }
@@ -142,15 +189,15 @@ class Loader {
     landed_.release();
   }
 
-  KILN_FN int first_slot(int block) const { return tile_.first_slot + block * Config::keys; }
-  KILN_FN int outer_index() const { return Topology::uniform ? tile_.sequence.index : 0; }
+  KILN_FN int first_slot(int block) const { return tile_->first_slot + block * Config::keys; }
+  KILN_FN int outer_index() const { return Topology::uniform ? tile_->sequence.index : 0; }
 
-  KILN_FN int key_in(int slot) const { return tile_.keys.key(slot).value(); }
-  KILN_FN bool in_gap(int slot) const { return tile_.keys.in_gap(p_, tile_.queries(p_), slot); }
+  KILN_FN int key_in(int slot) const { return tile_->keys.key(slot).value(); }
+  KILN_FN bool in_gap(int slot) const { return tile_->keys.in_gap(p_, tile_->queries(), slot); }
 
   /// As rows of the block.
   KILN_FN KeyRange loadable(int block) const {
-    return tile_.keys.loadable(p_, tile_.sequence).from(first_slot(block));
+    return tile_->keys.loadable(p_, tile_->sequence).from(first_slot(block));
   }
 
   template <class To>
@@ -171,7 +218,7 @@ class Loader {
       if (lane_index() == 0) {
         cursor.await_free();
         landed.arrive_expecting(To::bytes);
-        copy_slabs(to, 0, map, landed, kv_head_, tile_.sequence.kv_start + first, outer_index());
+        copy_slabs(to, 0, map, landed, kv_head_, tile_->sequence.kv_start + first, outer_index());
       }
       sync_warp();
     }
@@ -184,9 +231,10 @@ class Loader {
     static_assert(Config::keys % Config::page_rows == 0 && Config::page_rows % 8 == 0);
     const int to_row = lane_index() * Config::page_rows;
     const bool copies = to_row < Config::keys;
-    const bool exists = copies && to_row < tile_.sequence.kv_len - first;
+    const bool exists = copies && to_row < tile_->sequence.kv_len - first;
     const int page =
-        exists ? Topology::page_of(p_, Topology::entry_of(p_, tile_.sequence, first + to_row)) : -1;
+        exists ? Topology::page_of(p_, Topology::entry_of(p_, tile_->sequence, first + to_row))
+               : -1;
     const int row = (u32(first) + to_row) % Topology::page_size;
     cursor.await_free();
     sync_warp();
@@ -204,7 +252,7 @@ class Loader {
   }
 
   KILN_FN bool has_strays(int block) const {
-    return strays && (tile_.keys.has_gaps() || !loadable(block).covers(0, Config::keys));
+    return strays && (tile_->keys.has_gaps() || !loadable(block).covers(0, Config::keys));
   }
 
   /// Each of `warps` warps takes a column of 16 bytes in turn.
@@ -225,7 +273,7 @@ class Loader {
     zero_rows(0, begin);
     zero_rows(end, Config::keys);
     KILN_NO_UNROLL
-    for (int row = begin + lane_index(); tile_.keys.has_gaps() && row < end; row += lanes) {
+    for (int row = begin + lane_index(); tile_->keys.has_gaps() && row < end; row += lanes) {
       if (!in_gap(first_slot(block) + row)) continue;
       KILN_NO_UNROLL
       for (int unit = 0; unit < units; ++unit) zero(row, unit);
@@ -234,12 +282,29 @@ class Loader {
     sync_warp();
   }
 
-  /// Each warp brings a quarter of a block, and each lane finds one of those rows.
-  KILN_FN const Element* own_row(const View& view, int block) const {
+  struct OwnKey {
+    int key = -1;  ///< -1 if it must not be read.
+    PageEntry entry{};
+  };
+
+  /// Each warp brings a quarter of a block, and each lane finds one of those rows. Loads return in
+  /// order, so its page is looked up a block ahead, in front of that block's copies.
+  KILN_FN OwnKey look_up(int block) const {
     const int first = first_slot(block), row = warp_ * Memory::share + lane_index() % Memory::share;
-    if (!loadable(block).has(row) || in_gap(first + row)) return nullptr;
-    return Topology::template kv_row<const Element>(p_, view, tile_.sequence, key_in(first + row),
-                                                    kv_head_);
+    if (block < 0 || !loadable(block).has(row) || in_gap(first + row)) return {};
+    OwnKey own{key_in(first + row)};
+    if constexpr (Memory::paged) own.entry = Topology::entry_of(p_, tile_->sequence, own.key);
+    return own;
+  }
+
+  KILN_FN const Element* own_row(const View& view) const {
+    const auto [key, entry] = own_key_;
+    if (key < 0) return nullptr;
+    if constexpr (Memory::paged) {
+      return Topology::template kv_row<const Element>(p_, view, entry, key, kv_head_);
+    } else {
+      return Topology::template kv_row<const Element>(p_, view, tile_->sequence, key, kv_head_);
+    }
   }
 
   template <int Dim, class To, int Stages>
@@ -260,13 +325,14 @@ class Loader {
   const Arguments& p_;
   Memory& shared_;
   int warp_;
-  Cursor<1> tiles_;
+  Cursor<tile_stages> tiles_;
   Cursor<Config::q_stages> q_;
   Cursor<Config::stages> k_, v_;
   Cursor<raw_stages> raw_, landed_;  ///< As their filler, and as their reader.
-  TileOf<Config> tile_{};
+  const TileOf<Config>* tile_ = nullptr;
   int kv_head_ = 0;
   u32 cleaned_ = 0;
+  OwnKey own_key_, next_key_;
 };
 
 }  // namespace kiln::device::hopper

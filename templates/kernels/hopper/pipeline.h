@@ -27,6 +27,11 @@ class Cursor {
   KILN_FN explicit Cursor(Pipeline<Stages>& pipeline) : pipeline_(pipeline) {}
 
   KILN_FN u32 stage() const { return cyclic ? count_ % Stages : count_; }
+  KILN_FN u32 count() const
+    requires((Stages & (Stages - 1)) == 0)
+  {
+    return count_;
+  }
   KILN_FN Barrier& full() const { return pipeline_.full[stage()]; }
   KILN_FN void advance() {
     ++count_;

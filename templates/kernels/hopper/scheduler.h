@@ -1,41 +1,65 @@
-// Hands tiles of queries to the blocks of a persistent grid.
+// Hands the pieces of a launch to the blocks of a persistent grid.
 #pragma once
 
 #include "kernels/hopper/pipeline.h"
 #include "keys/slots.h"
+#include "schedule/pieces.h"
 
 namespace kiln::device::hopper {
 
-/// `Config::rows` queries, of the heads from `head` on. Tokens can lie outside the sequence, on
-/// either side.
+/// One piece: `Config::rows` rows, of some heads from `head` on, token by token. It then spans few
+/// tokens, so that little of it lies behind the mask. It stays in shared memory, and is read where
+/// it is needed: no warp has registers to spare.
 template <class Config>
 struct TileOf {
   Sequence sequence;
-  int head, first_token;
+  int head, first_token, first_in_pack;  ///< Of row 0.
+  Divisor by_heads;
+  int first_row, end_row;  ///< The others are spare, and hold any query or none.
   int first_slot, blocks;  ///< Blocks of `Config::keys` slots; -1 says that no tile is left.
   typename Config::Keys keys;
+  Destination to;
+  bool shared;  ///< As its run.
+  bool boxed;   ///< Its queries are a box of `q_map`.
 
-  KILN_FN Query query(const Arguments& p, int row) const {
-    return {int(u32(first_token) + (row >> p.pack)), head + (row & ((1 << p.pack) - 1))};
+  KILN_FN bool has(int row) const { return row >= first_row && row < end_row; }
+
+  /// A spare row counts as the nearest query.
+  KILN_FN Query query(int row) const {
+    const u32 packed = first_in_pack + clamp(row, first_row, end_row - 1);
+    return {int(first_token + by_heads.quotient(packed)), head + int(by_heads.remainder(packed))};
   }
-  KILN_FN bool has(Query query) const { return u32(query.token) < u32(sequence.q_len); }
-  /// Those that are in the sequence.
-  KILN_FN Queries queries(const Arguments& p) const {
-    const i64 end = i64(first_token) + (Config::rows >> p.pack);
-    return {sequence, max(first_token, 0), int(min<i64>(end, sequence.q_len)) - 1};
+  KILN_FN Owner owner(const Params& p, int row) const {
+    return owner_of<typename Config::Topology>(p, sequence, shared, query(row));
+  }
+  KILN_FN Queries queries(int row = 0, int count = Config::rows) const {
+    return {sequence, query(row).token, query(row + count - 1).token};
   }
 };
 
-/// What a block remembers from one tile to the next. It waits in shared memory, since the loading
-/// warps have no registers to spare.
+/// What a block remembers from one tile to the next, in shared memory likewise.
 struct Progress {
   u32 number;
   bool started;
   u32 searched, searched_tiles;  ///< The sequences known to lie before `number`, and their tiles.
+
+  // Of the last piece's run, which often has the next too. Each instruction here is one that the
+  // softmax of a computing warp waits for.
+  Run run;
+  Tiling tiling;
+  u32 first, pieces;
+  u32 section;  ///< The packs whose keys and values fit in the L2 cache together.
+
+  KILN_FN void start(u32 block) {
+    number = block;
+    started = false;
+    searched = searched_tiles = first = pieces = 0;
+  }
 };
 
-/// Run by one whole warp. Tiles are numbered in the order in which they should start, and each
-/// block takes the next number when it needs one.
+/// Run by one whole warp, whose first lane does the writing. Pieces are numbered in the order in
+/// which they should start. A block's first is that of its own index, and after that it takes the
+/// next number when it needs one.
 template <class Config>
 class Scheduler {
   using Topology = typename Config::Topology;
@@ -45,98 +69,157 @@ class Scheduler {
   KILN_FN Scheduler(const Arguments& p, Progress& progress) : p_(p), at_(progress) {}
 
   /// Must not be called again after it has found none.
-  KILN_FN Tile next() {
-    if (p_.counter != nullptr && (at_.started || !start_together)) {
-      const u32 taken = lane_index() == 0 ? atomicAdd(&p_.counter->taken, 1) : 0;
-      at_.number = (start_together ? blocks() : 0) + shuffle(taken, 0);
-    } else if (at_.started) {
-      at_.number += blocks();
-    }
-    at_.started = true;
-    const Tile tile = Topology::uniform ? dense_tile() : ragged_tile();
-    if (tile.blocks < 0 && p_.counter != nullptr && lane_index() == 0 &&
-        atomicAdd(&p_.counter->finished, 1) == blocks() - 1) {
-      *p_.counter = {};
-    }
-    return tile;
+  KILN_FN void next(Tile& tile) {
+    by_leader([&] {
+      if (at_.started) {
+        at_.number =
+            blocks() + (p_.counter != nullptr ? atomicAdd(&p_.counter->taken, 1) : at_.number);
+      }
+      at_.started = true;
+    });
+    const u32 number = mixed(at_.number);
+    if (number - at_.first >= at_.pieces) find_run_of(number);
+    if (number - at_.first < at_.pieces) return make_tile(tile, number - at_.first);
+    by_leader([&] {
+      tile.blocks = -1;
+      if (p_.counter != nullptr && atomicAdd(&p_.counter->finished, 1) == blocks() - 1)
+        *p_.counter = {};
+    });
   }
 
  private:
-  /// If so, a block's first tile is that of its own index, which saves it a trip to the counter.
-  static constexpr bool start_together = Topology::page_size == 0;
-  static constexpr Tile none{{}, 0, 0, 0, -1, {}};
-
   struct Place {
     u32 pack, row_tile;
   };
 
+  template <class Write>
+  KILN_FN static void by_leader(Write write) {
+    sync_warp();
+    if (lane_index() == 0) write();
+    sync_warp();
+  }
+
   KILN_FN u32 blocks() const { return u32(p_.grid.end[0]); }
-
-  KILN_FN int tokens() const { return Config::rows >> p_.pack; }
-  KILN_FN u32 packs() const { return p_.q_heads >> p_.pack; }
-  KILN_FN u32 packs_per_group() const { return p_.group >> p_.pack; }
-  KILN_FN u32 row_tiles_of(int q_len) const {
-    // This spares a division by `tokens()`.
-    return u32(((u64(q_len) << p_.pack) + Config::rows - 1) / Config::rows);
+  KILN_FN Tiling tiling_of(const Run& run) const {
+    return p_.packing.tiling<u64>(run.tokens, run.shared, Config::rows);
+  }
+  /// Each part of a KV head's keys counts as a head of its own, as do those of a dense batch.
+  KILN_FN u32 heads_of(const Run& run) const {
+    return p_.kv_heads * run.parts * (Topology::uniform ? p_.batch : 1);
   }
 
-  KILN_FN Tile dense_tile() const {
-    const u32 row_tiles = row_tiles_of(p_.q_tokens), kv_heads = p_.batch * p_.kv_heads;
-    if (at_.number >= row_tiles * kv_heads * packs_per_group()) return none;
-    const Place spot = place(at_.number, row_tiles, kv_heads, p_.kv_tokens);
-    return make_tile(Topology::sequence(p_, spot.pack / packs()), spot.pack % packs(),
-                     spot.row_tile);
+  KILN_FN u32 mixed(u32 number) const {
+    if (Topology::uniform || p_.queue.mixed == nullptr) return number;
+    const u32 piece = p_.by_kv_heads.quotient(number);
+    return number + (in_mixed_order(piece, *p_.queue.mixed) - piece) * p_.kv_heads;
   }
 
-  /// Numbers only grow, so the search goes on where the last one ended, a sequence for each lane.
-  KILN_FN Tile ragged_tile() {
-    for (; at_.searched < u32(p_.batch); at_.searched += lanes) {
-      const u32 own =
-          at_.searched + lane_index() < u32(p_.batch) ? tiles_of(at_.searched + lane_index()) : 0;
-      const u32 through = sum_through(own);
-      const u32 number = at_.number - at_.searched_tiles;
-      if (const u32 reached = __ballot_sync(all_lanes, number < through); reached != 0) {
-        const int lane = __ffs(int(reached)) - 1;
-        const Sequence sequence = Topology::sequence(p_, int(at_.searched) + lane);
-        const Place spot = place(number - shuffle(through - own, lane),
-                                 row_tiles_of(sequence.q_len), p_.kv_heads, sequence.kv_len);
-        return make_tile(sequence, spot.pack, spot.row_tile);
-      }
-      at_.searched_tiles += shuffle(through, lanes - 1);
+  /// If there is none, it leaves one that ends before `number`.
+  KILN_FN void find_run_of(u32 number) {
+    Run run = whole_run({0, 0, p_.q_tokens, 0, p_.kv_tokens});
+    u32 end = 0;
+    if (p_.queue.count > 0) {
+      run = run_at<Topology::uniform>(p_.queue, &Run::pieces_end, p_.by_kv_heads.quotient(number));
+      end = run.pieces_end * p_.kv_heads;
+    } else if constexpr (!Topology::uniform) {
+      run = whole_run(find_sequence(number, end));
     }
-    return none;
+    by_leader([&] {
+      constexpr u32 cached_keys = (16 << 20) / ((Config::head_dim + Config::v_head_dim) *
+                                                sizeof(typename Config::KV::Element));
+      at_.run = run;
+      at_.tiling = tiling_of(run);
+      const u32 heads = heads_of(run);
+      at_.pieces = at_.tiling.tiles() * heads;
+      at_.first = Topology::uniform && p_.queue.count == 0 ? 0 : end - at_.pieces;
+      if (at_.tiling.row_tiles <= 1) return;
+      const u32 cached = cached_keys * run.parts / max(run.sequence.kv_len - run.first_key, 1);
+      at_.section = ceil_div(heads, ceil_div(heads, max(cached, 1U))) * at_.tiling.packs;
+    });
   }
 
-  KILN_FN u32 tiles_of(u32 index) const {
-    const Sequence sequence = Topology::sequence(p_, int(index));
-    return is_decoded(p_, sequence) ? 0 : row_tiles_of(sequence.q_len) * packs();
+  /// With no plan. Numbers only grow, so the search goes on where the last one ended, a sequence
+  /// for each lane. Also gives the number after its last.
+  KILN_FN Sequence find_sequence(u32 number, u32& end) {
+    while (at_.searched < u32(p_.batch)) {
+      const u32 index = at_.searched + lane_index();
+      Sequence own = Topology::sequence(p_, int(min<u32>(index, p_.batch - 1)));
+      if (index >= u32(p_.batch) || own.q_len <= p_.decode.max_queries) own.q_len = 0;
+      const u32 through =
+          at_.searched_tiles + sum_through(tiling_of(whole_run(own)).tiles() * p_.kv_heads);
+      const u32 reached = __ballot_sync(all_lanes, number < through);
+      const int lane = reached != 0 ? __ffs(int(reached)) - 1 : lanes - 1;
+      const auto of_lane = [&](int x) { return int(shuffle(x, lane)); };
+      end = shuffle(through, lane);
+      if (reached != 0) {
+        return {int(at_.searched) + lane, of_lane(own.q_start), of_lane(own.q_len),
+                of_lane(own.kv_start), of_lane(own.kv_len)};
+      }
+      by_leader([&] {
+        at_.searched += lanes;
+        at_.searched_tiles = end;
+      });
+    }
+    return {};
   }
 
-  /// Heads whose keys and values fit in the L2 cache together form a section. Inside one, the last
-  /// rows go first: under a causal mask they take longest, and short tiles then level the finish.
-  KILN_FN Place place(u32 number, u32 row_tiles, u32 kv_heads, int kv_len) const {
-    constexpr u32 cached_keys = (16 << 20) / ((Config::head_dim + Config::v_head_dim) *
-                                              sizeof(typename Config::KV::Element));
-    const u32 sections = ceil_div(kv_heads, max(cached_keys / max(kv_len, 1), 1U));
-    const u32 width = ceil_div(kv_heads, sections) * packs_per_group();
-    const u32 first_pack = number / (width * row_tiles) * width;
-    const u32 count = min(width, kv_heads * packs_per_group() - first_pack);
-    const u32 within = number - first_pack * row_tiles;
-    return {first_pack + within % count, row_tiles - 1 - within / count};
+  /// Inside a section, the last rows go first: under a causal mask they take longest, and short
+  /// tiles then level the finish.
+  KILN_FN Place place(u32 number, const Tiling& tiling) const {
+    if (tiling.row_tiles == 1) return {number, 0};
+    const u32 first_pack = number / (at_.section * tiling.row_tiles) * at_.section;
+    const u32 count = min(at_.section, heads_of(at_.run) * tiling.packs - first_pack);
+    const u32 within = number - first_pack * tiling.row_tiles;
+    return {first_pack + within % count, tiling.row_tiles - 1 - within / count};
   }
 
-  KILN_FN Tile make_tile(const Sequence& sequence, u32 pack, u32 row_tile) const {
+  KILN_FN void make_tile(Tile& tile, u32 number) const {
+    const Run& run = at_.run;
+    u32 part = 0;
+    by_leader([&] {
+      const Tiling& tiling = at_.tiling;
+      const Place spot = place(number, tiling);
+      const u32 packs = p_.kv_heads * tiling.packs, outer = spot.pack / packs;
+      const u32 copy = Topology::uniform ? outer / run.parts : 0;
+      part = outer - copy * run.parts;
+      tile.sequence = run.sequence;
+      tile.sequence.index += int(copy);
+      tile.head = int(spot.pack % packs) * tiling.heads;
+      tile.to = destination_of(p_, run, int(copy), int(part));
+      set_rows(tile, tiling, spot.row_tile);
+    });
+    const auto keys = Config::Keys::of(p_, tile.queries());
+    by_leader([&] {
+      constexpr int alignment = max(Config::page_rows, 1);
+      const KeyRange seen = keys.slots.within({run.first_key, keys.slots.end});
+      const int first = seen.size() > 0 ? seen.begin / alignment * alignment : seen.end;
+      const KeyRange slots = part_of({first, seen.end}, int(part), run.parts, Config::keys);
+      tile.keys = keys;
+      tile.first_slot = slots.begin;
+      tile.blocks = ceil_div(slots.size(), Config::keys);
+    });
+  }
+
+  KILN_FN void set_rows(Tile& tile, const Tiling& tiling, u32 row_tile) const {
+    const Run& run = at_.run;
+    const u32 rows = u32(run.tokens) * tiling.heads;  // Only differences of rows are used.
+    const bool packed = tiling.heads == p_.packing.heads;
+    tile.shared = run.shared;
+    // A few rows are fetched one by one, and so are a group that no box holds.
+    tile.boxed = packed && !run.shared && (tiling.row_tiles > 1 || rows > 64);
+    tile.by_heads = packed ? p_.by_pack : p_.by_group;
     // Spare rows cost least before the first query, where they see the fewest keys. Moving them by
     // whole blocks keeps the diagonal in as few blocks as it was.
-    const int spare = int(row_tiles_of(sequence.q_len) * tokens() - sequence.q_len);
-    const int first_token = int(row_tile) * tokens() - spare / Config::keys * Config::keys;
-    Tile tile{sequence, int(pack << p_.pack), first_token, 0, 0, {}};
-    tile.keys = Config::Keys::of(p_, tile.queries(p_));
-    const KeyRange slots = tile.keys.slots;
-    constexpr int alignment = max(Config::page_rows, 1);
-    tile.first_slot = slots.begin / alignment * alignment;
-    if (slots.size() > 0) tile.blocks = ceil_div(slots.end - tile.first_slot, Config::keys);
-    return tile;
+    const u32 spare = tile.by_heads.quotient(tiling.row_tiles * tiling.height - rows);
+    const u32 early = tile.boxed && tiling.row_tiles > 1 ? spare / Config::keys * Config::keys : 0;
+    const u32 first = row_tile * tiling.height;
+    const u32 token =
+        tile.boxed ? row_tile * p_.by_pack.quotient(tiling.height) : tile.by_heads.quotient(first);
+    tile.first_token = int(run.first_token + token - early);
+    tile.first_in_pack = int(first - token * tiling.heads);
+    tile.first_row = row_tile == 0 ? int(early) * tiling.heads : 0;
+    tile.end_row =
+        row_tile + 1 < tiling.row_tiles ? tiling.height : int(rows - first + early * tiling.heads);
   }
 
   const Arguments& p_;

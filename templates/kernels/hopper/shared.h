@@ -13,6 +13,9 @@ enum class Route : u8 {
   convert,  ///< Through registers, where the KV format is not the operand.
 };
 
+/// Tiles that can be under way: with short ones, the loader is several ahead of the results.
+inline constexpr int tile_stages = 4;
+
 template <class Config>
 struct Shared {
   using T = typename Config::Q;
@@ -54,27 +57,26 @@ struct Shared {
   OutTile out[4 * groups];  ///< One for each computing warp.
   Choose<transposes, RawTile, char> raw[raw_stages];
 
-  Pipeline<1> tile_pipeline;
+  Pipeline<tile_stages> tile_pipeline;
   Pipeline<Config::q_stages> q_pipeline;
   Pipeline<Config::stages> k_pipeline, v_pipeline;
   Pipeline<raw_stages> raw_pipeline;
-  Barrier v_landed;  ///< For a block that the loader must clean before it is full.
-  Tile tile;         ///< The next. Every thread of the block reads it.
+  Barrier v_landed;       ///< For a block that the loader must clean before it is full.
+  Barrier wants_tile[2];  ///< The loader is near the end of an even one, or an odd one.
+  Tile tiles[tile_stages];
   Progress progress;
 
-  KILN_FN Tile receive(Cursor<1>& cursor) {
-    sync_warp();
+  /// Run by whole warps, which must release it.
+  KILN_FN const Tile& receive(const Cursor<tile_stages>& cursor) const {
     cursor.await_full();
-    const Tile own = tile;
-    tile_pipeline.free[0].arrive();
-    cursor.advance();
-    return own;
+    return tiles[cursor.stage()];
   }
 
   KILN_FN void init(u32 first_tile) {
-    progress = {first_tile, false, 0, 0};
-    tile_pipeline.init(1, Config::threads);
-    q_pipeline.init(1, 4 * groups);
+    progress.start(first_tile);
+    tile_pipeline.init(1, Config::threads / lanes);
+    for (Barrier& each : wants_tile) each.init(1);
+    q_pipeline.init(lanes, 4 * groups);
     constexpr int fillers = route == Route::tma ? 1 : warpgroup;
     k_pipeline.init(fillers, 4 * groups);
     v_pipeline.init(transposes ? transposers * lanes : fillers, 4 * groups);

@@ -27,10 +27,13 @@ class RowSoftmax {
       : p_(p),
         tile_(tile),
         row_(16 * warp + lane_index() / 4),
-        unmasked_(tile.keys.unmasked(p, {tile.sequence, tile.query(p, 16 * warp).token,
-                                         tile.query(p, 16 * warp + 15).token})) {
+        unmasked_(tile.keys.unmasked(p, tile.queries(16 * warp, 16))) {
     KILN_UNROLL
-    for (int r = 0; r < 2; ++r) score_[r] = Score<Config>(p, tile.sequence, query(r));
+    for (int r = 0; r < 2; ++r) {
+      score_[r] = Score<Config>(p, tile.owner(p, row(r)));
+      // A spare row may hold another sequence's query, which must not sway how this one rounds.
+      limit_[r] = tile.has(row(r)) ? Precision<T>::limit : -minus_infinity();
+    }
     // The compiler would otherwise work these out again, between each product and its softmax.
     auto words = bit_cast<Pack<int, sizeof(unmasked_) / 4>>(unmasked_);
     KILN_UNROLL
@@ -38,7 +41,7 @@ class RowSoftmax {
     unmasked_ = bit_cast<decltype(unmasked_)>(words);
   }
 
-  KILN_FN Query query(int r) const { return tile_.query(p_, row_ + 8 * r); }
+  KILN_FN int row(int r) const { return row_ + 8 * r; }
 
   /// Turns q.k into the left operand of the product with V, and keeps `out` on the same scale.
   /// `done` counts the slots of earlier calls.
@@ -47,12 +50,7 @@ class RowSoftmax {
                             int done) {
     const int lane_slot = first_slot + lane_index() % 4 * 2;
     const bool masked = !unmasked_.covers(first_slot, Config::keys);
-    if constexpr (!Score<Config>::linear) {
-      KILN_UNROLL
-      for (int i = 0; i < values; ++i) {
-        s[i] = score_[row_of(i)].adjust(p_, s[i], tile_.keys.key(lane_slot, column_of(i)));
-      }
-    }
+    if constexpr (!Score<Config>::linear) adjust(s, first_slot, lane_slot);
     float gain = score_[0].late_gain();  // The rows share a KV head, and so their gain.
     const auto rescale_all = [&] {
       KILN_UNROLL
@@ -73,24 +71,36 @@ class RowSoftmax {
       KILN_UNROLL
       for (int i = 0; i < words; ++i) weights[i] = Precision<T>::pack(x, i);
       pin(sum);  // Or it would be put off until after the check, and keep all of `x` alive.
-      // Rows past the sequence hold another's queries, which must not sway how this one rounds.
-      constexpr float limit = Precision<T>::limit;
-      return ((sum[0] > limit) & tile_.has(query(0))) | ((sum[1] > limit) & tile_.has(query(1)));
+      return (sum[0] > limit_[0]) | (sum[1] > limit_[1]);
     });
     KILN_UNROLL
     for (int r = 0; r < 2; ++r) rows_[r].row_sum += sum[r];
   }
 
-  KILN_FN Softmax<> total(int row) const {
-    return {rows_[row].row_max, sum_across<row_lanes>(rows_[row].row_sum)};
+  KILN_FN Softmax<> total(int r) const {
+    return {rows_[r].row_max, sum_across<row_lanes>(rows_[r].row_sum)};
   }
 
  private:
   static constexpr int words = sizeof(Weights) / 4;
 
+  KILN_FN void adjust(Scores& s, int first_slot, int lane_slot) const {
+    const auto cached = [&] {
+      const int first = tile_.keys.key(first_slot).value();
+      return Config::Keys::contiguous && !any_lane(!score_[0].has_cached(first, Config::keys) ||
+                                                   !score_[1].has_cached(first, Config::keys));
+    };
+    Score<Config>::by_age(cached, [&](auto age) {
+      KILN_UNROLL
+      for (int i = 0; i < values; ++i) {
+        s[i] = score_[row_of(i)].adjust(p_, s[i], tile_.keys.key(lane_slot, column_of(i)), age);
+      }
+    });
+  }
+
   KILN_FN void mask(Scores& s, int lane_slot) const {
     const auto visible = [&](int r) {
-      return tile_.keys.visible(p_, tile_.sequence, query(r).token).from(lane_slot);
+      return tile_.keys.visible(p_, tile_.sequence, tile_.query(row(r)).token).from(lane_slot);
     };
     const typename Config::Keys::Visible seen[]{visible(0), visible(1)};
     KILN_UNROLL
@@ -120,6 +130,7 @@ class RowSoftmax {
   int row_;  ///< This thread's first, in the tile.
   typename Config::Keys::Unmasked unmasked_;
   Score<Config> score_[2];
+  float limit_[2];
   Softmax<> rows_[2];  ///< `row_sum` covers this thread's keys alone.
 };
 

@@ -77,17 +77,21 @@ class TileAttention {
   KILN_FN void attend(const Work<Config>& next) {
     feed_.template start<ahead>(work_, next);
     start_rows();
+    // A warp with no rows only helps to load. The vote shows the compiler that it stays together.
+    const bool computes = Config::phase != Phase::prefill || any_lane(first_row() < work_.rows);
 
     for (int step = 0; step < Feed::blocks_of(work_); ++step) {
       await_copies<ahead - 1>();
       sync_keys();
       if constexpr (ahead < Config::stages) feed_.load_block(work_, next, step + ahead);
 
-      Scores scores = {};
-      Weights weights;
-      multiply_keys(scores, feed_.block(step));
-      softmax_step(weights, scores, step);
-      multiply_values(weights, feed_.block(step));
+      if (computes) {
+        Scores scores = {};
+        Weights weights;
+        multiply_keys(scores, feed_.block(step));
+        softmax_step(weights, scores, step);
+        multiply_values(weights, feed_.block(step));
+      }
 
       if constexpr (ahead == Config::stages) {
         sync_keys();
@@ -118,7 +122,7 @@ class TileAttention {
 
   KILN_FN void start_rows() {
     for_each_row([&](int m, int r) {
-      rows_[m][r].score = Score<Config>(p_, work_.sequence, work_.query(p_, row_index(m, r)));
+      rows_[m][r].score = Score<Config>(p_, work_.owner(p_, row_index(m, r)));
       rows_[m][r].score.scale_by(feed_.query_unit(row_index(m, r)));
     });
     unmasked_ = work_.unmasked(p_, first_row(), row_tiles * 16);
@@ -148,15 +152,8 @@ class TileAttention {
     const int lane_slot = warp_slot + Mma::lane_column();
     const bool masked = !unmasked_.covers(warp_slot, key_tiles * 16);
     float gain[row_tiles][lane_rows], sum[row_tiles][lane_rows];
-    for_each_row([&](int m, int r) {
-      const Score<Config>& score = rows_[m][r].score;
-      gain[m][r] = score.late_gain();
-      if constexpr (!Score<Config>::linear) {
-        for_each_value(scores[m], r, [&](float& x, int key) {
-          x = score.adjust(p_, x, work_.keys.key(lane_slot, key));
-        });
-      }
-    });
+    for_each_row([&](int m, int r) { gain[m][r] = rows_[m][r].score.late_gain(); });
+    if constexpr (!Score<Config>::linear) adjust(scores, warp_slot);
 
     const auto rescale_all = [&] {
       for_each_row([&](int m, int r) {
@@ -188,10 +185,29 @@ class TileAttention {
     for_each_row([&](int m, int r) { rows_[m][r].softmax.row_sum += sum[m][r]; });
   }
 
+  KILN_FN void adjust(Scores& scores, int warp_slot) const {
+    const auto cached = [&] {
+      bool all = Config::Keys::contiguous;
+      for_each_row([&](int m, int r) {
+        all &= rows_[m][r].score.has_cached(work_.key_in(warp_slot), key_tiles * 16);
+      });
+      return !any_lane(!all);
+    };
+    Score<Config>::by_age(cached, [&](auto age) {
+      for_each_row([&](int m, int r) {
+        for_each_value(scores[m], r, [&](float& x, int key) {
+          x = rows_[m][r].score.adjust(p_, x, work_.keys.key(warp_slot + Mma::lane_column(), key),
+                                       age);
+        });
+      });
+    });
+  }
+
   KILN_FN void mask(Scores& scores, int lane_slot) const {
     for_each_row([&](int m, int r) {
+      // A prefill is cut at whole blocks.
       constexpr bool split = Config::phase != Phase::prefill;
-      const auto visible = work_.visible(p_, row_index(m, r), split).from(lane_slot);
+      const auto visible = feed_.recall(work_).visible(p_, row_index(m, r), split).from(lane_slot);
       for_each_value(scores[m], r,
                      [&](float& x, int key) { x = visible.has(key) ? x : minus_infinity(); });
     });
@@ -223,22 +239,23 @@ class TileAttention {
   }
 
   KILN_FN void store_rows() {
+    const Work<Config>& work = feed_.recall(work_);
     for_each_row([&](int m, int r) {
       const Softmax<> total = total_of(rows_[m][r]);
-      if (row_index(m, r) >= work_.rows) return;
-      const RowWriter<Config> writer(p_, work_, row_index(m, r), total, leads_row());
-      if constexpr (paired) {
+      if (row_index(m, r) >= work.rows) return;
+      const RowWriter<Config> writer(p_, work, row_index(m, r), total, leads_row());
+      writer.with_store([&](auto store) {
         float even = 0;
         for_each_output(m, r, [&](float x, int column) {
-          if ((column & 1) == 0) {
+          if constexpr (!paired) {
+            store(column, x);
+          } else if ((column & 1) == 0) {
             even = x;
           } else {
-            writer.store(column - 1, even, x);
+            store(column - 1, even, x);
           }
         });
-      } else {
-        for_each_output(m, r, [&](float x, int column) { writer.store(column, x); });
-      }
+      });
     });
   }
 

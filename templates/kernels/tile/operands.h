@@ -30,6 +30,7 @@ struct Operands {
   RowTile<T, Config::rows, Config::head_dim> q[Config::streams ? 2 : 1];
   Stage stages[Config::stages];
   float q_unit[Config::rows];  ///< If `widens`: what a 1 in that row of `q` stands for.
+  Work<Config> work;  ///< Of a prefill, whose main loop has no registers for what it seldom reads.
 
   /// The dim that a column of `q`, or of the product with `v`, stands for.
   KILN_FN static int dim_of(int column) {
@@ -54,6 +55,11 @@ class Feed {
     return max(work.blocks(Config::keys), Config::streams ? 1 : 0);
   }
 
+  /// The same work. Valid after `start`.
+  KILN_FN const Work<Config>& recall(const Work<Config>& work) const {
+    return Config::phase == Phase::prefill ? memory_.work : work;
+  }
+
   KILN_FN auto& queries() const { return memory_.q[q_stage_]; }
   KILN_FN float query_unit(int row) const { return Memory::widens ? memory_.q_unit[row] : 1; }
   KILN_FN auto& block(int index) const {
@@ -70,6 +76,7 @@ class Feed {
   /// rows stands for none.
   template <int Ahead>
   KILN_FN void start(const Work<Config>& work, const Work<Config>& next) {
+    if (Config::phase == Phase::prefill && thread_index() == 0) memory_.work = work;
     if (!begun_) {
       entry_ = work.look_up(p_, own_slot(work, 0));
       load_queries(work, q_stage_);

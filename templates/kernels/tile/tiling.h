@@ -20,7 +20,8 @@ struct Footprint {
     const int q = rows * row_bytes(head_dim, 2);
     const int kv = keys * (row_bytes(head_dim, kv_bytes) + row_bytes(v_head_dim, kv_bytes));
     const int stage = round_up(streams ? max(kv, result_bytes()) : kv, 128);
-    return max((streams ? 2 : 1) * q + stages * stage + round_up(4 * rows, 128), result_bytes());
+    const int notes = round_up(4 * rows, 128) + 128;
+    return max((streams ? 2 : 1) * q + stages * stage + notes, result_bytes());
   }
 };
 

@@ -7,8 +7,8 @@
 
 #include "common/partial_rows.h"
 #include "common/score.h"
-#include "common/work.h"
 #include "kernels/warp/tiling.h"
+#include "schedule/work.h"
 
 namespace kiln::device {
 
@@ -20,7 +20,10 @@ class WarpAttention {
   static constexpr int head_dim = Config::head_dim, v_head_dim = Config::v_head_dim;
   static constexpr int columns = ceil_div(v_head_dim, lanes);
 
+  static constexpr bool prefills = Config::phase == Phase::prefill;
+
   struct Shared {
+    Work<Config> work;  ///< A prefill has one, and keeps in registers only what its loop needs.
     Row v_rows[warps][lanes];
     float weights[warps][lanes][rows];
     float q[head_dim][rows];
@@ -35,6 +38,7 @@ class WarpAttention {
     WorkQueue<Config> queue(p, block);
     for (Work<Config> work; queue.pop(work);) {
       WarpAttention(p, work, *static_cast<Shared*>(shared)).attend();
+      if (prefills) return;
     }
   }
 
@@ -43,12 +47,13 @@ class WarpAttention {
       : p_(p), work_(work), shared_(shared) {
     KILN_UNROLL
     for (int r = 0; r < rows; ++r) {
-      score_[r] = Score<Config>(p, work.sequence, work.query(p, r));
+      score_[r] = Score<Config>(p, work.owner(p, r));
       visible_[r] = work.visible(p, r);
     }
   }
 
   KILN_FN void attend() {
+    if (prefills && thread_index() == 0) shared_.work = work_;
     load_queries();
     sync_block();
     for (int step = warp_index(); step < work_.blocks(lanes); step += warps) {
@@ -62,7 +67,7 @@ class WarpAttention {
     }
     publish();
     sync_block();
-    shared_.results.store(p_, work_);
+    shared_.results.store(p_, prefills ? shared_.work : work_);
   }
 
   KILN_FN void load_queries() {

@@ -7,7 +7,7 @@
 
 #include "common/output.h"
 #include "common/padding.h"
-#include "common/split.h"
+#include "schedule/stream_k.h"
 
 namespace kiln::device {
 
@@ -25,13 +25,18 @@ struct Work {
   int first_token, first_in_group;  ///< Of row 0.
   int rows;
   Keys keys;
-  i64 partial;  ///< As `Part::partial`.
+  Destination to;
+  bool shared;  ///< As its run.
 
   /// Rows past the last repeat it, so that padding lanes need no branch until the store.
   KILN_FN Query query(const Params& p, int row) const {
     const u32 packed = u32(first_in_group) + min(row, rows - 1);
     return {first_token + int(p.by_group.quotient(packed)),
             kv_head * p.group + int(p.by_group.remainder(packed))};
+  }
+
+  KILN_FN Owner owner(const Params& p, int row) const {
+    return owner_of<Topology>(p, sequence, shared, query(p, row));
   }
 
   KILN_FN Queries queries(const Params& p) const {
@@ -46,7 +51,7 @@ struct Work {
   KILN_FN int first_slot(int block, int size) const { return keys.slots.begin + block * size; }
 
   // As `Keys` has them, within this work's slots. Those of `count` rows are run by whole warps.
-  /// The slots of a work that is not `split` hold all that its rows see.
+  /// Only a work that can end inside a block of keys, and before its rows' last key, is `split`.
   KILN_FN auto visible(const Params& p, int row, bool split = true) const {
     const auto seen = keys.visible(p, sequence, query(p, row).token);
     return split ? seen.within(keys.slots) : seen;
@@ -59,7 +64,7 @@ struct Work {
   }
 
   KILN_FN const typename Config::Q* q_row(const Params& p, int row) const {
-    return sequence.row<const typename Config::Q>(p.q, query(p, row));
+    return owner(p, row).template q_row<typename Config::Q>(p);
   }
 
   /// The first half of `kv_row`, for a kernel that starts it early.
@@ -97,13 +102,13 @@ class RowWriter {
   /// `total` covers all of the work's keys. Exactly one thread of the row passes `leader`.
   KILN_FN RowWriter(const Params& p, const Work<Config>& work, int row, Softmax<> total,
                     bool leader)
-      : p_(p), partial_(Config::phase != Phase::prefill && work.partial >= 0) {
+      : p_(p), partial_(work.to.is_partial()) {
     const Query query = work.query(p, row);
     const float row_max = total.row_max;
     if (partial_) {
-      const i64 slot = partial_slot(p, work.partial, query);
+      const i64 slot = work.to.slot(p, query);
       offset_ = slot * Config::v_head_dim;
-      if (leader) p.decode.partial_lse[slot] = to_lse(total);
+      if (leader) p.partials.lse[slot] = to_lse(total);
     } else {
       total = with_sink<Config>(p, work.sequence, query.head, total);
       offset_ = work.sequence.offset(p.out, query);
@@ -112,15 +117,23 @@ class RowWriter {
     factor_ = share_of(total, row_max) * Config::KV::value_scale(p, work.sequence, query.head);
   }
 
-  /// `sums` are of values weighed against `total.row_max`. More than one need aligned rows.
-  template <class... Floats>
-  KILN_FN void store(int column, Floats... sums) const {
-    const float values[]{sums * factor_...};
+  /// Calls `write(store)`, which calls `store(column, sums...)`. The sums are of values weighed
+  /// against `total.row_max`. More than one need aligned rows.
+  template <class Write>
+  KILN_FN void with_store(Write write) const {
     if (partial_) {
-      store_floats(p_.decode.partial_out + offset_ + column, values);
+      write([&](int column, auto... sums) {
+        store_floats(p_.partials.out + offset_ + column, {sums * factor_...});
+      });
     } else {
-      store_output<Config>(p_, offset_ + column, values);
+      write([&](int column, auto... sums) {
+        store_output<Config>(p_, offset_ + column, {sums * factor_...});
+      });
     }
+  }
+
+  KILN_FN void store(int column, float sum) const {
+    with_store([&](auto store) { store(column, sum); });
   }
 
  private:
@@ -132,7 +145,7 @@ class RowWriter {
 
 /// The works of one block, each of at most `Config::rows` rows.
 ///
-///   prefill   x: KV head                      y: tile of rows, over all sequences
+///   prefill   x: KV head                      y: piece
 ///   decode    x: KV head, row tile, split     y: sequence, or share of the batch
 template <class Config>
 class WorkQueue {
@@ -163,14 +176,26 @@ class WorkQueue {
             .first_in_group = int(in_group),
             .rows = int(min<i64>(end_ - row_, Config::rows)),
             .keys = {},
-            .partial = part_.partial};
+            .to = part_.to,
+            .shared = shared_};
     work.keys = Config::Keys::of(p_, work.queries(p_)).within(part_.keys);
-    row_ = decodes() ? row_ + i64(p_.decode.row_tiles) * Config::rows : end_;
+    if (decodes()) {
+      row_ += i64(p_.decode.row_tiles) * Config::rows;
+    } else {
+      work.keys = work.keys.within(part_of(work.keys.slots, cut_.part, cut_.parts, granule));
+      row_ = end_;
+    }
     return true;
   }
 
  private:
   using Topology = typename Config::Topology;
+
+  /// A prefill's keys are cut at whole blocks.
+  static constexpr int granule = [] {
+    if constexpr (requires { Config::keys; }) return int(Config::keys);
+    return lanes;
+  }();
 
   KILN_FN bool decodes() const {
     if constexpr (Config::phase == Phase::either) return p_.decode.step == Step::decode;
@@ -178,16 +203,38 @@ class WorkQueue {
   }
 
   KILN_FN void start_prefill(GridIndex block) {
+    kv_head_ = int(block.x);
+    if (p_.queue.count > 0) return start_piece(u32(block.y));
     const TileSlot slot = Topology::find_tile(p_, block.y, p_.group, Config::rows);
     const Sequence sequence = Topology::sequence(p_, slot.sequence);
-    kv_head_ = int(block.x);
-    part_ = {sequence, {0, 0x7fffffff}, -1};
-    const i64 rows = i64(sequence.q_len) * p_.group;
-    // The last rows go first: under a causal mask they take longest.
-    const i64 tile = ceil_div<i64>(rows, Config::rows) - 1 - slot.tile;
-    if (tile < 0 || slot.tile < 0 || is_decoded(p_, sequence)) return;
-    row_ = tile * Config::rows;
-    end_ = min(rows, row_ + Config::rows);
+    if (!is_decoded(p_, sequence)) start_tile(whole_run(sequence), slot.tile);
+  }
+
+  KILN_FN void start_piece(u32 number) {
+    Run run = run_at<Topology::uniform>(p_.queue, &Run::pieces_end, number);
+    const u32 pieces =
+        Packing{p_.group, 1, 0}.tiling(run.tokens, true, Config::rows).tiles() * run.parts;
+    const u32 all = pieces * (Topology::uniform ? p_.batch : 1);
+    u32 within = number - (run.pieces_end - all), copy = 0;
+    if (within >= all) return;
+    if constexpr (Topology::uniform) {
+      run.sequence.index = int(copy = within / pieces);
+      within %= pieces;
+    }
+    cut_ = {int(within % run.parts), run.parts};
+    start_tile(run, within / run.parts);
+    part_.to = destination_of(p_, run, int(copy), cut_.part);
+  }
+
+  /// The last rows go first: under a causal mask they take longest.
+  KILN_FN void start_tile(const Run& run, i64 number) {
+    const i64 first = i64(run.first_token) * p_.group, rows = i64(run.tokens) * p_.group;
+    const i64 tile = ceil_div<i64>(rows, Config::rows) - 1 - number;
+    if (tile < 0 || number < 0) return;
+    part_ = {run.sequence, {run.first_key, 0x7fffffff}, {}};
+    shared_ = run.shared;
+    row_ = first + tile * Config::rows;
+    end_ = min(first + rows, row_ + Config::rows);
   }
 
   KILN_FN void start_decode(GridIndex block) {
@@ -201,6 +248,10 @@ class WorkQueue {
   const Params& p_;
   Parts<Config> parts_;
   Part part_{};
+  struct {
+    int part = 0, parts = 1;
+  } cut_;  ///< Of a prefill.
+  bool shared_ = false;
   int kv_head_ = 0, row_tile_ = 0;
   i64 row_ = 0, end_ = 0;
 };

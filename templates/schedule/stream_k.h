@@ -1,22 +1,18 @@
-// Split-KV: how the keys of decoded sequences are cut into parts. Only the device knows the
-// lengths, so the cut is made here, from lengths that the topology has already clamped.
+// How the decode launch cuts keys into parts. Its tiles all cost the same for each key, so each
+// block can work the cut out for itself, and a step of decodes alone waits for no planner.
 #pragma once
 
 #include "common/math.h"
 #include "keys/slots.h"
+#include "schedule/pieces.h"
 
 namespace kiln::device {
 
 struct Part {
   Sequence sequence;
   KeyRange keys;  ///< As slots.
-  i64 partial;    ///< The place of its result, or -1 if it is the whole sequence.
+  Destination to;
 };
-
-/// The place of one query's result, among those of a part.
-KILN_FN i64 partial_slot(const Params& p, i64 part, Query query) {
-  return part + (i64(query.token) * p.q_heads + query.head) * p.decode.slots;
-}
 
 /// The parts that fall to one block. There are two ways to cut:
 ///
@@ -50,14 +46,15 @@ class Parts {
   /// In granules: what it costs to pass from one sequence to the next. It follows each one's keys.
   static constexpr int overhead = 1;
 
-  KILN_FN static Part whole(const Params& p, const Sequence& sequence) {
-    // A prefilled sequence is spared a step for each of its queries.
-    const int queries = Config::Keys::irregular && !is_decoded(p, sequence) ? 0 : sequence.q_len;
-    return {sequence, Config::Keys::template of<1>(p, {sequence, 0, queries - 1}).slots, -1};
+  /// With no queries, if it is the prefill's.
+  KILN_FN static Sequence decoded(const Params& p, int index) {
+    Sequence sequence = Config::Topology::sequence(p, index);
+    if (!is_decoded(p, sequence)) sequence.q_len = 0;
+    return sequence;
   }
 
-  KILN_FN static bool wanted(const Params& p, const Part& part) {
-    return part.sequence.q_len > 0 && is_decoded(p, part.sequence);
+  KILN_FN static Part whole(const Params& p, const Sequence& sequence) {
+    return {sequence, Config::Keys::template of<1>(p, {sequence, 0, sequence.q_len - 1}).slots, {}};
   }
 
   KILN_FN static KeyRange cut(KeyRange keys, i64 from, i64 to) {
@@ -75,11 +72,11 @@ class Parts {
 
   KILN_FN bool next_by_sequence(const Params& p, Part& part) {
     if (sequence_ != y_) return false;
-    part = whole(p, Config::Topology::sequence(p, sequence_++));
+    part = whole(p, decoded(p, sequence_++));
     const u32 keys = max(part.keys.size(), 1);
     const u32 size = round_up<u32>(ceil_div<u32>(keys, p.decode.splits), p.decode.granule);
     const int count = int(ceil_div(keys, size));
-    if (!wanted(p, part) || split_ >= count) return false;
+    if (part.sequence.q_len == 0 || split_ >= count) return false;
     if (count == 1) return true;
 
     const i64 first_query =
@@ -87,13 +84,14 @@ class Parts {
     const i64 first = first_query * p.q_heads * p.decode.slots;
     if (split_ == 0) report(p, part.sequence, first, first, count);
     part.keys = cut(part.keys, i64(split_) * size, i64(split_ + 1) * size);
-    part.partial = first + split_;
+    part.to = {first + split_, p.decode.slots};
     return true;
   }
 
   /// In granules. Even with no keys it is above the overhead, so that some share writes the zeros.
-  KILN_FN static int cost(const Params& p, const Part& part) {
-    return wanted(p, part) ? overhead + max(ceil_div(part.keys.size(), share_granule), 1) : 0;
+  KILN_FN static int cost(const Part& part) {
+    if (part.sequence.q_len == 0) return 0;
+    return overhead + max(ceil_div(part.keys.size(), share_granule), 1);
   }
 
   /// Each lane adds up a run of sequences. The walk starts at the run in which the share does.
@@ -103,7 +101,7 @@ class Parts {
     int own = 0;
 #pragma unroll 4
     for (int s = start_of_run(lane_index()); s < start_of_run(lane_index() + 1); ++s) {
-      own += cost(p, whole(p, Config::Topology::sequence(p, s)));
+      own += cost(whole(p, decoded(p, s)));
     }
     const int through = sum_through(own);
     total_ = max(int(shuffle(through, lanes - 1)), p.decode.shares);
@@ -125,7 +123,7 @@ class Parts {
   KILN_FN Sequence next_sequence(const Params& p) {
     const int lane = u32(sequence_ - first_) % lanes;
     if (lane == 0) {
-      held_ = Config::Topology::sequence(p, sequence_ + min(lane_index(), p.batch - 1 - sequence_));
+      held_ = decoded(p, sequence_ + min(lane_index(), p.batch - 1 - sequence_));
     }
     const auto of_lane = [&](int x) { return int(shuffle(x, lane)); };
     return {sequence_++, of_lane(held_.q_start), of_lane(held_.q_len), 0, of_lane(held_.kv_len)};
@@ -134,15 +132,15 @@ class Parts {
   KILN_FN bool next_in_share(const Params& p, Part& part) {
     while (sequence_ < p.batch && start_ < end_) {
       part = whole(p, next_sequence(p));
-      const int begin = start_, end = (start_ += cost(p, part)) - overhead;
+      const int begin = start_, end = (start_ += cost(part)) - overhead;
       if (end <= max(begin, begin_)) continue;
       if (begin >= begin_ && end <= end_) return true;
 
       // A share has two places: for the sequence that it goes on with, and for the one it leaves.
-      part.partial = begin < begin_ ? y_ : p.decode.shares + y_;
+      part.to = {begin < begin_ ? y_ : p.decode.shares + y_, p.decode.slots};
       if (reports_ && begin >= begin_) {
         const int last_share = int((i64(end) * p.decode.shares - 1) / total_);
-        report(p, part.sequence, part.partial, y_, last_share - y_ + 1);
+        report(p, part.sequence, part.to.first, y_, last_share - y_ + 1);
       }
       part.keys = cut(part.keys, i64(max(begin_ - begin, 0)) * share_granule,
                       i64(end_ - begin) * share_granule);
