@@ -99,6 +99,9 @@ def _measure(result: Result, row: Row, hold: float, report: Report) -> None:
         add_times(result, {name: time / len(layers) for name, time in seconds.items()})
         limit = measure.limit(batch.kv_bytes() + 2 * batch.q.nbytes, batch.flops())
         result["% of the limit"] = 100 * limit * 1e6 / result["us"]
+        if row.kiln.scheduled:
+            refills = measure.graph([row.kiln.refill(layer) for layer in layers])
+            result["us to schedule"] = 1e6 * clock(refills, 3) / len(layers)
         return
     add_times(result, seconds)
     if not row.bound_by_memory:

@@ -25,7 +25,9 @@ GROUPS = (
     "cpu",
     "jit",
 )
-MEASURES = ("us", "TFLOP/s", "GB/s", "% of a copy", "% of the limit")
+MEASURES = ("us", "TFLOP/s", "GB/s", "% of a copy", "% of the limit", "us to schedule")
+UNSCHEDULED = "no schedule"
+"""Kiln without one, which races as a peer does."""
 
 Result = dict[str, Any]
 """One row. docs/performance.md lists the fields."""

@@ -56,12 +56,23 @@ class Step(Batch):
         return 4 * self.heads * self.dim * sum(q * kv - q * (q - 1) // 2 for q, kv in lengths)
 
     def layers(self, least_bytes: int) -> list["Step"]:
-        """This and more like it, with tensors of their own, for the other layers of a model."""
+        """This and more like it, with queries and pools of their own, as a model's layers."""
         count = min(max(-(-least_bytes // self.kv_bytes()), 2), 32)
-        return [self, *(replace(self) for _ in range(count - 1))]
+        layers = [self, *(replace(self) for _ in range(count - 1))]
+        for layer in layers:
+            layer._table = self._table
+        return layers
 
     @cached_property
     def _pool(self) -> Pages:
+        table, count = self._table
+        shape = count, PAGE_SIZE, self.kv_heads, self.dim
+        k, v = (torch.randn(shape, dtype=self.dtype, device=self.device) for _ in range(2))
+        return Pages(k, v, table)
+
+    @cached_property
+    def _table(self) -> tuple[Tensor, int]:
+        """And the count of its pages."""
         counts = -(-torch.tensor(self.kv_lens) // PAGE_SIZE)
         width = max(int(counts.max()), self.capacity // PAGE_SIZE)
         used = torch.arange(width) < counts[:, None]
@@ -72,6 +83,4 @@ class Step(Batch):
         distinct, places = names[used].unique(return_inverse=True)
         table = torch.zeros_like(names)
         table[used] = torch.randperm(len(distinct))[places]
-        shape = len(distinct), PAGE_SIZE, self.kv_heads, self.dim
-        k, v = (torch.randn(shape, dtype=self.dtype, device=self.device) for _ in range(2))
-        return Pages(k, v, table.to(self.device, torch.int32))
+        return table.to(self.device, torch.int32), len(distinct)

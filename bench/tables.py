@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from statistics import geometric_mean
 
-from results import MEASURES, Result
+from results import MEASURES, UNSCHEDULED, Result
 
 MOST_ROWS, EXTREMES = 30, 5
 
@@ -41,10 +41,14 @@ def group_table(results: list[Result]) -> str:
 
 def _shown(results: list[Result]) -> list[Result]:
     """Of a long group: the worst rows against their fastest peers, the median and the best."""
-    raced = [result for result in results if result["ratios"]]
+
+    def ratios(result: Result) -> list[float]:
+        return [ratio for peer, ratio in result["ratios"].items() if peer != UNSCHEDULED]
+
+    raced = list(filter(ratios, results))
     if len(raced) <= MOST_ROWS:
         return results
-    raced.sort(key=lambda result: min(result["ratios"].values()))
+    raced.sort(key=lambda result: min(ratios(result)))
     return [*raced[:EXTREMES], raced[len(raced) // 2], raced[-1]]
 
 
@@ -65,6 +69,8 @@ def _figure(result: Result, name: str) -> str:
     if name == "us":
         scale, unit = (1e6, " s") if value >= 1e6 else (1e3, " ms") if value >= 1e3 else (1, " µs")
         value /= scale
+    elif name == "us to schedule":
+        unit = " µs to schedule"
     elif name == "TFLOP/s" and value < 1:
         value, unit = value * 1e3, " GFLOP/s"
     elif name.startswith("%"):

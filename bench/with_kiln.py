@@ -1,5 +1,6 @@
 """Kiln as a contender."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
@@ -15,6 +16,7 @@ class Kiln:
     page_size: int = 0
     prefill: str | None = None
     """Forces a dense kernel of this name."""
+    scheduled: bool = False
 
     def kernel(self, batch: Batch) -> kiln.Kernel:
         """What a call uses. It needs none of the batch's tensors."""
@@ -35,6 +37,18 @@ class Kiln:
         return kiln.get_kernel(shape, batch.dtype, target, prefill=self.prefill)
 
     def __call__(self, batch: Batch) -> Run:
+        call = self._unscheduled(batch)
+        if not self.scheduled:
+            return call
+        return partial(call, schedule=kiln.schedule(*call.args, **call.keywords))
+
+    def refill(self, batch: Batch) -> Callable[[], object]:
+        """What an engine does once a step."""
+        call = self._unscheduled(batch)
+        make = partial(kiln.schedule, *call.args, **call.keywords)
+        return partial(make, schedule=make())
+
+    def _unscheduled(self, batch: Batch) -> partial[Any]:
         options = _options(batch)
         if self.topology == "dense":
             attend = self.kernel(batch) if self.prefill else kiln.attention

@@ -6,6 +6,7 @@ from functools import partial
 from itertools import product
 from typing import Any
 
+import activations
 import custom as own
 import serving
 import torch
@@ -61,6 +62,8 @@ def logits() -> Iterator[Row]:
             yield Row(f"{label(batch)}, logits x{gain}", batch, DENSE, DENSE_PEERS)
         batch = prefill(2, 6000, dim, first_key_logit=16)
         yield Row(f"{label(batch)}, a sink in the first key", batch, DENSE, DENSE_PEERS)
+    batch = activations.recorded(16)
+    yield Row(f"{label(batch)}, 9/3 heads of SmolLM2", batch, DENSE, DENSE_PEERS)
 
 
 def tile() -> Iterator[Row]:

@@ -51,6 +51,7 @@ def test_each_way_and_kiln_give_the_reference(way, step, monkeypatch):
     monkeypatch.setattr(with_fa3, "library", lambda: stand_in)
     step.check(getattr(with_fa3, way)(step), torch.float32)
     step.check(serving.PAGED(step), torch.float32)
+    step.check(serving.SCHEDULED(step), torch.float32)
 
 
 def test_shared_keys_lie_on_the_same_pages_and_count_once():
