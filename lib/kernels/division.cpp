@@ -37,11 +37,12 @@ bool repays_plan(const Launch& launch) {
   return splits != 1 && longest > least_share / 2 + launches;
 }
 
-/// The most queries of a sequence that is better decoded, if a prefill `cuts` its tiles too. Past
-/// one tile, a decode reads the keys again.
+/// The most queries of a sequence that is better decoded, if a prefill `cuts` its tiles too. A
+/// decode reads the keys again for each of its tiles.
 int narrow_queries(const Launch& launch, const KernelSpec& decode, bool cuts) {
   if (!cuts || launch.prefill().rows <= decode.rows) return max_decode_queries;
-  return std::clamp(decode.rows / launch.problem.group, 1, max_decode_queries);
+  return std::clamp(int(launch.prefill().slowdown) * decode.rows / launch.problem.group, 1,
+                    max_decode_queries);
 }
 
 /// The most queries of a decoded sequence, or 0. Also says whether any others can be left.
@@ -54,7 +55,8 @@ int assign_sequences(Launch& launch, bool cuts, bool shares) {
     launch.prefills = p.q_tokens > narrow;
     return launch.prefills ? 0 : p.q_tokens;
   }
-  const bool streams = cuts && launch.prefill().streams, scheduled = launch.schedule != nullptr;
+  const bool streams = cuts && launch.prefill().persistent && launch.prefill().slowdown == 1;
+  const bool scheduled = launch.schedule != nullptr;
   // Such a step is too short to wait for a plan, and all but surely has only narrow sequences.
   const bool tiny = p.q_tokens <= max_decode_queries &&
                     p.q_tokens <= p.batch * std::int64_t{scheduled && streams ? 1 : narrow};

@@ -107,7 +107,8 @@ KernelSpec hopper_kernel(const Request& request) {
   spec.short_rows = spec.rows - 64;
   spec.pack = std::gcd(problem.group, 16);  // Up to the rows of a warp.
   spec.persistent = spec.beside_decode = true;
-  spec.streams = uses_tma(problem);
+  // Loading warps that widen an FP8 cache wait for each load.
+  spec.slowdown = uses_tma(problem) ? 1 : widens ? 4.5F : spec.slowdown;
   spec.set("rows", tiles.rows);
   spec.set("keys", tiles.keys);
   spec.set("q_stages", tiles.q_stages);

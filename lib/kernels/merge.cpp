@@ -48,7 +48,9 @@ void bind_merge_splits(const KernelSpec& spec, const Launch& launch, Command& co
          width(bits + 1) * (decoded + queries) <= blocks) {
     ++bits;
   }
-  const std::int64_t mergers = std::min(queries, std::max<std::int64_t>(blocks / width(bits), 1));
+  // A second wave would delay even a step in which nothing is cut.
+  const std::int64_t height = blocks / width(bits);
+  const std::int64_t mergers = std::min(queries, std::max(height - decoded, height / 4 + 1));
   auto& params = command.set<device::Params>(width(bits), decoded + mergers, p);
   params.decode.step = device::Step::merge;
   params.partials.slice_bits = bits;

@@ -60,6 +60,7 @@ device::Machine machine_for(const Launch& launch, bool shares) {
           .rows = prefill.rows,
           .row_step = std::min(prefill.row_step, prefill.rows),
           .packing = packing_of(prefill, launch.problem),
+          .slowdown = prefill.slowdown,
           .left = p.window_left,
           .right = p.window_right,
           .most_parts = launch.bounds.num_splits > 0 ? launch.bounds.num_splits : max_splits,

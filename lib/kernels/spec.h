@@ -46,8 +46,9 @@ struct KernelSpec {
   int pack = 0;        ///< The heads of a group that a long prefill has in each tile. 0: all.
   /// Its blocks take one piece after another, so a piece that does not exist costs nothing.
   bool persistent = false;
-  /// With few rows it reads keys as fast as a decode kernel, and so can take a whole mixed step.
-  bool streams = false;
+  /// How many times longer than a decode kernel it takes over the keys of a few rows. At 1, and if
+  /// it is persistent, it takes the decodes of a mixed step too.
+  float slowdown = 1.3F;
 
   /// Rows of q, k, v and out must start on a multiple of 16 bytes; of 8, where FP8 rows end on one.
   bool aligned = false;

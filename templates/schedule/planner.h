@@ -37,7 +37,9 @@ class Planner {
   /// sequences.
   template <class Draft>
   KILN_FN void write(Draft draft, int copies = 1) {
+    if (thread_index() == 0 && plan_.mixed != nullptr) *plan_.mixed = 0;
     weigh(draft);
+    if (all_.runs == 0) return store_nothing();
     sort();
     keep_waves_whole();
     KILN_NO_UNROLL
@@ -226,10 +228,15 @@ class Planner {
     return load.tokens > 0 ? parts : 0;
   }
 
+  /// As where all sequences are decoded, and the decode is waiting.
+  KILN_FN void store_nothing() const {
+    KILN_NO_UNROLL
+    for (int i = thread_index(); i <= spare_; i += threads) plan_.runs[i] = {};
+  }
+
   KILN_FN void store(float density, int copies) const {
     Totals own;
     for_own<threads>(spare_ + 1, [&](int place) { add_run(own, place, density, copies); });
-    if (thread_index() == 0 && plan_.mixed != nullptr) *plan_.mixed = 0;
     Totals totals = scan(own).before;
     for_own<threads>(spare_ + 1, [&](int place) {
       const Totals before = totals;

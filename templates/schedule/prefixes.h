@@ -193,8 +193,6 @@ class Prefixes {
     const Lineage::Group& group = own.group;
     if (group.sequences < 2) return false;
     const int begin = keys_of(group.above), end = own.pages * Topology::page_size;
-    // Its sequences would leave a decode kernel that reads their own keys faster.
-    if (p_.decode.max_queries > 0 && end < group.longest / 4) return false;
     // Where many branch off close together, one group in each stretch stands for the others.
     const float per_stretch = reciprocal(4 * least);
     const bool stands = int(float(begin) * per_stretch) < int(float(end) * per_stretch);
@@ -205,6 +203,10 @@ class Prefixes {
     const float together = float(full) + cost::key(m, rows - full * m.rows);
     const float partials =
         2 * (cost::store + cost::merge_tile) * cost::tiles_of(m, float(group.members));
+    // Its sequences would leave a decode kernel that reads their keys faster.
+    const float undecoded = float(end) * together + float(group.longest - end) * apart;
+    if (p_.decode.max_queries > 0 && undecoded * m.slowdown > float(group.longest) * apart)
+      return false;
     return keys >= least && keys * (apart - together) > partials + cost::piece;
   }
 

@@ -45,6 +45,7 @@ struct Traffic {
   int left = unlimited, right = 0;
   int capacity = unlimited;  ///< Only a step that shares has a table.
   bool shares = false;
+  float slowdown = 1;  ///< Above 1, sequences of one query go to a decode kernel.
 };
 
 /// A step, as a chip of 132 blocks would be given it.
@@ -159,6 +160,7 @@ class Planned {
     p_.group = traffic.group;
     p_.q_heads = p_.kv_heads * p_.group;
     p_.by_group = Divisor(p_.group);
+    p_.decode.max_queries = traffic.slowdown > 1 ? 1 : 0;
     p_.window_left = traffic.left;
     p_.window_right = traffic.right;
     const int room = 4 * blocks * Config::rows / p_.q_heads;
@@ -167,6 +169,7 @@ class Planned {
                   .rows = Config::rows,
                   .row_step = 64,
                   .packing = {p_.group, 1, 0},
+                  .slowdown = traffic.slowdown,
                   .left = traffic.left,
                   .right = traffic.right,
                   .most_parts = 128,
@@ -318,6 +321,17 @@ TEST(Planner, LeavesAPrefixThatIsTooShortToPay) {
   const Traffic step{
       .requests = std::vector<Request>(8, {1, 4000, 0, 64}), .capacity = 4096, .shares = true};
   EXPECT_EQ(Planned(step).keys_read(), 8 * 4000);
+}
+
+TEST(Planner, LeavesSequencesToAFasterDecodeUnlessTheyShareEnough) {
+  const auto keys_read = [](int sequences, int shared_keys) {
+    const std::vector<Request> requests(sequences, {1, 8000, 0, shared_keys});
+    return Planned({.requests = requests, .capacity = 8192, .shares = true, .slowdown = 4.5F})
+        .keys_read();
+  };
+  EXPECT_EQ(keys_read(2, 7680), 0);
+  EXPECT_EQ(keys_read(32, 4096), 0);
+  EXPECT_EQ(keys_read(32, 7680), 7680 + 32 * 320);
 }
 
 }  // namespace
