@@ -65,7 +65,8 @@ std::vector<Sequence> sequences_of(const Call& call) {
   const Arguments& a = call.arguments;
   const auto span = [](const Tensor& offsets, std::int64_t s) {
     if (!offsets) return std::pair<std::int64_t, std::int64_t>{s, 1};
-    return std::pair{integer(offsets, s), integer(offsets, s + 1) - integer(offsets, s)};
+    return std::pair{integer(offsets, s),
+                     std::max<std::int64_t>(integer(offsets, s + 1) - integer(offsets, s), 0)};
   };
   std::vector<Sequence> sequences(a.cu_seqlens_q ? a.cu_seqlens_q.shape[0] - 1 : a.q.shape[0]);
   for (std::int64_t i = 0; i < std::ssize(sequences); ++i) {

@@ -25,6 +25,7 @@ KernelSpec cpu_kernel(const Request& request) {
   if (phase == Phase::decode) spec.blocks_per_processor = device::cpu::joint_heads;
   add_work(spec, problem.decodes() ? "either" : "prefill");
   spec.set("keys", spec.keys);
+  spec.idle_cost = 0.05F;
   spec.merges = problem.decodes();
   return spec;
 }

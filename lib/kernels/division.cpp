@@ -126,7 +126,7 @@ void reserve_partials(const KernelSpec& /*merge*/, Sizing& sizing) {
 
 void divide_work(const KernelSpec& /*merge*/, Launch& launch) {
   if (launch.schedule != nullptr) {
-    WorkspaceLayout memory(launch.schedule->memory.data);
+    WorkspaceLayout memory(launch.schedule->memory.data, schedule_alignment);
     const device::Planning planning = plan_in_schedule(launch, may_cut(launch), memory);
     if (has_queries(launch.bounds)) divide(launch, may_cut(launch), &planning);
     return;

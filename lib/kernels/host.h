@@ -29,8 +29,9 @@ struct Request {
 /// Hands out the parts of a workspace, and so adds up its size. It never touches them.
 class WorkspaceLayout {
  public:
-  explicit WorkspaceLayout(void* start = nullptr)
-      : start_(device::round_up(reinterpret_cast<std::uintptr_t>(start), alignment)) {}
+  explicit WorkspaceLayout(void* start = nullptr, std::size_t alignment = 256)
+      : alignment_(alignment),
+        start_(device::round_up(reinterpret_cast<std::uintptr_t>(start), alignment)) {}
 
   /// Room for `count` items of `each` bytes. Null if that is none.
   template <class T = void>
@@ -40,21 +41,15 @@ class WorkspaceLayout {
       reject("the workspace would be over 2^60 bytes; split the batch");
     }
     const std::uintptr_t part =
-        start_ + std::exchange(end_, end_ + device::round_up(bytes, alignment));
+        start_ + std::exchange(end_, end_ + device::round_up(bytes, alignment_));
     return bytes == 0 ? nullptr : std::bit_cast<T*>(part);
   }
 
-  /// Where the parts lie depends on this.
-  static int offset_of(const void* start) {
-    return int(std::bit_cast<std::uintptr_t>(start) % alignment);
-  }
-
   /// With room to align a workspace that starts anywhere.
-  std::size_t size() const { return end_ == 0 ? 0 : end_ + alignment; }
+  std::size_t size() const { return end_ == 0 ? 0 : end_ + alignment_; }
 
  private:
-  static constexpr std::size_t alignment = 256;
-
+  std::size_t alignment_;
   std::uintptr_t start_;
   std::size_t end_ = 0;
 };

@@ -35,7 +35,8 @@ void bind_merge_splits(const KernelSpec& spec, const Launch& launch, Command& co
   if (decoded + launch.queued_partials == 0) return;
   const int dim = launch.problem.v_head_dim, blocks = launch.blocks_of(spec);
   const auto width = [&](int slice_bits) {
-    const std::int64_t items = std::int64_t{p.q_heads} * (dim / device::merge_width(dim));
+    const std::int64_t items =
+        std::int64_t{p.q_heads} * (dim / device::merge_width(dim, spec.threads));
     return ceil_div<std::int64_t>(items << slice_bits, device::merge_items);
   };
   const std::int64_t queries = std::min(launch.queued_partials, launch.bounds.q_tokens);

@@ -23,7 +23,7 @@ std::int64_t cut_partials(const Sizing& sizing) {
 
 /// Likewise: a result for each query's own keys, and for three levels of shared ones.
 std::int64_t shared_partials(const LaunchBounds& bounds) {
-  constexpr std::int64_t most_queries = 512;
+  constexpr std::int64_t most_queries = 1024;
   const std::int64_t sharers = std::min<std::int64_t>(bounds.batch, device::most_sharers);
   return 4 * std::min(bounds.q_tokens, std::max(sharers, most_queries));
 }
@@ -60,6 +60,7 @@ device::Machine machine_for(const Launch& launch, bool shares) {
           .rows = prefill.rows,
           .row_step = std::min(prefill.row_step, prefill.rows),
           .packing = packing_of(prefill, launch.problem),
+          .idle_cost = prefill.idle_cost,
           .slowdown = prefill.slowdown,
           .left = p.window_left,
           .right = p.window_right,
@@ -145,7 +146,7 @@ Planning plan_in_schedule(const Launch& launch, bool cuts, WorkspaceLayout& memo
 }
 
 std::size_t schedule_size(const LaunchBounds& bounds) {
-  WorkspaceLayout memory;
+  WorkspaceLayout memory(nullptr, schedule_alignment);
   take_schedule(bounds, true, memory);
   return memory.size();
 }

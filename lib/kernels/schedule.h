@@ -5,6 +5,9 @@
 
 namespace kiln {
 
+/// Of every allocator, so that a copy of a schedule has its parts in the same places.
+inline constexpr std::size_t schedule_alignment = alignof(device::Run);
+
 device::Packing packing_of(const KernelSpec& prefill, const Problem& problem);
 
 /// Takes the workspace of any plan within the bounds. Returns the most queries that it can give

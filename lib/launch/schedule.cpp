@@ -29,8 +29,8 @@ auto figures_of(const Launch& launch) {
       {"v_head_dim", launch.problem.v_head_dim},
       {"page size", launch.problem.page_size},
       {"room for keys in block_table", p.kv_tokens},
-      {"reach of the mask to the left", side(p.window_left)},
-      {"reach of the mask to the right", side(p.window_right)},
+      {"window to the left", side(p.window_left)},
+      {"window to the right, which causal makes 0,", side(p.window_right)},
       {"count of appended keys", p.appends ? p.q_tokens : 0},
       {"num_splits", launch.bounds.num_splits},
       {"batch_invariant", launch.bounds.batch_invariant},
@@ -41,7 +41,9 @@ auto figures_of(const Launch& launch) {
       {"count of blocks", machine.blocks},
       {"most queries of a decode", p.decode.max_queries},
       {"room for pieces", machine.cut_pieces},
-      {"offset from aligned memory", WorkspaceLayout::offset_of(launch.schedule->memory.data)},
+      {"offset from aligned memory",
+       std::int64_t(std::bit_cast<std::uintptr_t>(launch.schedule->memory.data) %
+                    schedule_alignment)},
   });
 }
 

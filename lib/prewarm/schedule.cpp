@@ -118,8 +118,9 @@ class Schedule {
     std::vector<Task*> order;
     order.reserve(tasks_.size());
     for (Task& task : tasks_) order.push_back(&task);
-    std::ranges::sort(order, {},
-                      [](Task* task) { return std::pair(-task->spec.shared_bytes, task); });
+    std::ranges::sort(order, {}, [](Task* task) {
+      return std::tuple(task->spec.rows == 0, -task->spec.shared_bytes, task);
+    });
     return order;
   }
 

@@ -80,7 +80,10 @@ struct Partials {
 inline constexpr int merge_items = 128;
 /// Latency is all that a merge costs, so an item loads this many parts together.
 inline constexpr int merge_batch = 12;
-constexpr int merge_width(int v_head_dim) { return v_head_dim % 4 == 0 ? 4 : 1; }
+/// One thread alone takes whole rows, as vectors.
+constexpr int merge_width(int v_head_dim, int threads) {
+  return v_head_dim % 4 != 0 ? 1 : threads == 1 ? v_head_dim : 4;
+}
 
 /// Tells the merge of a decoded sequence whose keys were cut into `parts`.
 struct Split {

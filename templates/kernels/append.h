@@ -68,7 +68,7 @@ class Append {
     } else {
       const Indices& offsets = keys ? p.cu_seqlens_k : p.cu_seqlens_q;
       const auto start = [&](int s) { return span_of(offsets, s, tokens).start; };
-      const int s = find_sequence(p.batch, row, start);
+      const int s = find_sequence(offsets, p.batch, row, start);
       const i64 index = row - start(s);
       return {Topology::sequence(p, s),
               index < span_of(offsets, s, tokens).length ? int(index) : -1};

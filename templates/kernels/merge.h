@@ -10,8 +10,9 @@ namespace kiln::device {
 /// are added in a fixed order, so bits repeat.
 template <class Config>
 class MergeSplits {
-  static constexpr int width = merge_width(Config::v_head_dim), packs = Config::v_head_dim / width;
-  static constexpr int batch = merge_batch;
+  static constexpr int width = merge_width(Config::v_head_dim, Config::threads),
+                       packs = Config::v_head_dim / width;
+  static constexpr int batch = Config::threads == 1 ? 1 : merge_batch;
 
  public:
   using Arguments = Params;
@@ -43,6 +44,7 @@ class MergeSplits {
         const u64 pack = u64(block.x * merge_items + item) >> p.partials.slice_bits;
         const int head = int(min<u64>(pack / packs, p.q_heads - 1));
         const bool stores = real && pack / packs < u64(p.q_heads) && slice(p) == 0;
+        if (lanes == 1 && !stores) break;
         KILN_NO_UNROLL
         for (int i = 0; i < task.tokens; ++i) {
           merge(p, task, {task.first_token + i, head}, int(pack % packs) * width, stores);

@@ -23,11 +23,11 @@ KILN_FN float tiles_of(const Machine& m, float queries) {
 /// Of one piece for each KV head.
 KILN_FN float waves_of(const Machine& m) { return float(m.heads) * reciprocal(float(m.blocks)); }
 
-/// A key is loaded and waited for however few the rows are: that is 0.4 of a full tile's time.
+/// A key is loaded and waited for however few the rows are.
 KILN_FN float key(const Machine& m, u32 rows) {
   const float step = float(m.row_step),
               steps = rounded_up(float(min<u32>(rows, m.rows)) * reciprocal(step));
-  return 0.4F + 0.6F * steps * step * reciprocal(float(m.rows));
+  return m.idle_cost + (1 - m.idle_cost) * steps * step * reciprocal(float(m.rows));
 }
 
 /// That the queries `first` to `last` of a run see, by the mask.

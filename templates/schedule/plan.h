@@ -11,8 +11,8 @@ struct Machine {
   int heads;           ///< KV heads; for a dense launch, those of all sequences.
   int rows, row_step;  ///< Of a tile, and of the smallest multiply that it can make.
   Packing packing;
-  float slowdown;   ///< Against the decode kernel, with few rows.
-  int left, right;  ///< How far a query sees.
+  float idle_cost, slowdown;  ///< As `KernelSpec` has them.
+  int left, right;            ///< How far a query sees.
 
   int most_parts;
   int cut_pieces;    ///< The most that cuts may add, for each of `heads`.

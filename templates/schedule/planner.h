@@ -51,6 +51,9 @@ class Planner {
  private:
   static constexpr int threads = Warps * lanes, classes = 16;
 
+  /// Only sequences that overlap, by wrong offsets, can have so many.
+  static constexpr u32 most_tiles = 1 << 30;
+
   /// Of some runs.
   struct Summary {
     float longest = 0, work = 0, streamed = 0;  ///< The last is the work that waits for memory.
@@ -58,8 +61,8 @@ class Planner {
     int runs = 0;  ///< That have queries.
 
     KILN_FN Summary join(const Summary& b) const {
-      return {max(longest, b.longest), work + b.work, streamed + b.streamed, tiles + b.tiles,
-              runs + b.runs};
+      return {max(longest, b.longest), work + b.work, streamed + b.streamed,
+              min(tiles + b.tiles, most_tiles), runs + b.runs};
     }
   };
 
@@ -138,7 +141,7 @@ class Planner {
 
   /// Finds the run in which the full waves end. Its last queries stay whole, as the spare run.
   KILN_FN void keep_waves_whole() {
-    const bool level = all_.longest <= all_.work * cost::waves_of(m_);
+    const bool level = all_.tiles < most_tiles && all_.longest <= all_.work * cost::waves_of(m_);
     const u32 wanted = level ? all_.tiles * m_.heads / m_.blocks * m_.blocks / m_.heads : 0;
     loose_work_ = all_.work;
     if (thread_index() == 0) entries_[spare_].load = {};
@@ -164,20 +167,19 @@ class Planner {
   }
 
   KILN_FN void part(int place, u32 tiles) const {
-    int index = entries_[place].order;
-    Run run = plan_.drafts[index];
-    const int whole =
-        int(min<u32>(tiles / m_.packing.packs * m_.rows / m_.packing.heads, run.tokens));
-    run.tokens -= whole;
+    const int index = entries_[place].order;
+    Run &rest = plan_.drafts[index], &whole = plan_.drafts[spare_];
+    whole = rest;
+    whole.tokens =
+        int(min<u32>(tiles / m_.packing.packs * m_.rows / m_.packing.heads, rest.tokens));
+    rest.tokens -= whole.tokens;
+    whole.first_token += rest.tokens;
     KILN_NO_UNROLL
-    for (;; index = spare_) {
-      plan_.drafts[index] = run;
-      entries_[index].load = cost::load_of(m_, run);
-      if (index == spare_) return;
-      entries_[place].sorted = entries_[index].load;
-      run.first_token += run.tokens;
-      run.tokens = whole;
+    for (int side = 0; side < 2; ++side) {
+      const int i = side == 0 ? index : spare_;
+      entries_[i].load = cost::load_of(m_, plan_.drafts[i]);
     }
+    entries_[place].sorted = entries_[index].load;
   }
 
   /// From here on, the spare run comes at `edge_`.

@@ -82,12 +82,12 @@ class Prefixes {
                      .kept = false};
   }
 
-  /// Keeps the groups that pay, or the longest of them that the partial results have room for, and
-  /// lists their members.
+  /// Keeps the groups that pay, and lists their members. Where the partial results lack room, it
+  /// keeps fewer and longer levels.
   KILN_FN void keep() const {
     const int room = p_.machine.all_partials - p_.machine.cut_partials;
     KILN_NO_UNROLL
-    for (float least = least_keys;; least *= 4) {
+    for (float least = least_keys;; least *= 2) {
       Sharers own;
       for_each_sequence([&](int s) {
         all_[s].group.kept = pays(all_[s], least);
@@ -193,8 +193,8 @@ class Prefixes {
     const Lineage::Group& group = own.group;
     if (group.sequences < 2) return false;
     const int begin = keys_of(group.above), end = own.pages * Topology::page_size;
-    // Where many branch off close together, one group in each stretch stands for the others.
-    const float per_stretch = reciprocal(4 * least);
+    // Where many branch off within `least` keys, one group in each stretch stands for the others.
+    const float per_stretch = reciprocal(max(least, 4 * least_keys));
     const bool stands = int(float(begin) * per_stretch) < int(float(end) * per_stretch);
     const float keys = stands ? max(float(end - begin), least) : float(end - begin);
 

@@ -17,10 +17,13 @@ KILN_FN Span span_of(const Indices& offsets, int index, int tokens) {
   return {int(start), int(clamp<i64>(offsets.at(index + 1), start, tokens) - start)};
 }
 
-/// The last of `count` sequences whose `first(index)` is at most `target`.
+/// The last sequence whose `first(index)` is at most `target`. That rises with its offset, so the
+/// zeros with which some engines pad `offsets` are left out.
 template <class First>
-KILN_FN int find_sequence(int count, i64 target, First first) {
+KILN_FN int find_sequence(const Indices& offsets, int count, i64 target, First first) {
   int low = 0, high = count - 1;
+  KILN_NO_UNROLL
+  while (high > 0 && offsets.data != nullptr && offsets.at(high + 1) == 0) --high;
   while (low < high) {
     const int middle = high - (high - low) / 2;
     if (first(middle) <= target) {
@@ -41,7 +44,7 @@ struct Ragged {
     const auto first_slot = [&](int s) {
       return i64(span_of(p.cu_seqlens_q, s, p.q_tokens).start) * group / rows + s;
     };
-    const int sequence = find_sequence(p.batch, slot, first_slot);
+    const int sequence = find_sequence(p.cu_seqlens_q, p.batch, slot, first_slot);
     return {sequence, slot - first_slot(sequence)};
   }
 };

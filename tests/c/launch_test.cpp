@@ -227,7 +227,7 @@ TEST_F(CLaunch, AScheduleIsFilledAndThenChecked) {
   a.window_left = 12;
   EXPECT_EQ(kiln_kernel_launch(kernel, &a, nullptr), KILN_ERROR_INVALID_ARGUMENT);
   EXPECT_STREQ(kiln_last_error(),
-               "schedule does not fit this call: its reach of the mask to the left is 11, and the "
+               "schedule does not fit this call: its window to the left is 11, and the "
                "call's is 12");
 }
 

@@ -127,6 +127,18 @@ TEST_P(Conformance, SmallStepsAreWholeWithOrWithoutASchedule) {
   }
 }
 
+TEST_P(Conformance, OffsetsMayBePaddedWithZeros) {
+  for (const std::int64_t keys : {100, 900}) {
+    std::vector<Lengths> sequences(5, {16, keys});
+    sequences.insert(sequences.end(), {{70, keys}, {}, {}, {}, {}, {}, {}, {}});
+    Workload workload = standard(Topology::paged, Mask::causal, sequences);
+    workload.append = true;
+    const Call call = make_call(workload), expected = run(call);
+    reference::fill(reference::slice(call.arguments.cu_seqlens_q, 0, 7, 7), 0);
+    EXPECT_TRUE(identical(run(call).arguments.out, expected.arguments.out)) << keys;
+  }
+}
+
 TEST_P(Conformance, NestedPrefixesAreSharedAndRepeatTheirBits) {
   Workload workload = nested_prefixes();
   workload.append = true;

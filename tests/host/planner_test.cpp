@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <queue>
 #include <random>
@@ -169,13 +170,14 @@ class Planned {
                   .rows = Config::rows,
                   .row_step = 64,
                   .packing = {p_.group, 1, 0},
+                  .idle_cost = 0.4F,
                   .slowdown = traffic.slowdown,
                   .left = traffic.left,
                   .right = traffic.right,
                   .most_parts = 128,
                   .cut_pieces = 8 * blocks / p_.kv_heads,
                   .cut_partials = room,
-                  .all_partials = room + (traffic.shares ? 4 * std::min(p_.q_tokens, 512) : 0)};
+                  .all_partials = room + (traffic.shares ? 4 * std::min(p_.q_tokens, 1024) : 0)};
     p_.count = 2 * batch + 1;
     runs_.resize(p_.count);
     drafts_.resize(p_.count);
@@ -315,6 +317,21 @@ TEST(Planner, ReadsNestedPrefixesOnceWhereverTheirSequencesLie) {
   const Planned planned(step);
   planned.expect_exact_cover();
   EXPECT_EQ(planned.keys_read(), 2 * 4096 + 6 * 2048 + 48 * 64);
+}
+
+TEST(Planner, JoinsLevelsThatLackRoom) {
+  // A binary tree of four levels, which would take five partial results for each query.
+  for (const int keys : {272, 1024}) {
+    Traffic step{.requests = {{1, 4 * keys + 9}}, .capacity = 8192, .shares = true};
+    for (int s = 1; s < 256; ++s) {
+      const int parent = s % 32 != 0 ? s / 32 * 32 : s & (s - 1);
+      step.requests.push_back(
+          {1, 4 * keys + 9, parent, keys * (s % 32 != 0 ? 4 : 8 - std::countr_zero(unsigned(s)))});
+    }
+    const Planned planned(step);
+    planned.expect_exact_cover();
+    EXPECT_LT(planned.keys_read(), 256 * keys / 4) << keys;
+  }
 }
 
 TEST(Planner, LeavesAPrefixThatIsTooShortToPay) {

@@ -157,5 +157,4 @@ def test_padded_rows_of_kilns_own_results_are_zero(rng, monkeypatch, name, offse
     real = slice(min(offsets), max(offsets))
     for result in (out, lse):
         assert not np.delete(result, real, axis=0).any()
-    if offsets[-1] == max(offsets) or name == "paged":
-        assert (lse[real] != 0).all()
+    assert (lse[real] != 0).all()

@@ -84,14 +84,11 @@ def test_what_is_no_schedule_or_takes_none_is_refused(rng):
         kiln.attention(**problems.dense(rng), schedule=kiln.schedule(**problem))
 
 
-def test_a_copy_is_right_or_refused(rng):
+def test_a_copy_serves_as_well(rng):
     problem = step(rng)
     expected = kiln.attention_paged(**problem, schedule=(schedule := kiln.schedule(**problem)))
     for each in [copy.deepcopy(schedule) for _ in range(8)]:
-        try:
-            np.testing.assert_array_equal(kiln.attention_paged(**problem, schedule=each), expected)
-        except kiln.Error as error:
-            assert "aligned" in str(error)  # noqa: PT017
+        np.testing.assert_array_equal(kiln.attention_paged(**problem, schedule=each), expected)
 
 
 def test_kiln_check_names_a_stale_one():

@@ -245,7 +245,7 @@ class TileAttention {
       if (row_index(m, r) >= work.rows) return;
       const RowWriter<Config> writer(p_, work, row_index(m, r), total, leads_row());
       writer.with_store([&](auto store) {
-        float even = 0;
+        [[maybe_unused]] float even = 0;
         for_each_output(m, r, [&](float x, int column) {
           if constexpr (!paired) {
             store(column, x);
