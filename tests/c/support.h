@@ -3,6 +3,9 @@
 #include "kiln/c_api.h"
 #include "tests/host/support.h"
 
+// C's structs have no default initialisers, and are meant to be filled in part.
+#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
+
 namespace kiln::test {
 
 testing::AssertionResult ok(kiln_status status);
