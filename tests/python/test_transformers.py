@@ -290,7 +290,7 @@ def test_a_causal_mask_is_not_built_for_kiln(monkeypatch, kind):
     """Gemma 4 slices it, for the layers that work only on the last tokens."""
     config = tiny_models.tiny_config(kind)
     config.sliding_window = 100
-    monkeypatch.setattr("kiln._causal_mask.built", lambda mask: pytest.fail("it was built"))
+    monkeypatch.setattr("kiln.transformers._causal_mask.built", lambda mask: pytest.fail("it was built"))
     before = kiln.stats()
     tiny_models.build(config, "kiln")(batch("cpu")["input_ids"], logits_to_keep=3)
     assert kiln.stats() != before

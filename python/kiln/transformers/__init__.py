@@ -9,11 +9,11 @@ from torch import Tensor
 from transformers.masking_utils import AttentionMaskInterface, eager_mask, sdpa_mask
 from transformers.utils.import_utils import is_tracing
 
-from kiln import _causal_mask, _keywords, _masks, _models
 from kiln._attention import attention
-from kiln._causal_mask import CausalMask
 from kiln._error import Error
-from kiln._masks import Plan
+from kiln.transformers import _causal_mask, _keywords, _masks, _models
+from kiln.transformers._causal_mask import CausalMask
+from kiln.transformers._masks import Plan
 
 __all__ = ["register"]
 
