@@ -68,7 +68,7 @@ def test_pip_installs_it(run, tmp_path, route):
     programs, source = tmp_path / "venv" / "bin", f"git+{ROOT.as_uri()}"
     if route == "wheel":
         run(programs / "pip", "wheel", ROOT)
-        (source,) = tmp_path.glob("kiln-*.whl")
+        (source,) = tmp_path.glob("kiln_attention-*.whl")
     run(programs / "pip", "install", source, "numpy", "nvidia-cuda-nvrtc")
     assert_works(run, tmp_path / "venv", programs / "python", [programs / "kiln"])
     # NVRTC is found beside the package, though the environment is not active.
