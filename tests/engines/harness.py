@@ -49,7 +49,6 @@ MODELS = {
         "sliding_window": 24,
         "attn_logit_softcapping": 8.0,
         "query_pre_attn_scalar": 48,
-        "tie_word_embeddings": False,
     },
     "bloom": {},  # ALiBi.
 }
@@ -63,7 +62,10 @@ def make_model(folder, model_type, auto_class="AutoModelForCausalLM", **config):
     torch.manual_seed(0)
     settings = _COMMON | MODELS.get(model_type, {}) | config
     model_config = transformers.AutoConfig.for_model(model_type, **settings)
-    getattr(transformers, auto_class).from_config(model_config).save_pretrained(folder)
+    model = getattr(transformers, auto_class).from_config(model_config)
+    if model_type == "gemma2":  # Its tied embeddings would have each token predict itself.
+        torch.nn.init.normal_(model.model.norm.weight, mean=-1)
+    model.save_pretrained(folder)
     return folder
 
 
