@@ -1,0 +1,52 @@
+"""What the back end lacks, and SGLang would not refuse by itself."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from sglang.srt.model_executor.cuda_graph_config import Backend, Phase, check_cuda_graph_backend
+from sglang.srt.runtime_context import get_exec, get_parallel, get_schedule, get_spec
+
+from kiln.sglang._images import attends_within_images
+
+
+def check(runner: Any, layers: Iterable[Any]) -> None:
+    """Raises a ValueError that names each such feature of the model or the server's flags."""
+    parallel, execution, layers = get_parallel(), get_exec(), list(layers)
+    is_paged_by_head = getattr(runner.token_to_kv_pool, "use_hnd", False) and runner.page_size > 1
+    lacks = {
+        "multi-head latent attention (MLA)": runner.use_mla_backend,
+        "context parallelism": parallel.attn_cp_size > 1 or parallel.attn_dcp_size > 1,
+        "--enable-unified-memory": runner.kv_index_translator.is_translating,
+        "diffusion language models": execution.dllm.dllm_algorithm is not None,
+        f"--kv-cache-dtype {runner.kv_cache_dtype_str}": (
+            runner.kv_cache_dtype_str in ("mxfp8", "nvfp4", "fp4_mx_block16")
+        ),
+        "--enable-torch-compile on the CPU": (
+            runner.device == "cpu" and execution.graph.enable_torch_compile
+        ),
+        # A chunk of a few tokens goes to another kernel, and the batch decides where chunks end.
+        "deterministic inference with chunked prefill (pass --chunked-prefill-size -1)": (
+            execution.deterministic.enable_deterministic_inference
+            and (get_schedule().chunked_prefill_size or -1) > 0
+        ),
+        "attention within images in full prefill graphs (use breakable ones)": (
+            attends_within_images(runner.model)
+            and check_cuda_graph_backend(Phase.PREFILL, Backend.FULL)
+        ),
+        # The halves of a batch would split a tree's mask as if it had columns for the prefix.
+        "trees of drafts with --enable-two-batch-overlap": (
+            execution.overlap.enable_two_batch_overlap
+            and (get_spec().speculative_eagle_topk or 1) > 1
+        ),
+        "cross attention in HND pages of more than one token": (
+            runner.model_config.is_encoder_decoder and is_paged_by_head
+        ),
+        "prefill-aware sliding windows": getattr(runner, "prefill_aware_swa", False),
+        "Grok's attention temperature": any(layer.xai_temperature_len > 0 for layer in layers),
+        "a softcap other than tanh": any(layer.logit_capping_method != "tanh" for layer in layers),
+        "position encoding inside attention": any(
+            layer.pos_encoding_mode != "NONE" for layer in layers
+        ),
+    }
+    if causes := [cause for cause, is_asked_for in lacks.items() if is_asked_for]:
+        raise ValueError(f"The kiln attention backend does not support {', or '.join(causes)}")
