@@ -126,9 +126,11 @@ def run(engine, script, job, timeout=600, **env):
         files[0].write_text(json.dumps(job, default=str))
         path = os.environ[variable], scratch, Path(script).parent, os.environ.get("PYTHONPATH")
         env["PYTHONPATH"] = os.pathsep.join(str(entry) for entry in path if entry)
+        env["HF_HUB_OFFLINE"] = 1
+        env["PYTHONDONTWRITEBYTECODE"] = ""  # Compiling an engine takes longer than running it.
         process = subprocess.run(
             [sys.executable, script, *files],
-            env=os.environ | {"HF_HUB_OFFLINE": "1"} | {k: str(v) for k, v in env.items()},
+            env=os.environ | {name: str(value) for name, value in env.items()},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,

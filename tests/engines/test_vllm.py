@@ -1,0 +1,231 @@
+"""vLLM itself, on the CPU, with `attention_backend="KILN"`."""
+
+import json
+import os
+from pathlib import Path
+
+import harness
+import pytest
+import torch
+from harness import thorough
+
+SCRIPTS = Path(__file__).with_name("vllm")
+PAGE, CHUNK = 16, 32
+FOR_VLLM = "--for vllm --dtype fp32"
+OPTIONS = {
+    "attention_backend": "KILN",
+    "dtype": "float32",
+    "block_size": PAGE,
+    "max_num_batched_tokens": CHUNK,
+    "max_num_seqs": 8,
+    "max_model_len": 256,
+    "kv_cache_memory_bytes": 1 << 24,
+    "skip_tokenizer_init": True,
+    "enforce_eager": True,
+    "compilation_config": {"custom_ops": ["none"]},
+    "worker_extension_cls": "worker.Watcher",
+}
+# Model Runner V2 is written in Triton, whose interpreter needs no GPU.
+GPU_RUNNER = {"VLLM_USE_V2_MODEL_RUNNER": 1, "TRITON_INTERPRET": 1, "CUDA_VISIBLE_DEVICES": ""}
+
+
+@pytest.fixture(scope="module")
+def cli(new_cli):
+    return new_cli()
+
+
+@pytest.fixture(scope="module")
+def run(cli, tmp_path_factory):
+    """Runs one of SCRIPTS over the cache that `cli` fills."""
+    settings = {
+        "KILN_CACHE_DIR": cli.cache_dir,
+        "VLLM_CACHE_ROOT": tmp_path_factory.mktemp("vllm"),
+        "VLLM_TARGET_DEVICE": "cpu",
+        "VLLM_ENABLE_V1_MULTIPROCESSING": 0,
+        "VLLM_HOST_IP": "127.0.0.1",
+        "VLLM_NO_USAGE_STATS": 1,
+        "GLOO_SOCKET_IFNAME": "lo",
+        "CUDA_VISIBLE_DEVICES": "-1",
+    }
+    return lambda script, job, **env: harness.run("vllm", SCRIPTS / script, job, **settings | env)
+
+
+def generation(folder, **options):
+    return {
+        "options": OPTIONS | {"model": folder} | options,
+        "prompts": harness.prompts(),
+        "new_tokens": harness.NEW_TOKENS,
+    }
+
+
+def steps(worker):
+    """The query and key counts of each sequence, in each call of the paged kernel."""
+    calls = [call for call in worker["calls"] if call["name"] == "attention_paged"]
+    return [list(zip(call["queries"], call["keys"], strict=True)) for call in calls]
+
+
+@pytest.fixture(scope="module")
+def served(cli, run, model, tmp_path_factory):
+    folder, record = model("gemma2"), tmp_path_factory.mktemp("record") / "shapes.jsonl"
+    cli(f"prewarm {FOR_VLLM} --page-size {PAGE}", folder)
+    jobs = {
+        "unasked": {"options": OPTIONS | {"model": folder, "attention_backend": None}},
+        "asked": {"options": OPTIONS | {"model": folder}},
+        "generated": generation(folder),
+        "fp8": generation(folder, kv_cache_dtype="fp8"),
+    }
+    return run("serve.py", jobs, KILN_NO_COMPILE=1, KILN_RECORD=record) | {"record": record}
+
+
+def test_generates_what_transformers_does(served, expected):
+    harness.assert_same(served["generated"]["outputs"], expected("gemma2"))
+
+
+def test_serves_prefix_hits_chunks_and_mixed_batches(served):
+    hits = [output["prefix_hits"] for output in served["generated"]["outputs"]]
+    assert hits == [0, 48, 48, 48, 48, 0]
+    (worker,) = served["generated"]["workers"]
+    calls = steps(worker)
+    assert calls[0] == [(CHUNK, CHUNK)]
+    assert [(CHUNK, 2 * CHUNK)] in calls
+    assert any(min(step)[0] == 1 < max(step)[0] for step in calls)
+    # Both layers gave Kiln every token that was not a hit, but for the last of each output.
+    tokens = sum(len(prompt) + harness.NEW_TOKENS - 1 for prompt in harness.prompts()) - sum(hits)
+    assert sum(queries for step in calls for queries, _ in step) == 2 * tokens
+
+
+def test_loads_every_kernel_before_the_first_request(served):
+    assert served["generated"]["workers"][0]["loaded"] == 0
+
+
+def assert_listed(cli, record, flags, *folders):
+    listed = cli.json(f"prewarm --dry-run {FOR_VLLM} {flags}", *folders)
+    asked = cli.json("prewarm --dry-run", record)
+    assert sorted(asked, key=json.dumps) == sorted(listed, key=json.dumps)
+
+
+def test_prewarm_lists_what_it_asks_for(served, cli, model):
+    assert_listed(cli, served["record"], f"--page-size {PAGE}", model("gemma2"))
+
+
+def test_kiln_is_imported_only_when_asked_for(served):
+    assert served["unasked"] == {"backend": "CPU_ATTN", "imported": False}
+    assert served["asked"] == {"backend": "KILN", "imported": True}
+
+
+def test_refuses_at_start_up(served):
+    assert "an FP8 KV cache needs a float16 or bfloat16 model" in served["fp8"]["refused"]
+
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+def test_backend_classes(run, model, device):
+    job = {"options": OPTIONS | {"model": model("llama")}, "device": device}
+    gpus = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", 0)}
+    assert run("backend_cases.py", job, **gpus if device == "cuda" else {}) == pytest.ExitCode.OK
+
+
+@pytest.fixture(scope="module")
+def serve_prewarmed(cli, run, tmp_path_factory):
+    """Serves one job with no compiler, and checks that `--for vllm` listed just what it took."""
+
+    def serve(job, flags=f"--page-size {PAGE}", **env):
+        folder, record = job["options"]["model"], tmp_path_factory.mktemp("record") / "shapes.jsonl"
+        cli(f"prewarm {FOR_VLLM} {flags}", folder)
+        result = run("serve.py", {"job": job}, KILN_NO_COMPILE=1, KILN_RECORD=record, **env)["job"]
+        assert all(worker["calls"] and not worker["loaded"] for worker in result["workers"])
+        assert_listed(cli, record, flags, folder)
+        return result
+
+    return serve
+
+
+@thorough
+@pytest.mark.parametrize("name", ["llama", "bloom"])
+def test_models_with_the_default_page_size(serve_prewarmed, model, expected, name):
+    result = serve_prewarmed(generation(model(name), block_size=None), flags="")
+    harness.assert_same(result["outputs"], expected(name))
+    (worker,) = result["workers"]
+    names = [call["name"] for call in worker["calls"]]
+    assert names == ["schedule", "attention_paged", "attention_paged"] * (len(names) // 3)
+
+
+@thorough
+def test_blocks_outermost(serve_prewarmed, model, expected):
+    result = serve_prewarmed(generation(model("gemma2")), VLLM_KV_CACHE_LAYOUT="BLHNC")
+    harness.assert_same(result["outputs"], expected("gemma2"))
+
+
+@thorough
+def test_drafts(serve_prewarmed, model, expected):
+    drafter = {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_min": 1}
+    job = generation(model("bloom"), speculative_config=drafter | {"prompt_lookup_max": 2})
+    result = serve_prewarmed(job)
+    harness.assert_same(result["outputs"], expected("bloom"))
+    longest = max(map(len, harness.prompts()))
+    calls = steps(result["workers"][0])
+    assert any(queries == 4 and keys - 4 >= longest for step in calls for queries, keys in step)
+
+
+@thorough
+def test_compiled_model(serve_prewarmed, model, expected):
+    result = serve_prewarmed(generation(model("llama"), enforce_eager=False))
+    harness.assert_same(result["outputs"], expected("llama"))
+
+
+@thorough
+def test_the_runner_that_gpus_use(serve_prewarmed, model, expected):
+    result = serve_prewarmed(generation(model("gemma2")), **GPU_RUNNER)
+    harness.assert_same(result["outputs"], expected("gemma2"))
+
+
+@thorough
+def test_draft_model(serve_prewarmed, model, expected):
+    drafter = {"method": "draft_model", "model": model("llama"), "attention_backend": "KILN"}
+    job = generation(model("llama"), speculative_config=drafter | {"num_speculative_tokens": 3})
+    result = serve_prewarmed(job, **GPU_RUNNER)
+    harness.assert_same(result["outputs"], expected("llama"))
+    counters = result["counters"]  # The model drafts for itself, so every draft is right.
+    assert counters["vllm:spec_decode_num_accepted_tokens"] == 6 * len(harness.prompts())
+    assert counters["vllm:spec_decode_num_draft_tokens"] == 6 * len(harness.prompts())
+
+
+@thorough
+def test_tensor_parallelism(serve_prewarmed, model, expected):
+    job = generation(model("bloom"), tensor_parallel_size=2)
+    result = serve_prewarmed(job, f"--page-size {PAGE} --tp 2", VLLM_CPU_OMP_THREADS_BIND="nobind")
+    harness.assert_same(result["outputs"], expected("bloom"))
+    assert [worker["calls"][0]["heads"] for worker in result["workers"]] == [2, 2]
+
+
+@thorough
+def test_encoder(serve_prewarmed, tmp_path):
+    from transformers import AutoModel
+
+    folder = harness.make_model(tmp_path, "bert", "AutoModel", intermediate_size=256)
+    options = OPTIONS | {"model": folder, "runner": "pooling", "max_num_batched_tokens": 256}
+    options["pooler_config"] = {"task": "token_embed"}
+    result = serve_prewarmed({"options": options, "prompts": harness.prompts()}, flags="")
+    bert = AutoModel.from_pretrained(folder, attn_implementation="eager")
+    for prompt, output in zip(harness.prompts(), result["outputs"], strict=True):
+        states = bert(torch.tensor([prompt])).last_hidden_state[0]
+        normalized = torch.nn.functional.normalize(states)
+        torch.testing.assert_close(torch.tensor(output), normalized, rtol=0, atol=1e-4)
+
+
+@thorough
+def test_http_server(cli, run, model, expected, tmp_path):
+    """Its engine and its worker are spawned, and get the choice of back end by pickle."""
+    arguments = [model("llama")]
+    for name, value in OPTIONS.items():
+        text = value if isinstance(value, str) else json.dumps(value)
+        arguments.append(f"--{name.replace('_', '-')}" + ("" if value is True else f"={text}"))
+    job = {"arguments": arguments, "prompts": harness.prompts(), "new_tokens": harness.NEW_TOKENS}
+    cli(f"prewarm {FOR_VLLM} --page-size {PAGE}", model("llama"))
+    record = tmp_path / "shapes.jsonl"
+    settings = {"VLLM_ENABLE_V1_MULTIPROCESSING": 1, "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
+    outputs = run("over_http.py", job, KILN_NO_COMPILE=1, KILN_RECORD=record, **settings)
+    harness.assert_same(outputs, expected("llama"))
+    assert_listed(cli, record, f"--page-size {PAGE}", model("llama"))
