@@ -7,6 +7,7 @@
 #include <openssl/ssl.h>
 #include <poll.h>
 
+#include "base/environment.h"
 #include "base/fail.h"
 #include "base/fork.h"
 
@@ -22,6 +23,25 @@ std::string openssl_reason() {
 
 void require_tls(bool success) {
   if (!success) fail(ErrorCode::cache, "TLS failed: {}", openssl_reason());
+}
+
+/// A wheel's OpenSSL was built for one distribution, and the others keep their authorities
+/// elsewhere.
+void trust_the_systems_authorities(SSL_CTX* context) {
+  require_tls(SSL_CTX_set_default_verify_paths(context) == 1);
+  std::error_code ignored;
+  if (!environment(X509_get_default_cert_file_env()).empty() ||
+      !environment(X509_get_default_cert_dir_env()).empty() ||
+      std::filesystem::exists(X509_get_default_cert_dir(), ignored)) {
+    return;
+  }
+  // Of Red Hat, Debian, SUSE and Arch, and their kin.
+  for (const char* bundle :
+       {"/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem", "/etc/pki/tls/certs/ca-bundle.crt",
+        "/etc/ssl/certs/ca-certificates.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}) {
+    if (SSL_CTX_load_verify_file(context, bundle) == 1) break;
+  }
+  ERR_clear_error();
 }
 
 void end_session(SSL* session) {
@@ -43,7 +63,7 @@ SSL_CTX* Trust::context() {
   require_tls(made && SSL_CTX_set_min_proto_version(made.get(), TLS1_2_VERSION) == 1);
   SSL_CTX_set_verify(made.get(), SSL_VERIFY_PEER, nullptr);
   if (ca_file_.empty()) {
-    require_tls(SSL_CTX_set_default_verify_paths(made.get()) == 1);
+    trust_the_systems_authorities(made.get());
   } else if (SSL_CTX_load_verify_file(made.get(), ca_file_.c_str()) != 1) {
     fail(ErrorCode::cache, "cannot read PEM certificates from {} (KILN_REMOTE_CA): {}",
          ca_file_.string(), openssl_reason());
