@@ -13,11 +13,20 @@ namespace {
 
 namespace fs = std::filesystem;
 
+// A toolkit's lib64 is a link to this, which an installation of only some packages may lack. Beside
+// it may lie libraries for cross-compiling, which would not load.
+#if defined(__aarch64__)
+constexpr const char* native_libraries = "/usr/local/cuda*/targets/{sbsa,aarch64}-linux/lib";
+#else
+constexpr const char* native_libraries = "/usr/local/cuda*/targets/x86_64-linux/lib";
+#endif
+
 Toolkit cuda_toolkit() {
-  return {{"CUDA_HOME", "CUDA_PATH"},
-          "/lib64",
-          {"/nvidia/cu[0-9]*/lib", "/nvidia/cuda_nvrtc/lib"},
-          {"/usr/local/cuda/lib64", "/usr/local/cuda-*/lib64", "/opt/cuda/lib64"}};
+  return {
+      {"CUDA_HOME", "CUDA_PATH"},
+      "/lib64",
+      {"/nvidia/cu[0-9]*/lib", "/nvidia/cuda_nvrtc/lib"},
+      {"/usr/local/cuda/lib64", "/usr/local/cuda-*/lib64", native_libraries, "/opt/cuda/lib64"}};
 }
 
 /// What the files' names do not tell is taken to fit, and left for the worker to check.

@@ -40,6 +40,18 @@ TEST_F(Locate, NvrtcIsFoundInEachLayout) {
   }
 }
 
+TEST_F(Locate, OfAToolkitsTargetsOnlyTheHostsIsTaken) {
+  const auto file = [&](const char* target) {
+    return root / "usr/local/cuda-13.0/targets" / target / "lib/libnvrtc.so.13";
+  };
+  for (const char* target : {"sbsa-linux", "x86_64-linux"}) write_file(file(target), "");
+#if defined(__aarch64__)
+  EXPECT_EQ(locate_nvrtc({}, {"sm_90"}, root).library, file("sbsa-linux"));
+#else
+  EXPECT_EQ(locate_nvrtc({}, {"sm_90"}, root).library, file("x86_64-linux"));
+#endif
+}
+
 TEST_F(Locate, HiprtcIsFoundInEachLayout) {
   const fs::path prefix = root / "prefix";
   for (const auto& [variable, file] :
