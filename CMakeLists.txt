@@ -3,6 +3,7 @@ project(kiln VERSION 0.1.0 DESCRIPTION "Attention kernels, written at run time" 
 
 option(BUILD_TESTING "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(KILN_WITH_CLANG "Compile kernels for the CPU, which needs Clang's libraries" ON)
+set(KILN_STATIC_CLANG "" CACHE PATH "A prefix of LLVM, whose static libraries are then linked in")
 option(KILN_WITH_REDIS "Share the cache through Redis, which needs hiredis, libsodium and OpenSSL" ON)
 option(KILN_PYTHON "Build the Python module" OFF)
 set(KILN_UNITY_BATCH 16 CACHE STRING "The sources that are compiled as one; 0 for all of a target")
@@ -31,7 +32,9 @@ set(KILN_WORKER_DIR ${CMAKE_INSTALL_LIBEXECDIR}/kiln)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_BINDIR})
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_LIBDIR})
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
-set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+if(NOT DEFINED CMAKE_INSTALL_RPATH_USE_LINK_PATH)
+  set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+endif()
 
 # What all of the project's own code is built with.
 add_library(kiln-internal INTERFACE)

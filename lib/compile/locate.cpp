@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "base/shared_library.h"
+#include "lib/compile/protocol.h"
 #include "lib/compile/search.h"
 
 namespace kiln {
@@ -36,6 +37,16 @@ Located locate_in_corex(const fs::path& prefix, const std::string& library) {
     if (!found.empty()) return {found, {}};
   }
   return {{}, fmt::format("{0} is not in {1}/lib64 or {1}/lib", library, root)};
+}
+
+Located locate_own_clang(const fs::path& chosen) {
+  if (!chosen.empty()) {
+    return {{}, "this Kiln has its own Clang linked in, and can use no other; unset KILN_CLANG"};
+  }
+  const fs::path module = default_worker().replace_filename(worker::clang_module);
+  std::error_code ignored;
+  if (fs::is_regular_file(module, ignored)) return {module, {}};
+  return {{}, fmt::format("{} is missing. Install Kiln whole", module.string())};
 }
 
 }  // namespace
@@ -94,6 +105,7 @@ Located locate_clang(const fs::path& chosen) {
         "later (`apt install libclang-19-dev libclang-cpp19-dev llvm-19-dev liblld-19-dev`), and "
         "build again"};
   }
+  if (built_with == worker::clang_module) return locate_own_clang(chosen);
   if (!chosen.empty()) return use_chosen(chosen, "KILN_CLANG");
   const std::string file = built_with.filename();
   const std::vector<std::string> places{literal(built_with.string()),

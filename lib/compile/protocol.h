@@ -12,6 +12,9 @@
 
 namespace kiln::worker {
 
+/// Lies beside the worker. It has Clang within it, or else needs Clang's shared library.
+inline constexpr std::string_view clang_module = "kiln-compile-clang.so";
+
 /// The request comes on standard input. The reply has a descriptor of its own, since compilers
 /// print.
 inline constexpr int reply_descriptor = 3;

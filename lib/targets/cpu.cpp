@@ -35,8 +35,10 @@ std::vector<Isa> instruction_sets() {
           {"avx512", avx512, {"-march=x86-64-v4", "-mprefer-vector-width=512"}},
           {"avx2", avx2, {"-march=x86-64-v3"}},
           {"generic", true, {"-march=x86-64"}}};
+#elif defined(__aarch64__)
+  return {{"generic", true, {"--target=aarch64-linux-gnu", "-march=armv8-a"}}};
 #else
-  return {{"generic", true, {"-march=armv8-a"}}};
+  return {{"generic", true, {}}};
 #endif
 }
 

@@ -111,9 +111,12 @@ void kiln_run_clang(const Request& request, Reply& reply) {
   reply.version = clang::getClangFullVersion();
   if (request.source.text.empty()) return;
 
-  llvm::InitializeNativeTarget();
-  llvm::InitializeNativeTargetAsmPrinter();
-  llvm::InitializeNativeTargetAsmParser();
+  // Not only the native one: a library that runs under emulation can then use the host's worker.
+  llvm::InitializeAllTargetInfos();
+  llvm::InitializeAllTargets();
+  llvm::InitializeAllTargetMCs();
+  llvm::InitializeAllAsmPrinters();
+  llvm::InitializeAllAsmParsers();
   llvm::raw_string_ostream log(reply.binary.log);
   const File object = File::in_memory("object"), library = File::in_memory("library");
   if (!compile(request, object, log) || !link(object, library, log)) {

@@ -16,11 +16,13 @@ namespace kiln::worker {
 namespace {
 
 void run_clang(const Request& request, Reply& reply) {
+  const auto load = [](const std::filesystem::path& file) {
+    return SharedLibrary(file, ErrorCode::unavailable, RTLD_GLOBAL | RTLD_NODELETE);
+  };
   // Loading the chosen library first makes the module bind to it.
-  constexpr int flags = RTLD_GLOBAL | RTLD_NODELETE;
-  const SharedLibrary clang(request.library, ErrorCode::unavailable, flags);
-  const auto directory = std::filesystem::read_symlink("/proc/self/exe").parent_path();
-  const SharedLibrary module(directory / "kiln-compile-clang.so", ErrorCode::unavailable, flags);
+  if (std::filesystem::path(request.library).filename() != clang_module) load(request.library);
+  const SharedLibrary module =
+      load(std::filesystem::read_symlink("/proc/self/exe").replace_filename(clang_module));
   module.find<decltype(kiln_run_clang)>("kiln_run_clang")(request, reply);
 }
 
