@@ -44,13 +44,14 @@ constexpr void for_each_shape_field(auto visit, auto&&... of) {
   KILN_FIELD(head_dim, "Of queries and keys (128)");
   KILN_FIELD(v_head_dim, "Of values (as --head-dim)");
   KILN_FIELD(page_size, "Keys in a page, if paged (16)");
-  KILN_FIELD(kv_dtype, "fp8 under 16-bit queries, or auto (as --dtype)");
+  KILN_FIELD(kv_dtype, "fp8, fp8_e5m2 or fp8_e4m3fnuz under 16 bits, or auto (as --dtype)");
   KILN_FIELD(mask, "full, causal or window (full)", score);
   KILN_FIELD(softcap, "Cap the scores with tanh", score);
   KILN_FIELD(alibi, "Add ALiBi biases", score);
   KILN_FIELD(sinks, "Give each head a sink logit", feature);
   KILN_FIELD(rope, "none, neox or interleaved (none)", feature);
   KILN_FIELD(variant, "A variant, as a manifest holds it", feature);
+  KILN_FIELD(out_dtype, "fp8, or auto (as --dtype; under fp8, bf16 or fp16)", feature);
 #undef KILN_FIELD
 }
 
@@ -134,6 +135,7 @@ inline KernelRequest loosened(KernelRequest request) {
 /// its dtype.
 void for_each_stated(const KernelRequest& request, auto visit) {
   if (request.merge) visit(ShapeField{"merge", ""}, true);
+  if (request.write_cache) visit(ShapeField{"write_cache", ""}, true);
   for_each_request_field(
       [&]<class T>(ShapeField field, const T& value) {
         if (value != T{} || std::is_same_v<T, DType>) visit(field, spelled(value));

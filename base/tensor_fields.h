@@ -21,6 +21,9 @@ constexpr void for_each_tensor_field(auto visit, auto&&... of) {
   constexpr auto packed = [](const Shape& s) { return s.topology != Topology::dense; };
   constexpr auto varlen = [](const Shape& s) { return s.topology == Topology::varlen; };
   constexpr auto paged = [](const Shape& s) { return s.topology == Topology::paged; };
+  constexpr auto cut_in_pages = [](const Shape& s) {
+    return s.page_size != 0 && s.page_size != whole_sequence;
+  };
   constexpr auto has_rope = [](const Shape& s) { return s.rope != Rope::none; };
 #define KILN_TENSOR(member, ...) visit(TensorField{#member, __VA_ARGS__}, of.member...)
   KILN_TENSOR(q);
@@ -31,20 +34,22 @@ constexpr void for_each_tensor_field(auto visit, auto&&... of) {
   KILN_TENSOR(cu_seqlens_q, packed, "the varlen or paged topology");
   KILN_TENSOR(cu_seqlens_k, varlen, "the varlen topology");
   KILN_TENSOR(block_table, paged, "the paged topology");
-  KILN_TENSOR(cache_lens, paged, "the paged topology");
+  KILN_TENSOR(cache_lens, packed, "the varlen or paged topology");
   KILN_TENSOR(k_new, paged, "the paged topology");
   KILN_TENSOR(v_new, paged, "the paged topology");
   KILN_TENSOR(alibi_slopes, [](const Shape& s) { return s.alibi; }, "Shape::alibi");
   KILN_TENSOR(sinks, [](const Shape& s) { return s.sinks; }, "Shape::sinks");
   KILN_TENSOR(rope_cos, has_rope, "Shape::rope");
   KILN_TENSOR(rope_sin, has_rope, "Shape::rope");
+  KILN_TENSOR(table_rows, paged, "the paged topology");
+  KILN_TENSOR(table_starts, cut_in_pages, "the paged topology, with pages of one size");
 #undef KILN_TENSOR
 }
 
 /// Each language spells these its own way: see lib/c/launch.cpp and python/src/options.cpp.
 inline constexpr std::array other_arguments{
-    "scale",   "window",     "softcap",         "q_scale",   "k_scale",      "v_scale",
-    "variant", "num_splits", "batch_invariant", "workspace", "zero_padding", "schedule"};
+    "scale",      "window",          "softcap",   "q_scale",      "k_scale",  "v_scale",  "variant",
+    "num_splits", "batch_invariant", "workspace", "zero_padding", "schedule", "out_scale"};
 
 static_assert(
     [] {
@@ -62,6 +67,7 @@ void for_each_tensor(auto& a, auto visit) {
   visit("q_scale", a.q_scale.tensor);
   visit("k_scale", a.k_scale.tensor);
   visit("v_scale", a.v_scale.tensor);
+  visit("out_scale", a.out_scale.tensor);
   for (auto& given : a.variant) {
     if (auto* tensor = std::get_if<Tensor>(&given.value)) visit("variant", *tensor);
   }

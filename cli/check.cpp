@@ -112,7 +112,7 @@ Verdict judge(const Workload& workload, const Kernel& kernel) try {
   reference::Call call = make_call(workload);
   const reference::Trial trial(kernel, call);
   const reference::Errors errors = trial.check(std::move(call), checked_rows);
-  return {errors.within(workload.dtype) ? "" : "the result is wrong: " + errors.text()};
+  return {errors.acceptable() ? "" : "the result is wrong: " + errors.text()};
 } catch (const Error& error) {
   try {
     kernel.context()->synchronize(nullptr);

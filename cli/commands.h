@@ -41,8 +41,8 @@ struct RunFlags : ShapeFlags {
   std::vector<reference::GivenValue> values{};
   std::optional<float> cap{};
   std::optional<std::int64_t> rope_dim{};
-  std::optional<DType> rope_dtype{}, index_dtype{}, out_dtype{};
-  bool scale_tensors = false, no_lse = false;
+  std::optional<DType> rope_dtype{}, index_dtype{}, sink_dtype{};
+  bool scale_tensors = false, no_lse = false, indirect = false;
   reference::Layout layout{};
   std::int64_t padding = 0;
   bool zero_padding = false;

@@ -26,7 +26,8 @@ Record shape_record(const Shape& shape, DType dtype) {
           {"sinks", shape.sinks},
           {"rope", text(shape.rope)},
           shape.variant ? Field{"variant", shape.variant.json(), shape.variant.id().substr(0, 8)}
-                        : Field{"variant", {}}};
+                        : Field{"variant", {}},
+          {"out_dtype", shape.out_dtype ? text(*shape.out_dtype) : "auto"}};
 }
 
 /// Each shape once, for however many targets. One that Kiln has no kernel for fails by itself.
@@ -35,11 +36,17 @@ Report list_shapes(const std::vector<KernelRequest>& kernels) {
   std::optional<Error> failure;
   std::set<std::string> seen;
   for (const KernelRequest& kernel : kernels) {
-    const std::string line = describe(
-        KernelRequest{.shape = kernel.shape, .dtype = kernel.dtype, .merge = kernel.merge});
+    const std::string line = describe(KernelRequest{.shape = kernel.shape,
+                                                    .dtype = kernel.dtype,
+                                                    .merge = kernel.merge,
+                                                    .write_cache = kernel.write_cache});
     if (!seen.insert(line).second) continue;
     if (kernel.merge) {
       note(fmt::format("the merge kernel for {} is needed, and has no shape", name(kernel.dtype)));
+      continue;
+    }
+    if (kernel.write_cache) {
+      note(fmt::format("{} is needed too", line));
       continue;
     }
     try {

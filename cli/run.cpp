@@ -93,7 +93,7 @@ Report run(const RunFlags& flags) {
   const reference::Trial trial(kernel, call);
   const std::int64_t rows = rows_to_check(flags, sizes, cost);
   const reference::Errors errors = trial.check(std::move(call), rows);
-  const bool correct = errors.within(flags.dtype);
+  const bool correct = errors.acceptable();
 
   Record record{{"shape", describe(shape, flags.dtype)},
                 {"batch", std::ssize(workload.sequences)},
@@ -105,7 +105,7 @@ Report run(const RunFlags& flags) {
   append(record, {seconds_field("get_kernel_seconds", fetch_seconds),
                   {"rows_checked", rows},
                   {"error", errors.total},
-                  {"tolerance", reference::tolerance(flags.dtype)},
+                  {"tolerance", errors.bound},
                   {"correct", correct}});
   if (!correct) return {record, Error(ErrorCode::driver, "the result is wrong: " + errors.text())};
   append(record, speed_fields(seconds_per_launch(trial, *context), cost));

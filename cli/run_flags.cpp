@@ -23,6 +23,8 @@ Window window_of(const RunFlags& flags) {
   return {flags.window_left.value_or(usual.left), flags.window_right.value_or(usual.right)};
 }
 
+bool has_scales(const Shape& shape) { return is_fp8(*shape.kv_dtype) || shape.out_dtype; }
+
 void refuse_unused(const RunFlags& f, const Shape& shape) {
   const auto needs = [](bool given, const char* flag, bool holds, const char* what) {
     if (given && !holds) reject("{} {}", flag, what);
@@ -47,10 +49,10 @@ void refuse_unused(const RunFlags& f, const Shape& shape) {
         f.rope_dtype == DType::fp32 || f.rope_dtype == f.dtype, "must be fp32, or as --dtype");
   needs(f.index_dtype.has_value(), "--index-dtype",
         f.index_dtype == DType::int32 || f.index_dtype == DType::int64, "must be int32 or int64");
-  needs(f.out_dtype.has_value(), "--out-dtype",
-        f.dtype == DType::fp8 && size_of(f.out_dtype.value_or(f.dtype)) == 2,
-        "needs --dtype fp8, and must be bf16 or fp16");
-  needs(f.scale_tensors, "--scale-tensors", shape.kv_dtype == DType::fp8, "needs FP8 keys");
+  needs(f.sink_dtype.has_value(), "--sink-dtype", shape.sinks && f.sink_dtype <= DType::bf16,
+        "needs --sinks, and must be fp32, fp16 or bf16");
+  needs(f.indirect, "--indirect", !dense, "needs --topology varlen or paged");
+  needs(f.scale_tensors, "--scale-tensors", has_scales(shape), "needs FP8 keys, or an FP8 result");
 }
 
 std::vector<reference::Prefix> prefixes_of(const RunFlags& flags, std::int64_t batch) {
@@ -127,9 +129,11 @@ Workload workload_of(const RunFlags& f) {
              .num_splits = f.num_splits,
              .batch_invariant = f.batch_invariant,
              .lse = !f.no_lse,
-             .out_in_fp16 = f.out_dtype == DType::fp16,
+             .out_in_fp16 = f.given.out_dtype == DType::fp16,
              .padding = f.padding,
              .zero_padding = f.zero_padding,
+             .indirect = f.indirect,
+             .sink_dtype = f.sink_dtype.value_or(DType::fp32),
              .values = f.values,
              .meaning = reference::meaning_of(f.given.variant)};
   const std::vector<Sizes> listed = sizes_of(f);
@@ -173,12 +177,14 @@ std::string run_line(const Workload& w, const KernelOptions& kernel, std::int64_
   add(shape.softcap, "cap", w.softcap);
   add(has_rope && w.rope_dim != 0, "rope-dim", w.rope_dim);
   add(has_rope && !w.rope_in_fp32, "rope-dtype", name(w.dtype));
-  add(w.scale_tensors && shape.kv_dtype == DType::fp8, "scale-tensors", true);
+  add(w.scale_tensors && has_scales(shape), "scale-tensors", true);
   add(w.layout != reference::Layout::contiguous, "layout", layout_names[std::size_t(w.layout)]);
   add(w.index_dtype != DType::int32 && shape.topology != Topology::dense, "index-dtype",
       name(w.index_dtype));
   add(!w.lse, "no-lse", true);
-  add(w.out_in_fp16 && w.dtype == DType::fp8, "out-dtype", "fp16");
+  add(w.out_in_fp16 && w.dtype == DType::fp8 && !shape.out_dtype, "out-dtype", "fp16");
+  add(shape.sinks && w.sink_dtype != DType::fp32, "sink-dtype", name(w.sink_dtype));
+  add(w.indirect, "indirect", true);
   add(w.padding != 0, "padding", w.padding);
   add(w.zero_padding, "zero-padding", true);
   for (const auto& [called, numbers, extents, range] : w.values) {

@@ -33,7 +33,7 @@ std::vector<Subject> subjects_of(const TuneFlags& flags) {
   const PrewarmPlan plan = read_plan(flags.files, flags.choices);
   std::vector<Subject> subjects;
   for (const KernelRequest& kernel : plan.kernels) {
-    if (kernel.merge) continue;
+    if (kernel.merge || kernel.write_cache) continue;
     const KernelRequest plain{kernel.shape, kernel.dtype, kernel.target};
     auto subject = std::ranges::find(subjects, plain, &Subject::request);
     if (subject == subjects.end()) subject = subjects.insert(subject, {plain});
@@ -80,7 +80,7 @@ class Tuner {
 
   /// Stores what it finds at once, so a run that is cut short keeps the shapes that it finished.
   void tune(const Subject& subject) {
-    const auto& [given, dtype, target_name, prefill, decode, merge] = subject.request;
+    const auto& [given, dtype, target_name, prefill, decode, merge, write_cache] = subject.request;
     const Shape shape = normalize(given, dtype);
     const std::shared_ptr<Target> target = default_runtime().target({.target = target_name});
     const KernelOptions place{.target = target->info().name};

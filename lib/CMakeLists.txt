@@ -63,8 +63,8 @@ add_dependencies(kiln kiln-compile)
 if(KILN_WITH_CLANG)
   add_library(kiln-compile-clang MODULE compile/worker/clang.cpp)
   target_include_directories(kiln-compile-clang SYSTEM PRIVATE ${llvm_includedir})
-  target_link_libraries(kiln-compile-clang PRIVATE kiln-protocol ${lldELF_LIBRARY}
-    ${lldCommon_LIBRARY} ${clang-cpp_LIBRARY} ${LLVM_LIBRARY} ZLIB::ZLIB ${ZSTD_LIBRARY})
+  target_link_libraries(kiln-compile-clang PRIVATE kiln-protocol ${clang_libraries} ZLIB::ZLIB
+                        ${ZSTD_LIBRARY})
   set_target_properties(kiln-compile-clang PROPERTIES PREFIX ""
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${KILN_WORKER_DIR})
   add_dependencies(kiln kiln-compile-clang)

@@ -13,11 +13,11 @@ set(package ${CMAKE_CURRENT_BINARY_DIR}/kiln)
 set_target_properties(kiln-python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package})
 
 # Copies and not links, so that the build tree can move to another machine.
-file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/kiln kiln/*.py* kiln/py.typed)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.py *.pyi py.typed)
 foreach(source IN LISTS sources)
-  add_custom_command(OUTPUT ${package}/${source} DEPENDS kiln/${source} VERBATIM
-    COMMAND ${CMAKE_COMMAND} -E copy ${CMAKE_CURRENT_SOURCE_DIR}/kiln/${source} ${package}/${source})
-  list(APPEND copies ${package}/${source})
+  add_custom_command(OUTPUT ${CMAKE_CURRENT_BINARY_DIR}/${source} DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/${source} VERBATIM
+    COMMAND ${CMAKE_COMMAND} -E copy ${CMAKE_CURRENT_SOURCE_DIR}/${source} ${source})
+  list(APPEND copies ${CMAKE_CURRENT_BINARY_DIR}/${source})
 endforeach()
 add_custom_target(kiln-python-sources DEPENDS ${copies})
 add_dependencies(kiln-python kiln-python-sources)

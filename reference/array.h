@@ -19,8 +19,11 @@ inline void* address(const Tensor& tensor, const Index& index) {
   return static_cast<std::byte*>(tensor.data) + offset * std::int64_t(size_of(tensor.dtype));
 }
 
+/// To the finite range of a narrow floating-point type.
+double saturate(double value, DType dtype);
+
 double read(const Tensor& tensor, const Index& index);
-/// Rounds to the nearest value, ties to even. FP8 saturates at 448.
+/// Rounds to the nearest value, ties to even. FP8 saturates.
 void write(const Tensor& tensor, const Index& index, double value);
 
 /// The elements along the last axis.

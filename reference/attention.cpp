@@ -9,8 +9,8 @@ namespace {
 
 using Values = std::vector<double>;
 
-std::int64_t integer(const Tensor& tensor, std::int64_t row, std::int64_t column = 0) {
-  return std::int64_t(read(tensor, {row, column}));
+std::int64_t integer(const Tensor& tensor, std::int64_t row) {
+  return std::int64_t(read(tensor, {row}));
 }
 
 /// From a tensor that broadcasts to `[batch, heads]`.
@@ -75,9 +75,11 @@ std::vector<Sequence> sequences_of(const Call& call) {
     std::tie(s.q_start, s.q_len) = span(a.cu_seqlens_q, i);
     if (call.shape.topology == Topology::varlen) {
       std::tie(s.kv_start, s.kv_len) = span(a.cu_seqlens_k, i);
+      if (a.cache_lens) s.kv_len = std::clamp<std::int64_t>(integer(a.cache_lens, i), 0, s.kv_len);
     } else {
+      s.kv_start = a.table_starts ? integer(a.table_starts, i) * call.shape.page_size : 0;
       s.kv_len = std::clamp<std::int64_t>(integer(a.cache_lens, i) + (a.k_new ? s.q_len : 0), 0,
-                                          a.block_table.shape[1] * a.k.shape[1]);
+                                          a.block_table.shape[1] * a.k.shape[1] - s.kv_start);
     }
   }
   return sequences;
@@ -89,14 +91,21 @@ Index query_index(const Call& call, const Sequence& sequence, std::int64_t token
   return {sequence.q_start + token, head};
 }
 
+Index table_index(const Call& call, const Sequence& sequence, std::int64_t page) {
+  const Tensor& rows = call.arguments.table_rows;
+  return {rows ? integer(rows, sequence.index) : sequence.index,
+          sequence.kv_start / call.shape.page_size + page};
+}
+
 Index key_index(const Call& call, const Sequence& sequence, std::int64_t key, std::int64_t head) {
   const std::int64_t page_size = call.shape.page_size;
   switch (call.shape.topology) {
     case Topology::dense: return {sequence.index, key, head};
     case Topology::varlen: return {sequence.kv_start + key, head};
     default:
-      return {integer(call.arguments.block_table, sequence.index, key / page_size), key % page_size,
-              head};
+      return {std::int64_t(
+                  read(call.arguments.block_table, table_index(call, sequence, key / page_size))),
+              key % page_size, head};
   }
 }
 
@@ -123,10 +132,10 @@ NewRows new_rows(const Call& call, const Sequence& sequence, std::int64_t token,
   NewRows rows{integer(a.cache_lens, sequence.index) + token, read_row(a.k_new, index),
                read_row(a.v_new, index)};
   if (rows.key < sequence.kv_len) rows.k = rotated(call, rows.k, rows.key);
-  if (a.k.dtype != DType::fp8) return rows;
+  if (!is_fp8(a.k.dtype)) return rows;
   const auto quantise = [&](Values& row, const Scale& scale) {
     const double divisor = call.dtype == DType::fp8 ? 1 : scale_of(scale, sequence, head);
-    for (double& x : row) x = std::clamp(x / divisor, -448.0, 448.0);
+    for (double& x : row) x = saturate(x / divisor, a.k.dtype);
   };
   quantise(rows.k, a.k_scale);
   quantise(rows.v, a.v_scale);
@@ -148,7 +157,7 @@ Row attend(const Call& call, const Sequence& sequence, std::int64_t token, std::
   for (const double logit : s) sum += std::exp(logit - top);
   row.lse = top + std::log(sum);
 
-  const double scale = scale_of(a.v_scale, sequence, kv_head);
+  const double scale = scale_of(a.v_scale, sequence, kv_head) / scale_of(a.out_scale, sequence, 0);
   Values v;
   for (std::int64_t i = 0; i < std::ssize(s); ++i) {
     const double weight = std::exp(s[i] - top) / sum * scale;

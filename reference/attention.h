@@ -15,6 +15,8 @@ std::vector<Sequence> sequences_of(const Call& call);
 /// The index of a query's row in q, out and lse.
 Index query_index(const Call& call, const Sequence& sequence, std::int64_t token,
                   std::int64_t head);
+/// The index of a sequence's page in the block table.
+Index table_index(const Call& call, const Sequence& sequence, std::int64_t page);
 /// The index of a key's row in k and v.
 Index key_index(const Call& call, const Sequence& sequence, std::int64_t key, std::int64_t head);
 
@@ -47,15 +49,15 @@ struct Errors {
   double appended = 0;  ///< Of the new rows in the pages, in roundings of their type.
   std::string worst{};  ///< Names the worst row.
   std::string
-      stray{};  ///< Names a tensor that has changed where it must not, if that was looked at.
+      stray{};       ///< Names a tensor that has changed where it must not, if that was looked at.
+  double bound = 0;  ///< On `total`: the accuracy that Kiln promises for the call's types.
 
-  /// Whether all are within the accuracy that Kiln promises for queries of this type.
-  bool within(DType dtype) const;
+  bool acceptable() const;
   /// One line for people.
   std::string text() const;
 };
 
-/// The bound on `Errors::total`.
+/// For queries, or a result, of this type.
 double tolerance(DType dtype);
 
 /// The right results for at most `max_rows` rows of a call, spread over all. New keys must be in

@@ -39,6 +39,7 @@ double roundoff(DType dtype) {
     case DType::fp32: return 0x1p-21;
     case DType::fp16: return 0x1p-11;
     case DType::bf16: return 0x1p-8;
+    case DType::fp8_e5m2: return 0x1p-3;
     default: return 0x1p-4;
   }
 }
@@ -90,8 +91,7 @@ double tolerance(DType dtype) {
   }
 }
 
-bool Errors::within(DType dtype) const {
-  const double bound = tolerance(dtype);
+bool Errors::acceptable() const {
   return total <= bound && worst_row <= 4 * bound && lse <= 4 * bound && appended <= 1 &&
          stray.empty();
 }
@@ -141,7 +141,7 @@ Answers::Answers(const Call& call, std::int64_t max_rows) {
 Errors Answers::judge(const Call& call) const {
   const Arguments& a = call.arguments;
   const std::int64_t group = call.shape.q_heads / call.shape.kv_heads;
-  Errors errors;
+  Errors errors{.bound = tolerance(call.shape.out_dtype.value_or(call.dtype))};
   Distance all;
   for (const auto& [sequence, token, head, wanted] : answers_) {
     const Index index = query_index(call, sequence, token, head);

@@ -47,6 +47,8 @@ Workload draw_shape(int seed, Dice& dice) {
   s.alibi = dice.one_in(3);
   s.sinks = dice.one_in(3);
   s.rope = dice.pick({Rope::none, Rope::none, Rope::neox, Rope::interleaved});
+  if (seed % 7 == 3) s.out_dtype = fp8;
+  if (s.kv_dtype != w.dtype && seed % 2 == 1) s.kv_dtype = seed % 4 == 1 ? fp8_e5m2 : fp8_e4m3fnuz;
   if (seed % 5 == 4) s.variant = sample_variant();
   w.meaning = meaning_of(s.variant);
   return w;
@@ -88,6 +90,8 @@ Workload draw_launch(Workload w, Dice& dice, std::int64_t most_queries) {
   w.out_in_fp16 = dice.one_in(2);
   w.padding = dense ? 0 : dice.pick({0, 0, 1, 37});
   w.zero_padding = w.padding > 0 && dice.one_in(2);
+  w.indirect = !dense && w.seed % 2 == 0;
+  w.sink_dtype = std::array{DType::fp32, DType::fp16, DType::bf16}[w.seed % 3];
   if (w.shape.variant) w.values = draw_values(dice);
   return w;
 }

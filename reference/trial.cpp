@@ -22,7 +22,7 @@ Trial::Trial(Kernel kernel, const Call& call) : kernel_(std::move(kernel)) {
   upload(call);
   arguments_ = call.moved_to(starts, context->device());
   if (call.scheduled) {
-    schedule_ = Buffer(context, kernel_.schedule_size({.batch = arguments_.block_table.shape[0],
+    schedule_ = Buffer(context, kernel_.schedule_size({.batch = arguments_.cache_lens.shape[0],
                                                        .q_tokens = arguments_.q.shape[0]}));
     spoil(schedule_);
     arguments_.schedule = kernel_.schedule(arguments_, {schedule_.data(), schedule_.size()});

@@ -41,8 +41,11 @@ std::vector<std::int64_t> spanning_extents(const Workload& w, const VariantParam
 
 void check_number(const VariantParameter& parameter, double x) {
   const DType dtype = parameter.dtype;
-  const double end = dtype == DType::boolean ? 2 : dtype == DType::int32 ? 0x1p31 : 0x1p63;
-  const bool fits = x == std::floor(x) && x >= (dtype == DType::boolean ? 0 : -end) && x < end;
+  const double end = dtype == DType::boolean ? 2
+                     : dtype == DType::uint8 ? 256
+                     : dtype == DType::int32 ? 0x1p31
+                                             : 0x1p63;
+  const bool fits = x == std::floor(x) && x >= (size_of(dtype) == 1 ? 0 : -end) && x < end;
   if (is_integer(dtype) && !fits) {
     reject("the value of {} holds {}, which is no {}", parameter.name, x, name(dtype));
   }
@@ -52,7 +55,7 @@ VariantValue make_value(const Workload& w, const VariantParameter& parameter,
                         const GivenValue& given, std::mt19937_64& random, Call& call) {
   const bool whole = is_integer(parameter.dtype), drawn = given.numbers.empty();
   const auto [low, high] =
-      given.range.value_or(parameter.dtype == DType::boolean ? GivenValue::Range{0, 1}
+      given.range.value_or(whole && size_of(parameter.dtype) == 1 ? GivenValue::Range{0, 1}
                            : whole ? GivenValue::Range{1, double(longest_of(w, &Lengths::kv))}
                                    : GivenValue::Range{-1, 1});
   for (const double x : drawn ? std::vector{low, high} : given.numbers) check_number(parameter, x);

@@ -21,7 +21,7 @@ const std::vector<Bits>& pool() {
   static const std::vector<Bits> values = [] {
     std::vector<Bits> drawn(pool_size);
     std::mt19937_64 random;
-    std::normal_distribution<double> normal(0, Of == DType::fp8 ? fp8_gain : 1);
+    std::normal_distribution<double> normal(0, is_fp8(Of) ? fp8_gain : 1);
     generate({.data = drawn.data(), .dtype = Of, .rank = 1, .shape = {pool_size}, .strides = {1}},
              [&](const Index&) { return normal(random); });
     return drawn;
@@ -44,10 +44,11 @@ class Maker {
     make_keys();
     make_scores();
     if (shape_.rope != Rope::none) make_rope_tables();
-    if (call_.dtype == DType::fp8) a_.q_scale = make_scale();
-    if (a_.k.dtype == DType::fp8) {
-      a_.k_scale = make_scale();
-      a_.v_scale = make_scale();
+    if (call_.dtype == DType::fp8) a_.q_scale = make_scale(batch(), shape_.kv_heads);
+    if (shape_.out_dtype) a_.out_scale = make_scale(1, 1);
+    if (is_fp8(a_.k.dtype)) {
+      a_.k_scale = make_scale(batch(), shape_.kv_heads);
+      a_.v_scale = make_scale(batch(), shape_.kv_heads);
     }
     return std::move(call_);
   }
@@ -67,11 +68,13 @@ class Maker {
     return batch() == 0 ? 0 : std::ranges::max(w_.sequences, {}, length).*length;
   }
 
+  std::int64_t unused(Length length) const { return w_.indirect && length == &Lengths::kv ? 3 : 0; }
+
   /// The leading extents of q, or of dense and varlen keys.
   Extents token_extents(Length length) const {
     if (is(Topology::dense)) return {batch(), longest(length)};
     std::int64_t total = length == &Lengths::q ? w_.padding : 0;
-    for (const Lengths& lengths : w_.sequences) total += lengths.*length;
+    for (const Lengths& lengths : w_.sequences) total += lengths.*length + unused(length);
     return {total};
   }
 
@@ -102,6 +105,8 @@ class Maker {
       case DType::fp32: return pick_from(pool<DType::fp32, float>());
       case DType::fp16: return pick_from(pool<DType::fp16, std::uint16_t>());
       case DType::bf16: return pick_from(pool<DType::bf16, std::uint16_t>());
+      case DType::fp8_e5m2: return pick_from(pool<DType::fp8_e5m2, std::uint8_t>());
+      case DType::fp8_e4m3fnuz: return pick_from(pool<DType::fp8_e4m3fnuz, std::uint8_t>());
       default: return pick_from(pool<DType::fp8, std::uint8_t>());
     }
   }
@@ -117,7 +122,7 @@ class Maker {
     const Tensor offsets = call_.allocate(w_.index_dtype, {batch() + 1});
     std::int64_t total = 0;
     generate(offsets, [&](const Index& i) {
-      return total += i[0] > 0 ? w_.sequences[i[0] - 1].*length : 0;
+      return total += i[0] > 0 ? w_.sequences[i[0] - 1].*length + unused(length) : 0;
     });
     return offsets;
   }
@@ -125,8 +130,8 @@ class Maker {
   void make_queries() {
     a_.q = make_random_rows(shape_.q_heads, shape_.head_dim);
     const DType half = w_.out_in_fp16 ? DType::fp16 : DType::bf16;
-    a_.out = make_rows(call_.dtype == DType::fp8 ? half : call_.dtype, token_extents(&Lengths::q),
-                       shape_.q_heads, shape_.v_head_dim);
+    a_.out = make_rows(shape_.out_dtype.value_or(call_.dtype == DType::fp8 ? half : call_.dtype),
+                       token_extents(&Lengths::q), shape_.q_heads, shape_.v_head_dim);
     if (w_.lse) a_.lse = call_.allocate(DType::fp32, std::span(a_.q.shape).first(a_.q.rank - 1));
     const bool one_each = w_.padding == 0 && !w_.zero_padding &&
                           std::ranges::all_of(w_.sequences, [](auto s) { return s.q == 1; });
@@ -139,6 +144,10 @@ class Maker {
 
   void make_keys() {
     if (is(Topology::varlen)) a_.cu_seqlens_k = make_offsets(&Lengths::kv);
+    if (is(Topology::paged) || (is(Topology::varlen) && w_.indirect)) {
+      a_.cache_lens = for_each_sequence(
+          [&](std::int64_t s) { return w_.sequences[s].kv - (appends() ? w_.sequences[s].q : 0); });
+    }
     const Extents extents = is(Topology::paged) ? make_pages() : token_extents(&Lengths::kv);
     a_.k =
         make_rows(shape_.kv_dtype.value_or(call_.dtype), extents, shape_.kv_heads, shape_.head_dim);
@@ -170,27 +179,40 @@ class Maker {
     return sequence.q_len == 0 ? sequence.kv_len : unmasked_keys(call_, sequence, 0).begin;
   }
 
+  Tensor for_each_sequence(auto integer) {
+    const Tensor vector = call_.allocate(w_.index_dtype, {batch()});
+    generate(vector, [&](const Index& i) { return integer(i[0]); });
+    return vector;
+  }
+
+  /// With every entry out of range.
+  void make_table(std::int64_t width, bool whole) {
+    Tensor& table = a_.block_table;
+    if (w_.indirect) {
+      table =
+          transpose(call_.allocate(w_.index_dtype, {width + (whole ? 0 : 2), batch() + 2}), 0, 1);
+      a_.table_rows = for_each_sequence([&](std::int64_t s) { return batch() - s; });
+      if (!whole) a_.table_starts = for_each_sequence([](std::int64_t s) { return (s + 1) % 3; });
+    } else {
+      table = call_.allocate(w_.index_dtype, {batch(), width});
+    }
+    generate(table, [](const Index& i) { return i[1] % 2 == 0 ? INT32_MAX : -7; });
+  }
+
   /// Returns the leading extents of the pool, which has one page that nobody owns.
   Extents make_pages() {
     if (appends()) {
       a_.k_new = make_random_rows(shape_.kv_heads, shape_.head_dim);
       a_.v_new = make_random_rows(shape_.kv_heads, shape_.v_head_dim);
     }
-    a_.cache_lens = call_.allocate(w_.index_dtype, {batch()});
-    generate(a_.cache_lens, [&](const Index& i) {
-      return w_.sequences[i[0]].kv - (appends() ? w_.sequences[i[0]].q : 0);
-    });
-
     const bool whole = shape_.page_size == whole_sequence;
     const std::int64_t size = whole ? longest(&Lengths::kv) + 1 : shape_.page_size;
     a_.k.shape[1] = size;  // From which `sequences_of` works out the table's capacity.
-    a_.block_table = call_.allocate(
-        w_.index_dtype, {batch(), whole ? 1 : (longest(&Lengths::kv) + size - 1) / size});
-    generate(a_.block_table, [](const Index& i) { return i[1] % 2 == 0 ? INT32_MAX : -7; });
+    make_table(whole ? 1 : (longest(&Lengths::kv) + size - 1) / size, whole);
     std::vector<Index> entries;
     for (const Sequence& s : sequences_of(call_)) {
       for (auto page = first_unmasked(s) / size; s.q_len > 0 && page * size < s.kv_len; ++page) {
-        entries.push_back({s.index, page});
+        entries.push_back(table_index(call_, s, page));
       }
     }
     Extents pages(entries.size() + 1);
@@ -210,13 +232,15 @@ class Maker {
       const std::int64_t keys = std::min({w_.prefixes[s].keys, own.position(0), other.position(0)});
       for (auto page = std::max(first_unmasked(own), first_unmasked(other)) / page_size;
            own.q_len > 0 && other.q_len > 0 && page < keys / page_size; ++page) {
-        write(a_.block_table, {s, page}, read(a_.block_table, {other.index, page}));
+        write(a_.block_table, table_index(call_, own, page),
+              read(a_.block_table, table_index(call_, other, page)));
       }
     }
   }
 
-  Tensor make_floats(std::initializer_list<std::int64_t> extents, double low, double high) {
-    const Tensor tensor = call_.allocate(DType::fp32, extents);
+  Tensor make_floats(std::initializer_list<std::int64_t> extents, double low, double high,
+                     DType dtype = DType::fp32) {
+    const Tensor tensor = call_.allocate(dtype, extents);
     generate(tensor, [&](const Index&) { return uniform(low, high); });
     return tensor;
   }
@@ -224,12 +248,12 @@ class Maker {
   void make_scores() {
     if (shape_.softcap) a_.softcap = w_.softcap;
     if (shape_.alibi) a_.alibi_slopes = make_floats({shape_.q_heads}, 0, 0.1);
-    if (shape_.sinks) a_.sinks = make_floats({shape_.q_heads}, -2, 4);
+    if (shape_.sinks) a_.sinks = make_floats({shape_.q_heads}, -2, 4, w_.sink_dtype);
   }
 
-  Scale make_scale() {
+  Scale make_scale(std::int64_t sequences, std::int64_t heads) {
     const double low = 0.6 / fp8_gain, high = 1.2 / fp8_gain;
-    if (w_.scale_tensors) return {.tensor = make_floats({batch(), shape_.kv_heads}, low, high)};
+    if (w_.scale_tensors) return {.tensor = make_floats({sequences, heads}, low, high)};
     return {float(uniform(low, high))};
   }
 

@@ -62,6 +62,10 @@ struct Workload {
   bool out_in_fp16 = false;  ///< Under FP8 queries.
   std::int64_t padding = 0;  ///< Unless dense: rows of q past the last sequence.
   bool zero_padding = false;
+  /// Paged: the table is part of a larger one, with `table_rows` and `table_starts`. Varlen: unused
+  /// keys follow each sequence's, with `cache_lens`.
+  bool indirect = false;
+  DType sink_dtype = DType::fp32;
   std::vector<GivenValue> values{};
   std::shared_ptr<const VariantMeaning> meaning{};
 };

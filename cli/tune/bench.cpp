@@ -104,8 +104,7 @@ std::string DeviceBench::examine(const std::string& name, const Kernel& kernel) 
   for (Case& each : cases_) {
     for (reference::Trial& trial : each.trials) trial.make_room_for(kernel);
     each.trials[0].run_afresh(kernel, each.call);
-    if (const reference::Errors errors = each.answers.judge(each.call);
-        !errors.within(space_.dtype)) {
+    if (const reference::Errors errors = each.answers.judge(each.call); !errors.acceptable()) {
       return fmt::format("is wrong: its error is {:.3g}, and that of the LSE {:.3g}", errors.total,
                          errors.lse);
     }

@@ -64,7 +64,10 @@ enum {
   KILN_DTYPE_FP8 = 4,  ///< e4m3fn.
   KILN_DTYPE_INT32 = 5,
   KILN_DTYPE_INT64 = 6,
-  KILN_DTYPE_BOOL = 7  ///< A byte.
+  KILN_DTYPE_BOOL = 7,  ///< A byte.
+  KILN_DTYPE_UINT8 = 8,
+  KILN_DTYPE_FP8_E5M2 = 9,
+  KILN_DTYPE_FP8_E4M3FNUZ = 10
 };
 
 typedef int32_t kiln_device_kind;
@@ -231,13 +234,15 @@ typedef struct kiln_shape {
   int64_t page_size;       ///< For the paged topology alone.
   kiln_topology topology;  ///< By default dense.
   kiln_dtype dtype;        ///< Of q. It has no default.
-  kiln_dtype kv_dtype;     ///< By default `dtype`; or FP8 under 16-bit queries.
+  kiln_dtype kv_dtype;     ///< By default `dtype`; or any FP8 under 16-bit queries.
   kiln_mask mask;          ///< By default full.
   kiln_rope rope;          ///< By default none.
   kiln_switch softcap;
   kiln_switch alibi;
   kiln_switch sinks;
   const kiln_variant* variant;
+  kiln_dtype out_dtype;  ///< FP8 for a result that is quantised.
+  int32_t reserved;      ///< Must be 0.
 } kiln_shape;
 
 typedef struct kiln_kernel_options {
@@ -318,6 +323,11 @@ typedef struct kiln_arguments {
   kiln_switch zero_padding_out, zero_padding_lse;
 
   const kiln_schedule* schedule;  ///< Optional, for paged.
+
+  kiln_tensor table_rows, table_starts;
+  kiln_tensor out_scale_tensor;  ///< What an FP8 result is divided by: this, or a number.
+  float out_scale;
+  int32_t reserved_2;  ///< Must be 0.
 } kiln_arguments;
 
 /// Upper bounds on the launches that one workspace must serve.
@@ -350,6 +360,30 @@ KILN_API kiln_status kiln_kernel_schedule(const kiln_kernel* kernel,
 /// Bytes of that memory that are enough for every step within the bounds.
 KILN_API kiln_status kiln_kernel_schedule_size(const kiln_kernel* kernel,
                                                const kiln_launch_bounds* bounds, size_t* bytes);
+
+// ---- Writing a cache
+
+/// Stores keys and values by slot.
+typedef struct kiln_write_kernel kiln_write_kernel;
+
+/// Row t of `k` and `v` goes to page `slots[t] / page_size`. A slot outside the pool is skipped.
+typedef struct kiln_write_arguments {
+  size_t struct_size;
+  kiln_tensor k, v;
+  kiln_tensor k_cache, v_cache;
+  kiln_tensor slots;
+  kiln_tensor k_scale_tensor, v_scale_tensor;  ///< For an FP8 cache: these, or numbers.
+  float k_scale, v_scale;
+} kiln_write_arguments;
+
+/// For a paged shape without RoPE. `options` may be null.
+KILN_API kiln_status kiln_get_write_kernel(kiln_runtime* runtime, const kiln_shape* shape,
+                                           const kiln_kernel_options* options,
+                                           kiln_write_kernel** kernel);
+KILN_API kiln_status kiln_write_kernel_launch(const kiln_write_kernel* kernel,
+                                              const kiln_write_arguments* arguments,
+                                              kiln_stream stream);
+KILN_API void kiln_write_kernel_destroy(kiln_write_kernel* kernel);
 
 // ---- Merging
 
@@ -392,6 +426,10 @@ typedef struct kiln_prewarm_options {
   /// finish. A result other than 0 cancels, once those in progress are stored.
   int32_t (*progress)(void* user, size_t done, size_t total);
   void* progress_user;
+  /// Such as "vllm": a config gives just what Kiln's back end for it asks for.
+  const char* engine;
+  kiln_switch write_cache;  ///< Takes only that kernel of each shape.
+  int32_t reserved;         ///< Must be 0.
 } kiln_prewarm_options;
 
 typedef struct kiln_prewarm_report {

@@ -64,7 +64,8 @@ struct Arguments {
   Tensor cu_seqlens_q{};  ///< `[B + 1]`. Paged: optional, for one query in each sequence.
   Tensor cu_seqlens_k{};  ///< `[B + 1]`, for varlen.
   Tensor block_table{};   ///< `[B, W]`, for paged.
-  Tensor cache_lens{};    ///< `[B]`, for paged: the tokens in the pages before the call.
+  Tensor cache_lens{};    ///< `[B]`. Paged: the tokens in the pages before the call. Varlen:
+                          ///< optional, the most keys of each sequence that are used.
   Tensor k_new{};         ///< `[Tq, Hkv, D]`, of q's type. Optional, for paged: appended first.
   Tensor v_new{};
 
@@ -72,7 +73,7 @@ struct Arguments {
   Window window{};               ///< With `Mask::window`.
   float softcap = 0;             ///< Above 0, with `Shape::softcap`.
   Tensor alibi_slopes{};         ///< fp32 `[H]` or `[B, H]`, with `Shape::alibi`.
-  Tensor sinks{};                ///< fp32 `[H]`, with `Shape::sinks`.
+  Tensor sinks{};                ///< fp32, fp16 or bf16 `[H]`, with `Shape::sinks`.
   Tensor rope_cos{};             ///< `[positions, rot / 2]`, fp32 or q's type, with `Shape::rope`.
   Tensor rope_sin{};
   Scale q_scale{};
@@ -89,6 +90,12 @@ struct Arguments {
   Workspace workspace{};
   ZeroPadding zero_padding{};  ///< With `cu_seqlens_q`.
   Schedule schedule{};         ///< Optional, for paged.
+
+  // Optional, for paged: each `[B]`. They let a step use an engine's own table, with no gather.
+  Tensor table_rows{};    ///< Each sequence's row of `block_table`. One outside it has no keys.
+  Tensor table_starts{};  ///< The column at which its pages start. Likewise.
+  /// With `Shape::out_dtype`: what the result is divided by. A tensor has one element.
+  Scale out_scale{};
 };
 
 /// The shape that these arguments call for, not yet normalised. It lacks what they cannot tell: a
@@ -142,6 +149,33 @@ class KILN_API Kernel {
   const std::vector<BinaryInfo>& binaries() const;
   /// Throws `unavailable` for a kernel of a target that this machine lacks, as `launch` does.
   const std::shared_ptr<Context>& context() const;
+
+ private:
+  std::shared_ptr<const Impl> impl_;
+};
+
+/// Row t of `k` and `v` goes to page `slots[t] / page_size`, at `slots[t] % page_size`. A slot
+/// outside the pool is skipped, and so are the rows past the last slot. No two slots are the same.
+struct WriteArguments {
+  Tensor k{}, v{};              ///< `[T, Hkv, D]`.
+  Tensor k_cache{}, v_cache{};  ///< Outputs: `[pages, page_size, Hkv, D]`.
+  Tensor slots{};               ///< Up to `[T]`.
+  /// For an FP8 cache: 16-bit rows are divided by these, and saturate. A tensor is `[Hkv]` or
+  /// `[1]`.
+  Scale k_scale{}, v_scale{};
+};
+
+/// The shape that these arguments call for. Throws unless they have the right counts of axes.
+KILN_API Shape shape_for(const WriteArguments& arguments);
+
+/// Stores keys and values by slot, for an engine that does that apart from attention. As safe to
+/// share and to capture as a `Kernel`.
+class KILN_API WriteKernel {
+ public:
+  class Impl;
+  explicit WriteKernel(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
+
+  void launch(const WriteArguments& arguments, Stream stream = nullptr) const;
 
  private:
   std::shared_ptr<const Impl> impl_;

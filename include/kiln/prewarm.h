@@ -16,13 +16,14 @@
 
 namespace kiln {
 
-/// A call of `get_kernel` or `get_merge_kernel`, as data. The names are those of `KernelOptions`.
+/// A call of `get_kernel` or its like, as data. The names are those of `KernelOptions`.
 struct KernelRequest {
   Shape shape{};
   DType dtype = DType::bf16;
   std::string target{};
   std::string prefill{}, decode{};
-  bool merge = false;  ///< The merge kernel, for which only `dtype` and `target` matter.
+  bool merge = false;        ///< The merge kernel, for which only `dtype` and `target` matter.
+  bool write_cache = false;  ///< Of the shape's kernels, only that of `get_write_kernel`.
 
   bool operator==(const KernelRequest&) const = default;
 };
@@ -51,6 +52,10 @@ struct ShapeChoices {
   /// Tensor parallelism: the ranks that share out the heads. Too few KV heads are replicated.
   std::vector<std::int64_t> tp{};
   bool merge = false;  ///< Adds the merge kernel for each dtype and target.
+  std::vector<std::optional<DType>> out_dtype{};
+  bool write_cache = false;  ///< Takes only that kernel of each shape.
+  /// "vllm", "sglang" or "transformers": a config gives just what Kiln's back end for it asks for.
+  std::string engine{};
 
   bool operator==(const ShapeChoices&) const = default;
 };

@@ -53,6 +53,9 @@ class KILN_API Runtime {
   std::future<Kernel> get_kernel_async(const Shape& shape, DType dtype,
                                        const KernelOptions& options = {});
   MergeKernel get_merge_kernel(DType dtype, const KernelOptions& options = {});
+  /// For the caches of a paged shape without RoPE, and rows of type `dtype`. Its binary is one of
+  /// those that `get_kernel` has for that shape. It serves any count of heads.
+  WriteKernel get_write_kernel(const Shape& shape, DType dtype, const KernelOptions& options = {});
   /// Likewise for a program's own template; of `options`, only the target and device matter. Even a
   /// hit digests the source, so keep the result. A `compile` error holds the compiler's log.
   CustomKernel get_custom_kernel(const KernelTemplate& kernel, const KernelOptions& options = {});
@@ -112,6 +115,11 @@ inline PrewarmReport prewarm(const std::vector<KernelRequest>& kernels,
 
 inline MergeKernel get_merge_kernel(DType dtype, const KernelOptions& options = {}) {
   return default_runtime().get_merge_kernel(dtype, options);
+}
+
+inline WriteKernel get_write_kernel(const Shape& shape, DType dtype,
+                                    const KernelOptions& options = {}) {
+  return default_runtime().get_write_kernel(shape, dtype, options);
 }
 
 inline CustomKernel get_custom_kernel(const KernelTemplate& kernel,

@@ -42,9 +42,12 @@ struct Shape {
   bool alibi = false;
   bool sinks = false;
   Rope rope = Rope::none;
-  /// The type of k and v: that of q, or `fp8` under 16-bit queries.
+  /// The type of k and v: that of q, or any FP8 under 16-bit queries.
   std::optional<DType> kv_dtype{};
   Variant variant{};
+  /// `fp8`, for a result that is quantised as it is stored. Any other is normalised to nothing: the
+  /// result then has the type of q, or under FP8 queries either 16-bit type.
+  std::optional<DType> out_dtype{};
 
   bool operator==(const Shape&) const = default;
 };

@@ -11,14 +11,29 @@
 
 namespace kiln {
 
-/// `fp8` is e4m3fn. The integer types are for lengths and block tables, and `boolean`, a byte, is
-/// for variants.
-enum class DType : std::uint8_t { fp32, fp16, bf16, fp8, int32, int64, boolean };
+enum class DType : std::uint8_t {
+  fp32,
+  fp16,
+  bf16,
+  fp8,           ///< e4m3fn.
+  int32,         ///< For lengths and block tables,
+  int64,         ///< likewise.
+  boolean,       ///< A byte, for variants,
+  uint8,         ///< likewise.
+  fp8_e5m2,      ///< For k and v alone,
+  fp8_e4m3fnuz,  ///< likewise. AMD's MI300 has this one.
+};
+
+/// In any of its formats.
+constexpr bool is_fp8(DType dtype) {
+  return dtype == DType::fp8 || dtype == DType::fp8_e5m2 || dtype == DType::fp8_e4m3fnuz;
+}
 
 constexpr std::size_t size_of(DType dtype) {
+  if (is_fp8(dtype)) return 1;
   switch (dtype) {
-    case DType::fp8:
-    case DType::boolean: return 1;
+    case DType::boolean:
+    case DType::uint8: return 1;
     case DType::fp16:
     case DType::bf16: return 2;
     case DType::int64: return 8;

@@ -29,6 +29,10 @@ struct kiln_merge_kernel {
   kiln::MergeKernel kernel;
 };
 
+struct kiln_write_kernel {
+  kiln::WriteKernel kernel;
+};
+
 struct kiln_buffer {
   std::shared_ptr<kiln::Context> context;
   kiln::Buffer memory;

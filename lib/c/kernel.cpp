@@ -7,7 +7,7 @@
 namespace kiln::c {
 namespace {
 
-/// Calls `get_kernel` or `get_kernel_async`.
+/// Calls `get_kernel` or its like.
 template <class Get>
 auto request_kernel(Get get, kiln_runtime* runtime, const kiln_shape* shape,
                     const kiln_kernel_options* options) {
@@ -77,6 +77,17 @@ kiln_status kiln_future_wait(const kiln_future* future, int64_t timeout_ms, kiln
 }
 
 void kiln_future_destroy(kiln_future* future) { delete future; }
+
+kiln_status kiln_get_write_kernel(kiln_runtime* runtime, const kiln_shape* shape,
+                                  const kiln_kernel_options* options, kiln_write_kernel** kernel) {
+  return guard([&] {
+    kiln_write_kernel*& handle = result("kernel", kernel);
+    handle = new kiln_write_kernel{
+        request_kernel(&kiln::Runtime::get_write_kernel, runtime, shape, options)};
+  });
+}
+
+void kiln_write_kernel_destroy(kiln_write_kernel* kernel) { delete kernel; }
 
 kiln_status kiln_get_merge_kernel(kiln_runtime* runtime, kiln_dtype dtype,
                                   const kiln_kernel_options* options, kiln_merge_kernel** kernel) {

@@ -34,7 +34,8 @@ Schedule to_schedule(const kiln_schedule* given) {
 }
 
 Arguments to_arguments(const kiln_arguments& a) {
-  if (a.reserved != 0) refuse("reserved", "is {}; it must be 0", a.reserved);
+  require_zero("reserved", a.reserved);
+  require_zero("reserved_2", a.reserved_2);
   Arguments converted{.scale = to_score_scale(a),
                       .window = to_window(a),
                       .softcap = a.softcap,
@@ -46,7 +47,8 @@ Arguments to_arguments(const kiln_arguments& a) {
                       .workspace = {a.workspace, a.workspace_size},
                       .zero_padding = {to_flag("zero_padding_out", a.zero_padding_out),
                                        to_flag("zero_padding_lse", a.zero_padding_lse)},
-                      .schedule = to_schedule(a.schedule)};
+                      .schedule = to_schedule(a.schedule),
+                      .out_scale = to_scale("out_scale", a.out_scale, a.out_scale_tensor)};
   const auto convert = [](const TensorField& field, Tensor& to, const kiln_tensor& from) {
     to = to_tensor(field.name, from);
   };
@@ -70,6 +72,17 @@ LaunchBounds to_bounds(const kiln_launch_bounds* bounds) {
           .kv_tokens = b.kv_tokens,
           .num_splits = b.num_splits,
           .batch_invariant = to_flag("batch_invariant", b.batch_invariant)};
+}
+
+WriteArguments to_write_arguments(const kiln_write_arguments* arguments) {
+  const kiln_write_arguments a = read_sized("arguments", arguments);
+  return {.k = to_tensor("k", a.k),
+          .v = to_tensor("v", a.v),
+          .k_cache = to_tensor("k_cache", a.k_cache),
+          .v_cache = to_tensor("v_cache", a.v_cache),
+          .slots = to_tensor("slots", a.slots),
+          .k_scale = to_scale("k_scale", a.k_scale, a.k_scale_tensor),
+          .v_scale = to_scale("v_scale", a.v_scale, a.v_scale_tensor)};
 }
 
 MergeArguments to_merge_arguments(const kiln_merge_arguments* arguments) {
@@ -132,6 +145,12 @@ kiln_status kiln_kernel_schedule_size(const kiln_kernel* kernel, const kiln_laun
     size_t& size = result("bytes", bytes);
     size = deref("kernel", kernel).kernel.schedule_size(to_bounds(bounds));
   });
+}
+
+kiln_status kiln_write_kernel_launch(const kiln_write_kernel* kernel,
+                                     const kiln_write_arguments* arguments, kiln_stream stream) {
+  return guard(
+      [&] { deref("kernel", kernel).kernel.launch(to_write_arguments(arguments), stream); });
 }
 
 kiln_status kiln_merge_kernel_launch(const kiln_merge_kernel* kernel,

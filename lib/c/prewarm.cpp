@@ -26,6 +26,9 @@ PrewarmPlan to_plan(const Runtime& runtime, const kiln_prewarm_options& options)
   choose(choices.decode, kernel.decode);
   choose(choices.tp, options.tp);
   choices.merge = to_flag("merge", options.merge);
+  choices.write_cache = to_flag("write_cache", options.write_cache);
+  choices.engine = to_text(options.engine);
+  require_zero("reserved", options.reserved);
   return plan_prewarm(files, choices);
 }
 

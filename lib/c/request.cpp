@@ -9,7 +9,8 @@ namespace kiln::c {
 
 namespace {
 
-static_assert(member_count<kiln_shape>() == shape_field_count + 2, "besides struct_size and dtype");
+static_assert(member_count<kiln_shape>() == shape_field_count + 3,
+              "besides struct_size, dtype and reserved");
 
 /// Nothing for 0, the default.
 template <class T>
@@ -36,6 +37,7 @@ DType require_dtype(kiln_dtype dtype) {
 }
 
 Shape to_shape(const kiln_shape& given) {
+  require_zero("reserved", given.reserved);
   Shape shape;
   const auto convert = []<class T>(ShapeField field, T& to, auto from) {
     to = to_field<T>(field, from).value_or(T{});
@@ -45,6 +47,7 @@ Shape to_shape(const kiln_shape& given) {
 }
 
 ShapeChoices to_choices(const kiln_shape& given) {
+  require_zero("reserved", given.reserved);
   ShapeChoices choices;
   const auto convert = []<class T>(ShapeField field, std::vector<T>& to, auto from) {
     if (const std::optional<T> value = to_field<T>(field, from)) to.push_back(*value);

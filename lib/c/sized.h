@@ -15,6 +15,11 @@ namespace kiln::c {
 /// Far above any struct, so that a size which was never set is caught before it is trusted.
 inline constexpr std::size_t max_struct_size = 16384;
 
+/// A field that stands where padding would, and that a later release may use.
+inline void require_zero(const char* field, std::int32_t reserved) {
+  if (reserved != 0) refuse(field, "is {}; it must be 0", reserved);
+}
+
 template <class Struct>
 std::size_t stated_size(const char* name, const Struct* given) {
   static_assert(offsetof(Struct, struct_size) == 0 && alignof(Struct) == alignof(std::size_t));

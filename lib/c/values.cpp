@@ -30,8 +30,9 @@ struct Constants {
 };
 
 constexpr Constants dtypes{
-    "KILN_DTYPE_*", std::array{DType::fp32, DType::fp16, DType::bf16, DType::fp8, DType::int32,
-                               DType::int64, DType::boolean}};
+    "KILN_DTYPE_*",
+    std::array{DType::fp32, DType::fp16, DType::bf16, DType::fp8, DType::int32, DType::int64,
+               DType::boolean, DType::uint8, DType::fp8_e5m2, DType::fp8_e4m3fnuz}};
 constexpr Constants device_kinds{
     "KILN_DEVICE_*",
     std::array{DeviceKind::cpu, DeviceKind::cuda, DeviceKind::hip, DeviceKind::external}};

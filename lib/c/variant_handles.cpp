@@ -75,7 +75,7 @@ VariantSource to_variant_source(const kiln_variant_source& given) {
                        .first_key = to_text(given.first_key),
                        .last_key = to_text(given.last_key)};
   for (const auto& parameter : to_span("parameters", given.parameters, given.parameter_count)) {
-    if (parameter.reserved != 0) reject("reserved is {}; it must be 0", parameter.reserved);
+    require_zero("reserved", parameter.reserved);
     source.parameters.push_back({to_text(parameter.name),
                                  to_enum<DType>("dtype", parameter.dtype).value_or(DType::fp32),
                                  to_text(parameter.axes)});

@@ -1,5 +1,6 @@
 // The pass before attention, which appends to pages and applies RoPE: templates/kernels/append.h.
-#include "lib/kernels/config.h"
+#include "lib/kernels/append.h"
+
 #include "lib/kernels/params.h"
 #include "lib/shape/tensor_check.h"
 
@@ -8,16 +9,8 @@ namespace {
 
 constexpr int appended_heads = 32;  ///< Of a block.
 
-KernelSpec append_kernel(const Request& request) {
-  const Problem& problem = request.problem;
-  KernelSpec spec = from_template("append", "kernels/append.h", "Append");
-  add_layout(spec, problem);
-  add_inputs(spec, problem);
-  spec.types.emplace_back("Rotated", name(problem.rotated_dtype()));
-  spec.constants.emplace_back("rope", fmt::format("Rope::{}", name(problem.shape.rope)));
-  spec.threads = request.target.lanes > 1 ? 128 : 1;
-  spec.set("heads_per_block", appended_heads);
-  return spec;
+KernelSpec configure_append(const Request& request) {
+  return append_kernel(request.problem, request.target);
 }
 
 /// Takes room for the rows that RoPE rewrites, and points the views at them.
@@ -71,9 +64,51 @@ void bind_append(const KernelSpec& /*spec*/, const Launch& launch, Command& comm
 }  // namespace
 
 extern const KernelHost append_host{.name = "append",
-                                    .configure = append_kernel,
+                                    .configure = configure_append,
                                     .reserve = reserve_rotated,
                                     .plan = plan_rotated,
                                     .bind = bind_append};
+
+KernelSpec append_kernel(const Problem& problem, const TargetInfo& target) {
+  KernelSpec spec = from_template("append", "kernels/append.h", "Append");
+  add_layout(spec, problem);
+  add_inputs(spec, problem);
+  spec.types.emplace_back("Rotated", name(problem.rotated_dtype()));
+  spec.constants.emplace_back("rope", fmt::format("Rope::{}", name(problem.shape.rope)));
+  spec.threads = target.lanes > 1 ? 128 : 1;
+  spec.set("heads_per_block", appended_heads);
+  return spec;
+}
+
+Shape written_shape(const Shape& shape, DType dtype) {
+  const Shape s = normalize(shape, dtype);
+  if (s.topology != Topology::paged) reject("write_cache needs the paged topology");
+  if (s.rope != Rope::none) reject("write_cache applies no RoPE; rotate the keys, or pass k_new");
+  return normalize({.topology = s.topology,
+                    .q_heads = 1,
+                    .head_dim = s.head_dim,
+                    .v_head_dim = s.v_head_dim,
+                    .page_size = s.page_size,
+                    .kv_dtype = s.kv_dtype},
+                   dtype);
+}
+
+void bind_write(const WriteArguments& a, Command& command) {
+  const int heads = int(a.k.shape[1]);
+  auto& write = command.set<device::AppendParams>(ceil_div(heads, appended_heads), a.slots.shape[0],
+                                                  device::Params{});
+  write.k_source = view_of(a.k, 2);
+  write.v_source = view_of(a.v, 2);
+  write.k = view_of(a.k_cache, 3);
+  write.v = view_of(a.v_cache, 3);
+  write.pages = int(a.k_cache.shape[0]);
+  write.kv_heads = heads;
+  write.k_scale = per_head(a.k_scale);
+  write.v_scale = per_head(a.v_scale);
+  write.aligned =
+      rows_aligned(a.k) && rows_aligned(a.v) && rows_aligned(a.k_cache) && rows_aligned(a.v_cache);
+  write.slots = indices_of(a.slots);
+  write.by_page_size = device::Divisor(a.k_cache.shape[1]);
+}
 
 }  // namespace kiln

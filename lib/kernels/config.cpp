@@ -51,14 +51,15 @@ void add_layout(KernelSpec& spec, const Problem& problem) {
 
 void add_inputs(KernelSpec& spec, const Problem& problem) {
   spec.types.emplace_back("Q", name(problem.dtype));
-  const bool fp8 = problem.kv_dtype == DType::fp8;
+  const bool fp8 = is_fp8(problem.kv_dtype);
   spec.includes.emplace_back(fp8 ? "kv/fp8.h" : "kv/plain.h");
-  spec.types.emplace_back("KV", fp8 ? "Fp8Kv" : fmt::format("PlainKv<{}>", name(problem.kv_dtype)));
+  spec.types.emplace_back("KV",
+                          fmt::format("{}<{}>", fp8 ? "Fp8Kv" : "PlainKv", name(problem.kv_dtype)));
   spec.set("head_dim", problem.head_dim);
 }
 
 void add_output(KernelSpec& spec, const Problem& problem) {
-  spec.types.emplace_back("Out", problem.either_output ? "EitherHalf" : name(problem.dtype));
+  spec.types.emplace_back("Out", problem.either_output ? "EitherHalf" : name(problem.out_dtype));
   spec.constants.emplace_back("sinks", fmt::to_string(problem.shape.sinks));
 }
 

@@ -22,7 +22,7 @@ std::string_view hopper_objection(const Request& request) {
   const std::string_view why =
       unless_matrix_unit_serves(request, able ? "" : "the target has no wgmma or TMA");
   if (!why.empty()) return why;
-  if (problem.kv_dtype == DType::fp8 && !dims_divide(problem, 16)) {
+  if (is_fp8(problem.kv_dtype) && !dims_divide(problem, 16)) {
     return "it copies 16 bytes at a time, and an FP8 head dim is not a multiple of 16";
   }
   if (std::max(problem.head_dim, problem.v_head_dim) > 256) {

@@ -15,14 +15,12 @@ std::int64_t stride_of(const Tensor& tensor, int axis) {
   return axis >= 0 && tensor.shape[axis] > 1 ? tensor.strides[axis] : 0;
 }
 
-device::Indices indices_of(const Tensor& tensor) {
-  return {tensor ? tensor.data : nullptr, tensor.strides[0], tensor.dtype == DType::int64};
-}
-
-device::PerHead per_head(const Tensor& tensor, float constant = 0) {
-  if (!tensor) return {nullptr, 0, 0, constant};
-  return {static_cast<const float*>(tensor.data), stride_of(tensor, tensor.rank - 2),
-          stride_of(tensor, tensor.rank - 1), constant};
+device::Sinks sinks_of(const Tensor& tensor) {
+  using enum device::Sinks::Type;
+  return {tensor.data, tensor.strides[0],
+          tensor.dtype == DType::fp32   ? fp32
+          : tensor.dtype == DType::fp16 ? fp16
+                                        : bf16};
 }
 
 int window_side(std::int64_t side) { return side < 0 || side > INT32_MAX ? INT32_MAX : int(side); }
@@ -33,6 +31,19 @@ device::View view_of(const Tensor& tensor, int axes) {
   if (!tensor) return {};
   return {tensor.data, stride_of(tensor, axes - 3), stride_of(tensor, axes - 2),
           stride_of(tensor, axes - 1)};
+}
+
+device::Indices indices_of(const Tensor& tensor) {
+  if (!tensor) return {};
+  return {tensor.data, tensor.strides[0], int(stride_of(tensor, tensor.rank == 2 ? 1 : -1)),
+          tensor.dtype == DType::int64};
+}
+
+device::PerHead per_head(const Scale& scale) {
+  const Tensor& tensor = scale.tensor;
+  if (!tensor) return {nullptr, 0, 0, scale.value};
+  return {static_cast<const float*>(tensor.data), stride_of(tensor, tensor.rank - 2),
+          stride_of(tensor, tensor.rank - 1), scale.value};
 }
 
 device::Params params_of(const Problem& problem, const Arguments& a, const LaunchBounds& bounds) {
@@ -50,10 +61,13 @@ device::Params params_of(const Problem& problem, const Arguments& a, const Launc
           .cu_seqlens_k = indices_of(a.cu_seqlens_k),
           .cache_lens = indices_of(a.cache_lens),
           .block_table = indices_of(a.block_table),
+          .table_rows = indices_of(a.table_rows),
+          .table_starts = indices_of(a.table_starts),
           .batch = int(bounds.batch),
           .q_tokens = int(a.q.shape[q_axes - 2]),
           .kv_tokens = a.k.empty() ? 0 : int(kv_tokens),
           .pages = problem.paged() ? int(a.k.shape[0]) : 0,
+          .table_height = int(a.block_table.shape[0]),
           .q_heads = problem.q_heads,
           .kv_heads = problem.kv_heads,
           .group = problem.group,
@@ -63,11 +77,12 @@ device::Params params_of(const Problem& problem, const Arguments& a, const Launc
           .window_right = problem.shape.mask == Mask::causal ? 0 : window_side(a.window.right),
           .scale = a.scale.value_or(float(1 / std::sqrt(problem.head_dim))),
           .softcap = a.softcap,
-          .alibi_slopes = per_head(a.alibi_slopes),
-          .sinks = per_head(a.sinks),
-          .q_scale = per_head(a.q_scale.tensor, a.q_scale.value),
-          .k_scale = per_head(a.k_scale.tensor, a.k_scale.value),
-          .v_scale = per_head(a.v_scale.tensor, a.v_scale.value),
+          .alibi_slopes = per_head({.tensor = a.alibi_slopes}),
+          .q_scale = per_head(a.q_scale),
+          .k_scale = per_head(a.k_scale),
+          .v_scale = per_head(a.v_scale),
+          .out_scale = per_head(a.out_scale),
+          .sinks = sinks_of(a.sinks),
           .appends = bool(a.k_new),
           .aligned = rows_aligned(a.q) && rows_aligned(a.k) && rows_aligned(a.v),
           .out_is_fp16 = a.out.dtype == DType::fp16,

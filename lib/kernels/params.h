@@ -11,6 +11,9 @@ namespace kiln {
 /// become 0, since frameworks leave any value there.
 device::View view_of(const Tensor& tensor, int axes);
 
+device::Indices indices_of(const Tensor& tensor);
+device::PerHead per_head(const Scale& scale);
+
 /// All but what the stages plan.
 device::Params params_of(const Problem& problem, const Arguments& arguments,
                          const LaunchBounds& bounds);

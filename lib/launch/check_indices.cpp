@@ -2,8 +2,9 @@
 #include <algorithm>
 #include <vector>
 
+#include "base/byte_range.h"
 #include "base/fail.h"
-#include "common/params.h"
+#include "lib/kernels/params.h"
 #include "lib/launch/validate.h"
 #include "lib/variant/values.h"
 
@@ -13,24 +14,54 @@ namespace {
 /// A host copy of an index vector or table.
 class HostIndices {
  public:
-  HostIndices(const Tensor& tensor, Context& context, Stream stream)
-      : width_(std::int64_t(size_of(tensor.dtype))), stride_(tensor.strides[0]) {
+  HostIndices(const Tensor& tensor, Context& context, Stream stream) : view_(indices_of(tensor)) {
     if (!tensor || tensor.empty()) return;
-    const std::int64_t last_row = (tensor.shape[0] - 1) * stride_;
-    lowest_ = std::min<std::int64_t>(last_row, 0);
-    bytes_.resize((std::abs(last_row) + (tensor.rank == 2 ? tensor.shape[1] : 1)) * width_);
-    context.copy(bytes_.data(), static_cast<const char*>(tensor.data) + lowest_ * width_,
-                 bytes_.size(), stream);
+    const ByteRange range(tensor);
+    bytes_.resize(range.last - range.first + 1);
+    context.copy(bytes_.data(), std::bit_cast<const void*>(range.first), bytes_.size(), stream);
+    view_.data = &bytes_[std::bit_cast<std::uintptr_t>(tensor.data) - range.first];
   }
+  HostIndices(const HostIndices&) = delete;
 
   std::int64_t at(std::int64_t row, std::int64_t column = 0) const {
-    const device::Indices view{bytes_.data(), 0, width_ == 8};
-    return view.at(0, row * stride_ + column - lowest_);
+    return view_.at(row, int(column));
   }
 
  private:
-  std::int64_t width_, stride_, lowest_ = 0;
+  device::Indices view_;
   std::vector<char> bytes_;
+};
+
+/// Likewise of each sequence's pages.
+class HostTable {
+ public:
+  HostTable(const Arguments& a, Context& context, Stream stream)
+      : a_(a),
+        table_(a.block_table, context, stream),
+        rows_(a.table_rows, context, stream),
+        starts_(a.table_starts, context, stream) {}
+
+  std::int64_t row(std::int64_t s) const { return a_.table_rows ? rows_.at(s) : s; }
+  std::int64_t start(std::int64_t s) const { return a_.table_starts ? starts_.at(s) : 0; }
+  std::int64_t page(std::int64_t s, std::int64_t i) const {
+    return table_.at(row(s), start(s) + i);
+  }
+
+  /// In keys. Throws if the sequence lies outside the table.
+  std::int64_t capacity(std::int64_t s) const {
+    const std::int64_t height = a_.block_table.shape[0], width = a_.block_table.shape[1];
+    if (row(s) < 0 || row(s) >= height) {
+      refuse("table_rows", "[{}] is {}, but block_table has {} rows", s, row(s), height);
+    }
+    if (start(s) < 0 || start(s) > width) {
+      refuse("table_starts", "[{}] is {}, but block_table has {} columns", s, start(s), width);
+    }
+    return (width - start(s)) * a_.k.shape[1];
+  }
+
+ private:
+  const Arguments& a_;
+  HostIndices table_, rows_, starts_;
 };
 
 /// The length of each sequence.
@@ -66,12 +97,28 @@ void check_positions(const Problem& problem, const Arguments& a, std::size_t seq
   }
 }
 
+void check_spans(const Problem& problem, const Arguments& a,
+                 const std::vector<std::int64_t>& q_lens, Context& context, Stream stream) {
+  const auto spans = read_lengths("cu_seqlens_k", a.cu_seqlens_k, a.k.shape[0], context, stream);
+  const HostIndices used(a.cache_lens, context, stream);
+  for (std::int64_t s = 0; s < std::ssize(q_lens); ++s) {
+    const std::int64_t kv_len = a.cache_lens ? used.at(s) : spans[s];
+    if (kv_len < 0 || kv_len > spans[s]) {
+      refuse("cache_lens", "[{}] is {}; by cu_seqlens_k it must be from 0 to {}", s, kv_len,
+             spans[s]);
+    }
+    check_positions(problem, a, s, q_lens[s], kv_len);
+  }
+}
+
 void check_pages(const Problem& problem, const Arguments& a,
                  const std::vector<std::int64_t>& q_lens, Context& context, Stream stream) {
-  const HostIndices lengths(a.cache_lens, context, stream), table(a.block_table, context, stream);
-  const std::int64_t capacity = a.block_table.shape[1] * a.k.shape[1];
+  const HostIndices lengths(a.cache_lens, context, stream);
+  const HostTable table(a, context, stream);
   for (std::int64_t s = 0; s < std::ssize(q_lens); ++s) {
     const std::int64_t cached = lengths.at(s), added = a.k_new ? q_lens[s] : 0;
+    if (cached == 0 && q_lens[s] == 0) continue;  // Padding for a graph, whose row may be any.
+    const std::int64_t capacity = table.capacity(s);
     if (cached < 0 || cached > capacity - added) {
       refuse("cache_lens",
              "[{}] is {}; with {} new tokens, and room for {} in block_table, it must be "
@@ -87,9 +134,9 @@ void check_pages(const Problem& problem, const Arguments& a,
             ? 0
             : std::max<std::int64_t>(kv_len - q_lens[s], a.window.left) - a.window.left;
     for (auto i = first_key / problem.page_size; i * problem.page_size < kv_len; ++i) {
-      if (table.at(s, i) < 0 || table.at(s, i) >= a.k.shape[0]) {
-        refuse("block_table", "[{}][{}] is {}, but the pool has {} pages", s, i, table.at(s, i),
-               a.k.shape[0]);
+      if (const std::int64_t page = table.page(s, i); page < 0 || page >= a.k.shape[0]) {
+        refuse("block_table", "[{}][{}] is {}, but the pool has {} pages", table.row(s),
+               table.start(s) + i, page, a.k.shape[0]);
       }
     }
   }
@@ -103,11 +150,7 @@ void check_indices(const Problem& problem, const Arguments& a, Context& context,
   if (problem.paged()) {
     check_pages(problem, a, q_lens, context, stream);
   } else {
-    const auto kv_lens =
-        read_lengths("cu_seqlens_k", a.cu_seqlens_k, a.k.shape[0], context, stream);
-    for (std::size_t s = 0; s < q_lens.size(); ++s) {
-      check_positions(problem, a, s, q_lens[s], kv_lens[s]);
-    }
+    check_spans(problem, a, q_lens, context, stream);
   }
 }
 
@@ -120,7 +163,8 @@ void check_scheduled_lengths(const Launch& launch) {
   context.copy(made.data(), launch.planning.lineages, std::span(made).size_bytes(), stream);
   const auto q_lens = read_query_lengths(a, context, stream);
   const HostIndices offsets(a.cu_seqlens_q, context, stream),
-      lengths(a.cache_lens, context, stream), table(a.block_table, context, stream);
+      lengths(a.cache_lens, context, stream);
+  const HostTable table(a, context, stream);
   for (std::int64_t s = 0; s < std::ssize(made); ++s) {
     const device::Sequence& was = made[s].as_planned;
     const std::int64_t q_start = a.cu_seqlens_q ? offsets.at(s) : s;
@@ -131,8 +175,12 @@ void check_scheduled_lengths(const Launch& launch) {
              "now has {} from row {} and {}; refill it",
              s, was.q_len, was.q_start, was.kv_len, q_lens[s], q_start, kv_len);
     }
+    if (kv_len > 0 &&
+        (was.table_row != table.row(s) || was.kv_start != table.start(s) * a.k.shape[1])) {
+      refuse("schedule", "was made when sequence {} lay elsewhere in block_table; refill it", s);
+    }
     for (int i = 0; launch.planning.members != nullptr && i < made[s].pages; ++i) {
-      if (table.at(s, i) == table.at(made[s].parent, i)) continue;
+      if (table.page(s, i) == table.page(made[s].parent, i)) continue;
       refuse("schedule",
              "was made for another block_table, in which sequences {} and {} shared page {}; "
              "refill it",

@@ -3,6 +3,7 @@
 
 #include "lib/kernels/params.h"
 #include "lib/launch/validate.h"
+#include "lib/shape/tensor_check.h"
 
 namespace kiln {
 namespace {
@@ -30,10 +31,17 @@ void queue(const Kernel::Impl& kernel, const Launch& launch, std::size_t count) 
 LaunchBounds external_bounds(const Kernel::Impl& kernel, const Arguments& arguments) {
   const Device device = kernel.site.require_context()->device();
   const LaunchBounds bounds = validate(kernel.problem, {}, arguments, device);
-  if (const auto [out, lse] = arguments.zero_padding; out || lse || arguments.schedule) {
-    refuse(arguments.schedule ? "schedule" : "zero_padding",
-           "is given, but this target runs kernels of its own, which lack it");
+  // What a target that was written for the first release would pass over.
+  const Arguments& a = arguments;
+  for (const auto& [name, given] : {std::pair{"schedule", bool(a.schedule)},
+                                    {"zero_padding", a.zero_padding.out || a.zero_padding.lse},
+                                    {"table_rows", bool(a.table_rows)},
+                                    {"table_starts", bool(a.table_starts)},
+                                    {"cache_lens", a.cache_lens && !kernel.problem.paged()}}) {
+    if (given) refuse(name, "is given, but this target runs kernels of its own, which lack it");
   }
+  if (a.block_table) TensorCheck("block_table", a.block_table, device).rows();
+  if (a.sinks) TensorCheck("sinks", a.sinks, device).dtype(DType::fp32);
   return bounds;
 }
 

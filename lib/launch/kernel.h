@@ -32,6 +32,13 @@ Launch plan(const Kernel::Impl& kernel, const Arguments& arguments, const Launch
 /// Throws unless the schedule of its arguments was made for a call like this.
 void check_schedule(const Launch& launch);
 
+class WriteKernel::Impl {
+ public:
+  Problem problem;
+  Site site;
+  Stage stage;
+};
+
 class MergeKernel::Impl {
  public:
   DType dtype;

@@ -29,6 +29,7 @@ auto figures_of(const Launch& launch) {
       {"v_head_dim", launch.problem.v_head_dim},
       {"page size", launch.problem.page_size},
       {"room for keys in block_table", p.kv_tokens},
+      {"count of rows in block_table", p.table_height},
       {"window to the left", side(p.window_left)},
       {"window to the right, which causal makes 0,", side(p.window_right)},
       {"count of appended keys", p.appends ? p.q_tokens : 0},

@@ -19,22 +19,7 @@ void refuse_unless(bool wanted, bool given, const char* argument, const char* co
   if (given && !wanted) refuse(argument, "is given, but it needs {}", condition);
 }
 
-/// A launch checks the rest, but only after the compile that a bad shape would cost.
-void require_rows(const char* argument, const Tensor& tensor, int rank, const char* axes) {
-  if (tensor.rank != rank) {
-    refuse(argument, "has {} axes; it must have {}, as [{}, heads, head_dim]", tensor.rank, rank,
-           axes);
-  }
-  if (tensor.dtype > DType::fp8) {
-    refuse(argument, "has dtype {}; use fp32, fp16, bf16 or fp8", name(tensor.dtype));
-  }
-  if (const auto longest = std::ranges::max(std::span(tensor.shape).first(rank));
-      longest > INT32_MAX) {
-    refuse(argument, "has an axis of {}; the most is {}", longest, INT32_MAX);
-  }
-}
-
-void require_rows(Topology topology, const Arguments& a) {
+void require_operands(Topology topology, const Arguments& a) {
   const bool dense = topology == Topology::dense, paged = topology == Topology::paged;
   const int rank = dense ? 4 : 3;
   const char* axes = dense ? "batch, tokens" : "tokens";
@@ -80,9 +65,10 @@ class Validator {
     check_unused_tensors();
     check_scores();
     check_rope();
-    check_scale("q_scale", a_.q_scale, p_.dtype);
-    check_scale("k_scale", a_.k_scale, p_.kv_dtype);
-    check_scale("v_scale", a_.v_scale, p_.kv_dtype);
+    check_scale("q_scale", a_.q_scale, p_.dtype, bounds_.batch, p_.kv_heads, device_);
+    check_scale("k_scale", a_.k_scale, p_.kv_dtype, bounds_.batch, p_.kv_heads, device_);
+    check_scale("v_scale", a_.v_scale, p_.kv_dtype, bounds_.batch, p_.kv_heads, device_);
+    check_scale("out_scale", a_.out_scale, p_.out_dtype, 1, 1, device_);
     check_variant_values(p_.shape, a_, bounds_.batch, device_);
     refuse_unless(p_.paged(), bool(a_.schedule), "schedule", "the paged topology");
     validate(bounds_);
@@ -110,9 +96,8 @@ class Validator {
   void check_results() const {
     auto extents = a_.q.shape;
     extents[a_.q.rank - 1] = p_.v_head_dim;
-    const bool fp8 = p_.dtype == DType::fp8;
     check("out", a_.out)
-        .dtype(fp8 ? DType::bf16 : p_.dtype, fp8 ? DType::fp16 : p_.dtype)
+        .dtype(p_.out_dtype, p_.either_output ? DType::fp16 : p_.out_dtype)
         .shape(std::span(extents).first(a_.q.rank), "the axes of q, with v_head_dim")
         .writable();
     if (!a_.lse) return;
@@ -145,6 +130,7 @@ class Validator {
     bounds_.batch = a_.cu_seqlens_q.shape[0] - 1;
     if (bounds_.batch < 0) refuse("cu_seqlens_q", "is empty; even with no sequence it holds a 0");
     check_indices("cu_seqlens_k", a_.cu_seqlens_k, bounds_.batch + 1, "batch + 1");
+    if (a_.cache_lens) check_indices("cache_lens", a_.cache_lens, bounds_.batch, "batch");
     bounds_.q_tokens = a_.q.shape[0];
     bounds_.kv_tokens = a_.k.shape[0];
   }
@@ -155,9 +141,13 @@ class Validator {
                "pages, page_size, kv_heads, head_dim");
     check("block_table", a_.block_table)
         .dtype(DType::int32, DType::int64)
-        .shape({any, whole ? 1 : any}, "batch, pages of a sequence")
-        .rows();
-    bounds_.batch = a_.block_table.shape[0];
+        .shape({any, whole ? 1 : any}, "batch, pages of a sequence");
+    if (a_.block_table.shape[1] > 1 && std::abs(a_.block_table.strides[1]) > INT32_MAX) {
+      refuse<ErrorCode::layout>("block_table", "has its columns over 2^31 apart; copy it");
+    }
+    if (a_.table_rows) check_indices("table_rows", a_.table_rows, any, "batch");
+    bounds_.batch = (a_.table_rows ? a_.table_rows : a_.block_table).shape[0];
+    if (a_.table_starts) check_indices("table_starts", a_.table_starts, bounds_.batch, "batch");
     bounds_.q_tokens = a_.q.shape[0];
     check_indices("cache_lens", a_.cache_lens, bounds_.batch, "batch");
     if (a_.cu_seqlens_q) {
@@ -209,7 +199,11 @@ class Validator {
         slopes.shape({p_.q_heads}, "q_heads");
       }
     }
-    if (shape.sinks) check("sinks", a_.sinks).dtype(DType::fp32).shape({p_.q_heads}, "q_heads");
+    if (!shape.sinks) return;
+    check("sinks", a_.sinks).shape({p_.q_heads}, "q_heads");
+    if (a_.sinks.dtype > DType::bf16) {
+      refuse("sinks", "has dtype {}; it must be fp32, fp16 or bf16", name(a_.sinks.dtype));
+    }
   }
 
   void check_rope() const {
@@ -227,26 +221,6 @@ class Validator {
         p_.dense() ? std::max(a_.k.shape[1], a_.q.shape[1] - a_.k.shape[1] + 1) : 1;
     if (positions < needed)
       refuse("rope_cos", "has {} positions, but {} are needed", positions, needed);
-  }
-
-  void check_scale(const char* name, const Scale& scale, DType of) const {
-    refuse_unless(of == DType::fp8, scale.value != 1 || scale.tensor, name,
-                  "that tensor to be fp8");
-    if (!std::isfinite(scale.value) || scale.value == 0) {
-      refuse(name, "is {}; it must be finite and not 0", scale.value);
-    }
-    const Tensor& t = scale.tensor;
-    if (!t) return;
-    if (scale.value != 1) refuse(name, "has both a value and a tensor; give one");
-    const TensorCheck values = check(name, t).dtype(DType::fp32);
-    const auto or_one = [&](int axis, std::int64_t extent) {
-      return t.shape[axis] == 1 ? 1 : extent;
-    };
-    if (t.rank == 1) {
-      values.shape({or_one(0, p_.kv_heads)}, "kv_heads or 1");
-    } else {
-      values.shape({or_one(0, bounds_.batch), or_one(1, p_.kv_heads)}, "batch or 1, kv_heads or 1");
-    }
   }
 
   void check_padding() const {
@@ -307,20 +281,56 @@ class Validator {
 
 }  // namespace
 
+void require_rows(const char* argument, const Tensor& tensor, int rank, const char* axes) {
+  if (tensor.rank != rank) {
+    refuse(argument, "has {} axes; it must have {}, as [{}, heads, head_dim]", tensor.rank, rank,
+           axes);
+  }
+  if (tensor.dtype > DType::bf16 && !is_fp8(tensor.dtype)) {
+    refuse(argument, "has dtype {}; use fp32, fp16, bf16 or fp8", name(tensor.dtype));
+  }
+  if (const auto longest = std::ranges::max(std::span(tensor.shape).first(rank));
+      longest > INT32_MAX) {
+    refuse(argument, "has an axis of {}; the most is {}", longest, INT32_MAX);
+  }
+}
+
+void check_scale(const char* name, const Scale& scale, DType of, std::int64_t batch,
+                 std::int64_t heads, Device device) {
+  refuse_unless(is_fp8(of), scale.value != 1 || scale.tensor, name, "that tensor to be fp8");
+  if (!std::isfinite(scale.value) || scale.value == 0) {
+    refuse(name, "is {}; it must be finite and not 0", scale.value);
+  }
+  const Tensor& t = scale.tensor;
+  if (!t) return;
+  if (scale.value != 1) refuse(name, "has both a value and a tensor; give one");
+  const TensorCheck values = TensorCheck(name, t, device).dtype(DType::fp32);
+  const auto or_one = [&](int axis, std::int64_t extent) {
+    return t.shape[axis] == 1 ? 1 : extent;
+  };
+  if (t.rank == 1) {
+    values.shape({or_one(0, heads)}, heads == 1 ? "1" : "kv_heads or 1");
+  } else {
+    values.shape({or_one(0, batch), or_one(1, heads)}, "batch or 1, kv_heads or 1");
+  }
+}
+
 Shape shape_for(Topology topology, const Arguments& a) {
-  require_rows(topology, a);
-  return {.topology = topology,
-          .q_heads = a.q.shape[a.q.rank - 2],
-          .kv_heads = a.k.shape[a.k.rank - 2],
-          .head_dim = a.q.shape[a.q.rank - 1],
-          .v_head_dim = a.v.shape[a.v.rank - 1],
-          .page_size = topology == Topology::paged ? a.k.shape[1] : 0,
-          .mask = a.window == Window{} ? Mask::full : Mask::window,
-          .softcap = a.softcap != 0,
-          .alibi = bool(a.alibi_slopes),
-          .sinks = bool(a.sinks),
-          .rope = a.rope_cos || a.rope_sin ? Rope::neox : Rope::none,
-          .kv_dtype = a.k.dtype};
+  require_operands(topology, a);
+  return {
+      .topology = topology,
+      .q_heads = a.q.shape[a.q.rank - 2],
+      .kv_heads = a.k.shape[a.k.rank - 2],
+      .head_dim = a.q.shape[a.q.rank - 1],
+      .v_head_dim = a.v.shape[a.v.rank - 1],
+      .page_size = topology == Topology::paged ? a.k.shape[1] : 0,
+      .mask = a.window == Window{} ? Mask::full : Mask::window,
+      .softcap = a.softcap != 0,
+      .alibi = bool(a.alibi_slopes),
+      .sinks = bool(a.sinks),
+      .rope = a.rope_cos || a.rope_sin ? Rope::neox : Rope::none,
+      .kv_dtype = a.k.dtype,
+      .out_dtype = a.out && a.out.dtype == DType::fp8 ? std::optional(a.out.dtype) : std::nullopt};
 }
 
 LaunchBounds validate(const Problem& problem, const Selection& kernels, const Arguments& arguments,

@@ -6,6 +6,14 @@
 
 namespace kiln {
 
+/// What `shape_for` needs of a tensor `[axes, heads, head_dim]`. A launch checks the rest, but only
+/// after the compile that a bad shape would cost.
+void require_rows(const char* argument, const Tensor& tensor, int rank, const char* axes);
+
+/// Of a tensor of type `of`, with `batch` sequences of so many `heads`.
+void check_scale(const char* name, const Scale& scale, DType of, std::int64_t batch,
+                 std::int64_t heads, Device device);
+
 /// Throws for the first argument that does not suit the problem and its kernels. Reads no tensor's
 /// content. Returns the launch's exact extents.
 LaunchBounds validate(const Problem& problem, const Selection& kernels, const Arguments& arguments,

@@ -6,6 +6,7 @@
 #include "base/fail.h"
 #include "base/shape_fields.h"
 #include "kiln/dispatch.h"
+#include "lib/kernels/append.h"
 
 namespace kiln::warm {
 namespace {
@@ -40,8 +41,8 @@ KernelRequest merge_for(const KernelRequest& kernel) {
 }
 
 /// `index` has a digit for each list of choices.
-KernelRequest combination(const KernelRequest& base, const ShapeChoices& choices,
-                          std::size_t index) {
+KernelRequest combination(const KernelRequest& base, const ShapeChoices& choices, std::size_t index,
+                          const DefaultPageSize& page_size) {
   const auto choose = [&](ShapeField /*field*/, auto& value, const auto& values) {
     if (values.empty()) return;
     value = values[index % values.size()];
@@ -54,15 +55,21 @@ KernelRequest combination(const KernelRequest& base, const ShapeChoices& choices
   Shape& shape = kernel.shape;
   std::int64_t ranks = 1;
   choose({}, ranks, choices.tp);
-  shard(shape, ranks);
+  kernel.write_cache |= choices.write_cache;
+  if (kernel.write_cache) {
+    kernel.prefill = kernel.decode = "";
+  } else {
+    shard(shape, ranks);
+  }
   if (!has_decode(shape.topology)) kernel.decode.clear();
   if (shape.topology != Topology::paged) {
     shape.page_size = 0;
   } else if (shape.page_size == 0) {
-    shape.page_size = ShapeChoices::default_page_size;
+    shape.page_size = page_size ? page_size(kernel.target) : ShapeChoices::default_page_size;
   }
   try {
-    shape = normalize(shape, kernel.dtype);
+    shape =
+        kernel.write_cache ? written_shape(shape, kernel.dtype) : normalize(shape, kernel.dtype);
   } catch (const Error&) {
     return kernel;  // It fails by itself later, and does not take the others with it.
   }
@@ -88,7 +95,7 @@ bool merge_alone(const ShapeChoices& choices) {
 }
 
 void add_combinations(const std::vector<KernelRequest>& bases, const ShapeChoices& choices,
-                      std::vector<KernelRequest>& kernels) {
+                      std::vector<KernelRequest>& kernels, const DefaultPageSize& page_size) {
   const std::size_t count = count_combinations(choices);
   if (kernels.size() + bases.size() * count * (choices.merge ? 2 : 1) > PrewarmPlan::max_kernels) {
     reject("that is over the limit of {} kernels; prewarm them in parts", PrewarmPlan::max_kernels);
@@ -96,7 +103,7 @@ void add_combinations(const std::vector<KernelRequest>& bases, const ShapeChoice
   std::set<Topology> used;
   for (const KernelRequest& base : bases) {
     for (std::size_t index = 0; index < count; ++index) {
-      kernels.push_back(combination(base, choices, index));
+      kernels.push_back(combination(base, choices, index, page_size));
       used.insert(kernels.back().shape.topology);
       if (choices.merge) kernels.push_back(merge_for(kernels.back()));
     }

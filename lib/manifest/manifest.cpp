@@ -37,8 +37,9 @@ void check_version(Section& section, std::string_view key, int known) {
 void read_shape(const Entry& object, const ShapeChoices& overriding, PrewarmPlan& plan) {
   Section shape(object);
   check_version(shape, record_key, record_version);
-  ShapeChoices choices{.merge = shape.flag({"merge"}).value_or(false)};
-  std::vector<std::string_view> known{"merge"};
+  ShapeChoices choices{.merge = shape.flag({"merge"}).value_or(false),
+                       .write_cache = shape.flag({"write_cache"}).value_or(false)};
+  std::vector<std::string_view> known{"merge", "write_cache"};
   const auto read = [&]<class T>(ShapeField field, std::vector<T>& values) {
     known.emplace_back(field.name);
     const std::optional<Entry> entry = shape.find(field.name);

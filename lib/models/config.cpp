@@ -6,7 +6,7 @@
 
 #include "base/text.h"
 #include "lib/models/doubts.h"
-#include "lib/models/model.h"
+#include "lib/models/engines.h"
 
 namespace kiln::warm {
 namespace {
@@ -49,6 +49,7 @@ Family read_family(const std::deque<Entry>& configs, PrewarmPlan& plan) {
   Family family = family_of(type);
   family.encoder |= masked;
   family.prefix_lm = prefix_lm;
+  family.has_vision = Section(configs.front()).find("vision_config").has_value();
   if (!family.known) {
     plan.notes.push_back(
         fmt::format("model_type is {}, so the general rules apply",
@@ -131,9 +132,19 @@ void read_config(const Entry& root, const ShapeChoices& choices, PrewarmPlan& pl
   const Json keys = flattened(configs.back(), family, plan);
   Section model({keys, configs.back().path});
   Doubts doubts;
-  const std::vector<Shape> shapes = attention_shapes(model, family, doubts);
+  const std::vector<Attention> layers = attention_of(model, family, doubts);
   const DType dtype = choices.dtype.empty() ? read_dtype(configs, plan) : choices.dtype[0];
-  for (const Shape& shape : shapes) plan.kernels.push_back({shape, dtype});
+  const Engine& engine = engine_named(choices.engine);
+  for (KernelRequest kernel : engine.kernels(layers, doubts)) {
+    kernel.dtype = dtype;
+    plan.kernels.push_back(std::move(kernel));
+  }
+  if (choices.dtype.empty() && dtype == DType::fp32 && engine.lowers_fp32) {
+    plan.warnings.push_back(
+        fmt::format("its dtype is fp32, which {} lowers to 16 bits unless it is told otherwise; "
+                    "give the server's with --dtype",
+                    engine.name));
+  }
 
   doubts.search_unread(model);
   for (std::size_t i = 0; i + 1 < configs.size(); ++i) {

@@ -26,6 +26,7 @@ constexpr auto families = std::to_array<Kin>({
                       "sliding_window": 4096, "attn_logit_softcapping": 50})"}},
     {"gemma3",
      {.mixes = true,
+      .image_spans = true,
       .defaults = R"({"num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256,
                       "sliding_window": 4096})"}},
     {"gemma3n gemma4 cohere2 olmo3 exaone4", {.mixes = true}},

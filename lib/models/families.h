@@ -7,10 +7,12 @@ namespace kiln::warm {
 
 struct Family {
   bool known = true;
-  bool encoder = false;    ///< Sees later tokens too, and keeps no cache.
-  bool prefix_lm = false;  ///< Has causal layers and a cache, even as an encoder.
-  bool mixes = false;      ///< If it has a window, some layers are full all the same.
-  bool chunks = false;     ///< If it has a chunk size, some layers see only their own chunk.
+  bool encoder = false;      ///< Sees later tokens too, and keeps no cache.
+  bool prefix_lm = false;    ///< Has causal layers and a cache, even as an encoder.
+  bool mixes = false;        ///< If it has a window, some layers are full all the same.
+  bool chunks = false;       ///< If it has a chunk size, some layers see only their own chunk.
+  bool image_spans = false;  ///< The tokens of an image see one another,
+  bool has_vision = false;   ///< which matters if the config has a vision tower.
   bool alibi = false;
   bool sinks = false;
   bool window_sinks = false;   ///< In the layers with a window alone.

@@ -78,22 +78,16 @@ bool is_bidirectional(Section& model, const Family& family) {
   return !model.flag({"is_causal", "causal"}).value_or(decoder || !family.encoder);
 }
 
-/// Latent attention: a prefill expands the keys, and a decode attends to the cached latent itself.
-std::vector<Shape> latent_shapes(Section& model, const Shape& common, std::int64_t rank) {
-  const std::int64_t turned = model.require("qk_rope_head_dim").integer(0);
+void read_latent(Section& model, Attention& layer) {
+  layer.latent_rope = model.require("qk_rope_head_dim").integer(0);
   const auto values = model.count({"v_head_dim"});
   model.find("qk_head_dim");  // These two follow from the rest.
   model.find("head_dim");
 
-  Shape prefill = common, decode = common;
-  prefill.topology = Topology::varlen;
-  prefill.kv_heads = common.q_heads;
-  prefill.head_dim = required(model, {"qk_nope_head_dim"}) + turned;
-  prefill.v_head_dim = values ? *values : read_head_dim(model, common.q_heads);
-  decode.kv_heads = 1;
-  decode.head_dim = rank + turned;
-  decode.v_head_dim = rank;
-  return {prefill, decode};
+  Shape& shape = layer.shape;
+  shape.kv_heads = shape.q_heads;
+  shape.head_dim = required(model, {"qk_nope_head_dim"}) + layer.latent_rope;
+  shape.v_head_dim = values ? *values : read_head_dim(model, shape.q_heads);
 }
 
 std::int64_t read_q_heads(Section& model) {
@@ -129,64 +123,58 @@ bool read_sinks(Section& model, const Family& family, Span span) {
   return span == Span::window ? in_window : elsewhere;
 }
 
-/// No mask of Kiln's has chunks, so an engine needs a variant, or cuts its sequences.
-Shape in_chunks(Section& model, Shape shape, Doubts& doubts) {
-  shape.variant =
-      Variant({.first_key = "q_pos / chunk * chunk", .parameters = {{"chunk", DType::int32}}});
-  doubts.warn(fmt::format(
-      "{} confines some layers to chunks, which are prewarmed as causal and with the variant {}; "
-      "if the engine has another text, give it with --variant",
-      model.path_of({"attention_chunk_size"}), shape.variant.json()));
-  return shape;
-}
-
-std::vector<Shape> layer_shapes(Section& model, const Family& family, const Layer& layer,
-                                Doubts& doubts) {
+std::vector<Attention> read_layer(Section& model, const Family& family, const Layer& layer,
+                                  Doubts& doubts) {
   const bool encoder = is_bidirectional(model, family);
   const Mask unbounded = encoder ? Mask::full : Mask::causal;
   const Shape shape = with_heads(
       model, family, layer,
-      {.topology = encoder ? Topology::varlen : Topology::paged,
-       .mask = layer.span == Span::window ? Mask::window : unbounded,
+      {.mask = layer.span == Span::window ? Mask::window : unbounded,
        .softcap = model.get({"attn_logit_softcapping"}, &Entry::positive).value_or(false),
        .alibi = read_alibi(model, doubts) || family.alibi,
        .sinks = read_sinks(model, family, layer.span)});
-  if (const auto rank = model.count({"kv_lora_rank"})) return latent_shapes(model, shape, *rank);
-  if (layer.span == Span::chunk) return {shape, in_chunks(model, shape, doubts)};
-  if (!encoder || !family.prefix_lm) return {shape};
+  const auto scope = model.find("use_bidirectional_attention");
+  const bool spans = family.image_spans || family.prefix_lm || (scope && scope->value == "vision");
+  Attention attention{.role = encoder ? Attention::Role::encoder : Attention::Role::decoder,
+                      .shape = shape,
+                      .chunked = layer.span == Span::chunk,
+                      .image_spans = spans && family.has_vision,
+                      .latent = model.count({"kv_lora_rank"}).value_or(0)};
+  if (attention.latent != 0) read_latent(model, attention);
+  if (!encoder || !family.prefix_lm) return {attention};
 
-  Shape generating = shape;
-  generating.topology = Topology::paged;
-  if (generating.mask == Mask::full) generating.mask = Mask::causal;
-  return {shape, generating};
+  Attention generating = attention;
+  generating.role = Attention::Role::decoder;
+  if (shape.mask == Mask::full) generating.shape.mask = Mask::causal;
+  return {attention, generating};
 }
 
 }  // namespace
 
-std::vector<Shape> attention_shapes(Section& model, Family family, Doubts& doubts) {
+std::vector<Attention> attention_of(Section& model, Family family, Doubts& doubts) {
   // What takes images or sound, and has no vocabulary, generates nothing.
   if ((model.find("patch_size") || model.find("num_mel_bins")) && !model.find("vocab_size")) {
     family.encoder = family.mixes = true;
   }
-  std::vector<Shape> shapes;
+  std::vector<Attention> kinds;
   for (const Layer& layer : layers_of(model, family, doubts)) {
     const Json unchanged = Json::object();
     Section own(layer.changes.value_or(Entry{unchanged, ""}), &model);
     has_window(own);  // Its size is a launch argument.
-    for (const Shape& shape : layer_shapes(own, family, layer, doubts)) {
-      if (std::ranges::count(shapes, shape) == 0) shapes.push_back(shape);
+    for (const Attention& kind : read_layer(own, family, layer, doubts)) {
+      if (std::ranges::count(kinds, kind) == 0) kinds.push_back(kind);
     }
     doubts.search_unread(own);
   }
-  std::ranges::stable_partition(shapes,
-                                [](const Shape& shape) { return shape.mask != Mask::window; });
+  std::ranges::stable_partition(
+      kinds, [](const Attention& kind) { return kind.shape.mask != Mask::window; });
   // Its encoder, and the decoder's attention to that.
   if (model.flag({"is_encoder_decoder"}) == true) {
     const auto heads = model.count({"encoder_attention_heads"}).value_or(read_q_heads(model));
-    shapes.push_back(
-        {.topology = Topology::varlen, .q_heads = heads, .head_dim = read_head_dim(model, heads)});
+    kinds.push_back(
+        {Attention::Role::cross, {.q_heads = heads, .head_dim = read_head_dim(model, heads)}});
   }
-  return shapes;
+  return kinds;
 }
 
 }  // namespace kiln::warm

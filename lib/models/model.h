@@ -8,7 +8,21 @@
 
 namespace kiln::warm {
 
-/// A shape for each kind of layer, on the topology that an engine would give it.
-std::vector<Shape> attention_shapes(Section& model, Family family, Doubts& doubts);
+/// A kind of layer, as the model defines it. What an engine makes of it is in engines.h.
+struct Attention {
+  enum class Role : std::uint8_t { decoder, encoder, cross };
+
+  Role role;
+  Shape shape;                   ///< With no topology. Of latent attention, with the keys expanded.
+  bool chunked = false;          ///< A query sees only its own chunk.
+  bool image_spans = false;      ///< The tokens of an image see one another.
+  std::int64_t latent = 0;       ///< The width of MLA's cached value,
+  std::int64_t latent_rope = 0;  ///< and what its key has beyond that.
+
+  bool operator==(const Attention&) const = default;
+};
+
+/// Each kind once.
+std::vector<Attention> attention_of(Section& model, Family family, Doubts& doubts);
 
 }  // namespace kiln::warm

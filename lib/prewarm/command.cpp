@@ -37,6 +37,7 @@ std::string command(const KernelRequest& request, Compiler& compiler,
 std::string describe(const KernelRequest& request) try {
   std::string text = request.merge ? fmt::format("merge {}", name(request.dtype))
                                    : describe(request.shape, request.dtype);
+  if (request.write_cache) text = "write_cache " + text;
   if (!request.target.empty()) text += " for " + request.target;
   if (!request.prefill.empty()) text += ", prefill " + request.prefill;
   if (!request.decode.empty()) text += ", decode " + request.decode;

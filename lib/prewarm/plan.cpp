@@ -1,11 +1,13 @@
 #include "lib/prewarm/plan.h"
 
 #include "base/text.h"
+#include "kiln/runtime.h"
 #include "lib/json/input.h"
 #include "lib/manifest/choices.h"
 #include "lib/manifest/manifest.h"
 #include "lib/manifest/record.h"
 #include "lib/models/config.h"
+#include "lib/models/engines.h"
 
 namespace kiln {
 namespace warm {
@@ -33,7 +35,9 @@ PrewarmPlan read_file(std::string_view bytes, const ShapeChoices& choices) {
     read_manifest({root, ""}, choices, plan);
   } else {
     read_config({root, ""}, choices, plan);
+    return plan;
   }
+  if (!choices.engine.empty()) reject("it lists shapes, and an engine needs a model's config.json");
   if (plan.kernels.empty()) reject("it lists no shapes");
   return plan;
 }
@@ -44,7 +48,9 @@ PrewarmPlan plan_prewarm(const std::vector<std::filesystem::path>& files,
                          const ShapeChoices& choices) {
   PrewarmPlan plan;
   std::vector<KernelRequest> bases;
+  const warm::Engine& engine = warm::engine_named(choices.engine);
   if (files.empty()) {
+    if (!engine.name.empty()) reject("an engine needs a model's config.json");
     bases.push_back({ShapeChoices::default_shape});
     bases[0].merge = warm::merge_alone(choices);
   }
@@ -62,7 +68,12 @@ PrewarmPlan plan_prewarm(const std::vector<std::filesystem::path>& files,
       throw Error(error.code(), about(error.what()));
     }
   }
-  warm::add_combinations(warm::without_repeats(bases), choices, plan.kernels);
+  const auto page_size = [&](const std::string& target) {
+    if (engine.page_size == engine.cpu_page_size) return engine.page_size;
+    const bool cpu = (target.empty() ? default_runtime().target()->info().name : target) == "cpu";
+    return cpu ? engine.cpu_page_size : engine.page_size;
+  };
+  warm::add_combinations(warm::without_repeats(bases), choices, plan.kernels, page_size);
   plan.kernels = warm::without_repeats(plan.kernels);
   return plan;
 }

@@ -3,6 +3,7 @@
 
 #include "base/background.h"
 #include "kiln/cache.h"
+#include "lib/kernels/append.h"
 #include "lib/kernels/merge.h"
 #include "lib/launch/kernel.h"
 #include "lib/manifest/record.h"
@@ -25,6 +26,14 @@ void check_merge_dtype(DType dtype) {
   if (dtype > DType::bf16) {
     reject("results of dtype {} cannot be merged; use fp32, fp16 or bf16", name(dtype));
   }
+}
+
+KernelSpec lone_kernel(const KernelRequest& request, const TargetInfo& target) {
+  const DType dtype = request.dtype;
+  if (request.write_cache)
+    return append_kernel({written_shape(request.shape, dtype), dtype}, target);
+  check_merge_dtype(dtype);
+  return merge_pair_kernel(dtype, target);
 }
 
 /// What a new entry of the cache says that it is for.
@@ -80,6 +89,10 @@ class Runtime::Impl {
     if (problem.shape.variant && !target.takes_variants()) {
       reject("the target {} runs kernels of its own, which take no variant", target.info().name);
     }
+    if (problem.shape.out_dtype || problem.kv_dtype > DType::fp8) {
+      reject("the target {} runs kernels of its own, which have FP8 only as e4m3fn inputs",
+             target.info().name);
+    }
     auto kernel = std::make_shared<Kernel::Impl>(
         Kernel::Impl{problem, site, {}, options.check.value_or(false)});
     if (!site.context) return kernel;
@@ -91,14 +104,12 @@ class Runtime::Impl {
     return kernel;
   }
 
-  MergeKernel build_merge(DType dtype, const Site& site) {
+  /// For the merge or the write.
+  Stage build_alone(const KernelRequest& request, const Site& site) {
     const TargetInfo& target = site.target->info();
-    const KernelSpec spec = merge_pair_kernel(dtype, target);
-    const KernelRequest request{.dtype = dtype, .target = target.name, .merge = true};
+    const KernelSpec spec = lone_kernel(request, target);
     recorder.add(request);
-    const auto fetched = fetch(request, std::array{&spec}, site);
-    return MergeKernel(std::make_shared<MergeKernel::Impl>(
-        MergeKernel::Impl{dtype, site, {spec, target.grid, fetched[0].module}}));
+    return {spec, target.grid, fetch(request, std::array{&spec}, site)[0].module};
   }
 
   CustomKernel build_custom(const KernelSpec& spec, const Site& site) try {
@@ -136,9 +147,8 @@ class Runtime::Impl {
     const TargetInfo& target = parts.target->info();
     request.target = target.name;
     if (dynamic_cast<ExternalTarget*>(parts.target.get()) != nullptr) return parts;
-    if (request.merge) {
-      check_merge_dtype(request.dtype);
-      parts.specs.push_back(merge_pair_kernel(request.dtype, target));
+    if (request.merge || request.write_cache) {
+      parts.specs.push_back(lone_kernel(request, target));
       return parts;
     }
     const std::vector<Selection> kernels = tunings.select_all(request, target, tuned);
@@ -163,6 +173,7 @@ class Runtime::Impl {
   warm::Recorder recorder{options};
   Memo<TunedKey, Kernel, MemoHash> kernels{options.memo_capacity};
   Memo<MemoKey, MergeKernel, MemoHash> merges{options.memo_capacity};
+  Memo<MemoKey, WriteKernel, MemoHash> writes{options.memo_capacity};
   Memo<CustomKey, CustomKernel, CustomHash> customs{options.memo_capacity};
   Background background{usable_cpus()};  ///< Last, since its tasks use the rest.
 };
@@ -211,7 +222,23 @@ MergeKernel Runtime::get_merge_kernel(DType dtype, const KernelOptions& options)
   check_merge_dtype(dtype);
   const Placement place = impl_->registry.place(options);
   return impl_->merges.get({{}, dtype, place.target.get(), place.context.get()}, [&] {
-    return impl_->build_merge(dtype, Registry::site(place, options));
+    const Site site = Registry::site(place, options);
+    const KernelRequest request{.dtype = dtype, .target = site.target->info().name, .merge = true};
+    return MergeKernel(std::make_shared<MergeKernel::Impl>(
+        MergeKernel::Impl{dtype, site, impl_->build_alone(request, site)}));
+  });
+}
+
+WriteKernel Runtime::get_write_kernel(const Shape& shape, DType dtype,
+                                      const KernelOptions& options) {
+  const Shape written = written_shape(shape, dtype);
+  const Placement place = impl_->registry.place(options);
+  return impl_->writes.get({written, dtype, place.target.get(), place.context.get()}, [&] {
+    const Site site = Registry::site(place, options);
+    const KernelRequest request{
+        .shape = written, .dtype = dtype, .target = site.target->info().name, .write_cache = true};
+    return WriteKernel(std::make_shared<WriteKernel::Impl>(
+        WriteKernel::Impl{{written, dtype}, site, impl_->build_alone(request, site)}));
   });
 }
 
@@ -290,7 +317,8 @@ void Runtime::add_target(std::shared_ptr<Target> target) { impl_->registry.add(s
 
 Stats Runtime::stats() const {
   Stats stats = impl_->binaries.stats();
-  stats.memory_hits = impl_->kernels.hits() + impl_->merges.hits() + impl_->customs.hits();
+  stats.memory_hits =
+      impl_->kernels.hits() + impl_->merges.hits() + impl_->writes.hits() + impl_->customs.hits();
   return stats;
 }
 

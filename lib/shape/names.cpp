@@ -19,7 +19,8 @@ constexpr auto names(Texts... texts) {
   return std::array{std::string_view(texts)...};
 }
 
-constexpr auto dtypes = names("fp32", "fp16", "bf16", "fp8", "int32", "int64", "bool");
+constexpr auto dtypes = names("fp32", "fp16", "bf16", "fp8", "int32", "int64", "bool", "uint8",
+                              "fp8_e5m2", "fp8_e4m3fnuz");
 constexpr auto topologies = names("dense", "varlen", "paged");
 constexpr auto masks = names("full", "causal", "window");
 constexpr auto ropes = names("none", "neox", "interleaved");
@@ -27,7 +28,7 @@ constexpr auto device_kinds = names("cpu", "cuda", "hip", "external");
 constexpr auto error_codes = names("invalid_argument", "layout", "unavailable", "compile", "worker",
                                    "driver", "cache", "not_cached");
 
-constexpr std::array<std::pair<std::string_view, DType>, 10> dtype_aliases{{
+constexpr auto dtype_aliases = std::to_array<std::pair<std::string_view, DType>>({
     {"float32", DType::fp32},
     {"float", DType::fp32},
     {"f32", DType::fp32},
@@ -38,7 +39,11 @@ constexpr std::array<std::pair<std::string_view, DType>, 10> dtype_aliases{{
     {"float8_e4m3fn", DType::fp8},
     {"fp8_e4m3", DType::fp8},
     {"e4m3", DType::fp8},
-}};
+    {"float8_e5m2", DType::fp8_e5m2},
+    {"e5m2", DType::fp8_e5m2},
+    {"float8_e4m3fnuz", DType::fp8_e4m3fnuz},
+    {"e4m3fnuz", DType::fp8_e4m3fnuz},
+});
 
 template <class Enum>
 std::string_view name_in(Names all, Enum value) {

@@ -11,7 +11,8 @@ struct Problem {
       : shape(normalize(given, q_dtype)),
         dtype(q_dtype),
         kv_dtype(shape.kv_dtype.value_or(q_dtype)),
-        either_output(q_dtype == DType::fp8),
+        out_dtype(shape.out_dtype.value_or(q_dtype == DType::fp8 ? DType::bf16 : q_dtype)),
+        either_output(q_dtype == DType::fp8 && !shape.out_dtype),
         q_heads(int(shape.q_heads)),
         kv_heads(int(shape.kv_heads)),
         group(q_heads / kv_heads),
@@ -32,7 +33,7 @@ struct Problem {
 
   /// RoPE rotates rows into the workspace, and widens FP8 on the way.
   DType rotated_dtype() const { return dtype == DType::fp8 ? DType::bf16 : dtype; }
-  bool widens_keys() const { return has_rope() && !paged() && kv_dtype == DType::fp8; }
+  bool widens_keys() const { return has_rope() && !paged() && is_fp8(kv_dtype); }
 
   /// What the attention kernel is left with, after that pass.
   Problem attended() const {
@@ -43,7 +44,7 @@ struct Problem {
   }
 
   Shape shape;
-  DType dtype, kv_dtype;
+  DType dtype, kv_dtype, out_dtype;
   bool either_output;  ///< Each launch chooses between bf16 and fp16.
   int q_heads, kv_heads, group, head_dim, v_head_dim, page_size;
 };

@@ -34,11 +34,19 @@ std::string feature_text(const ShapeField& field, const T& value) {
 
 void check_types(DType dtype, DType kv_dtype) {
   if (dtype > DType::fp8) reject("dtype is {}; use fp32, fp16, bf16 or fp8", name(dtype));
-  if (kv_dtype != dtype && (kv_dtype != DType::fp8 || size_of(dtype) != 2)) {
+  if (kv_dtype != dtype && (!is_fp8(kv_dtype) || size_of(dtype) != 2)) {
     reject(
         "the dtype of k and v is {}, and that of q is {}; use the same, or fp8 under fp16 or bf16",
         name(kv_dtype), name(dtype));
   }
+}
+
+/// One kernel serves every type of result but FP8.
+std::optional<DType> normal_out_dtype(std::optional<DType> out, DType dtype) {
+  if (!out || out == DType::fp8) return out;
+  if (dtype == DType::fp8 ? size_of(*out) == 2 : out == dtype) return std::nullopt;
+  reject("out_dtype is {}, and the dtype of q is {}; use fp8, or {}", name(*out), name(dtype),
+         dtype == DType::fp8 ? "bf16 or fp16" : "the same");
 }
 
 }  // namespace
@@ -66,13 +74,14 @@ Shape normalize(const Shape& shape, DType dtype) {
   }
   if (s.rope != Rope::none && s.head_dim < 2) reject("head_dim is 1; RoPE needs at least 2");
   check_types(dtype, *s.kv_dtype);
+  s.out_dtype = normal_out_dtype(s.out_dtype, dtype);
   return s;
 }
 
 std::string describe(const Shape& shape, DType dtype) {
   const Shape s = normalize(shape, dtype);
   std::string text = fmt::format("{} {}", name(s.topology), name(dtype));
-  if (s.kv_dtype != dtype) text += "/fp8";
+  if (s.kv_dtype != dtype) text += fmt::format("/{}", spelled(s.kv_dtype));
   text += fmt::format(" {}/{} heads d{}", s.q_heads, s.kv_heads, s.head_dim);
   if (s.v_head_dim != s.head_dim) text += fmt::format("/{}", s.v_head_dim);
   if (s.page_size == whole_sequence) {

@@ -97,7 +97,7 @@ const TensorCheck& TensorCheck::aligned(bool forwards) const {
 }
 
 int row_alignment(const Tensor& tensor) {
-  return tensor.dtype == DType::fp8 && tensor.shape[tensor.rank - 1] % 16 != 0 ? 8 : 16;
+  return is_fp8(tensor.dtype) && tensor.shape[tensor.rank - 1] % 16 != 0 ? 8 : 16;
 }
 
 bool rows_aligned(const Tensor& tensor) {

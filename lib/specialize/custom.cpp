@@ -89,7 +89,7 @@ KernelSpec custom_spec(const KernelTemplate& given, const TargetInfo& target) {
 
   for (const auto& [parameter, dtype] : given.types) {
     check_identifier("type", parameter);
-    if (dtype > DType::boolean) reject("the type {} is not a DType", parameter);
+    if (name(dtype) == "invalid") reject("the type {} is not a DType", parameter);
     spec.types.emplace_back(parameter, device_type(dtype));
   }
   for (const auto& [parameter, value] : given.constants) {

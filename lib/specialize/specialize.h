@@ -19,6 +19,7 @@ std::optional<std::string_view> find_header(std::string_view path, const TargetI
 inline std::string device_type(DType dtype) {
   if (dtype == DType::int32) return "int";
   if (dtype == DType::boolean) return "bool";
+  if (dtype == DType::uint8) return "unsigned char";
   return "::kiln::device::" + std::string(dtype == DType::int64 ? "i64" : name(dtype));
 }
 

@@ -67,7 +67,11 @@ void check_name(const std::string& name) {
 void check_parameter(const VariantParameter& parameter) {
   const auto& [called, dtype, axes] = parameter;
   check_name(called);
-  if (dtype > DType::boolean || (axes.empty() && dtype > DType::fp32 && dtype < DType::int32)) {
+  if (dtype > DType::uint8) {
+    reject("the variant's parameter {} has dtype {}, which only k and v can have", called,
+           name(dtype));
+  }
+  if (axes.empty() && size_of(dtype) < 4 && dtype != DType::boolean) {
     reject("the variant's parameter {} has dtype {}; a scalar is bool, int32, int64 or fp32",
            called, name(dtype));
   }

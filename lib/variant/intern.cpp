@@ -47,8 +47,10 @@ Variant::Variant(VariantSource source) {
 }
 
 Variant Variant::tensor_mask(DType dtype, int rank) {
-  if (dtype > DType::bf16 && dtype != DType::boolean) {
-    refuse("attn_mask", "has dtype {}; use bool, or fp32, fp16 or bf16 to add it", name(dtype));
+  const bool hides = dtype == DType::boolean || dtype == DType::uint8;
+  if (dtype > DType::bf16 && !hides) {
+    refuse("attn_mask", "has dtype {}; use bool or uint8, or fp32, fp16 or bf16 to add it",
+           name(dtype));
   }
   if (rank < 1 || rank > Tensor::max_rank) {
     refuse("attn_mask", "has {} axes; it must have the last 1 to 4 of [B, H, Sq, Sk]", rank);
@@ -59,7 +61,7 @@ Variant Variant::tensor_mask(DType dtype, int rank) {
   for (int axis = first; axis < Tensor::max_rank; ++axis) element += indices[axis];
 
   const VariantParameter tensor{"attn_mask", dtype, std::string("bhqk").substr(first)};
-  if (dtype == DType::boolean) return Variant({.mask = element, .parameters = {tensor}});
+  if (hides) return Variant({.mask = element, .parameters = {tensor}});
   return Variant({.score = "score + " + element, .parameters = {tensor}});
 }
 

@@ -4,7 +4,15 @@ import importlib
 from typing import TYPE_CHECKING
 
 from kiln import _core
-from kiln._attention import Options, attention, attention_paged, attention_varlen, merge, schedule
+from kiln._attention import (
+    Options,
+    attention,
+    attention_paged,
+    attention_varlen,
+    merge,
+    schedule,
+    write_cache,
+)
 from kiln._error import Error
 from kiln._kernel import Binary, Kernel, Shape, Stats, get_kernel, stats
 from kiln._prewarm import PrewarmReport, get_kernel_async, prewarm
@@ -32,15 +40,17 @@ __all__ = [
     "prewarm",
     "schedule",
     "stats",
+    "write_cache",
 ]
 
 # These import PyTorch, so each waits until it is used.
 if TYPE_CHECKING:
     from kiln import flash_attn as flash_attn
+    from kiln import flash_attn_interface as flash_attn_interface
     from kiln import transformers as transformers
 else:
 
     def __getattr__(name: str) -> object:
-        if name in ("flash_attn", "transformers"):
+        if name in ("flash_attn", "flash_attn_interface", "transformers"):
             return importlib.import_module(f"kiln.{name}")
         raise AttributeError(f"module 'kiln' has no attribute {name!r}")

@@ -22,7 +22,7 @@ class Options(TypedDict, total=False):
     alibi_slopes: Tensor | None
     """fp32, `[H]` or `[B, H]`."""
     sinks: Tensor | None
-    """fp32, `[H]`: a logit for each head that joins the softmax's denominator alone."""
+    """fp32, fp16 or bf16, `[H]`: a logit for each head, in the softmax's denominator alone."""
     rope_cos: Tensor | None
     """`[positions, rot / 2]`, in fp32 or the type of q."""
     rope_sin: Tensor | None
@@ -31,8 +31,14 @@ class Options(TypedDict, total=False):
     """What stored FP8 values are multiplied by. A tensor is fp32, and broadcasts to `[B, Hkv]`."""
     k_scale: float | Tensor | None
     v_scale: float | Tensor | None
+    kv_dtype: object
+    """For k and v of uint8, the FP8 that they hold: "fp8", "fp8_e5m2" or "fp8_e4m3fnuz"."""
     out: Tensor | None
-    """Receives the result, and is returned."""
+    """Receives the result, and is returned. If it is FP8, the result is quantised."""
+    out_scale: float | Tensor | None
+    """What an FP8 result is divided by. A tensor is fp32, with one element."""
+    lse: Tensor | None
+    """Receives the log-sum-exp."""
     return_lse: bool
     """Return `(out, lse)`. The log-sum-exp is fp32, shaped like `out` without its last axis."""
     num_splits: int
@@ -45,6 +51,10 @@ class Options(TypedDict, total=False):
     """A score or a mask of your own."""
     schedule: Schedule | None
     """Paged: this step's plan, from `kiln.schedule`."""
+    table_rows: Tensor | None
+    """Paged, `[B]`: each sequence's row of `block_table`, which may then have any count of rows."""
+    table_starts: Tensor | None
+    """Paged, `[B]`: the column of that row at which its pages start."""
 
 
 def attention(q: Tensor, k: Tensor, v: Tensor, **options: Unpack[Options]) -> Any:
@@ -58,13 +68,17 @@ def attention_varlen(
     v: Tensor,
     cu_seqlens_q: Tensor,
     cu_seqlens_k: Tensor,
+    cache_lens: Tensor | None = None,
     **options: Unpack[Options],
 ) -> Any:
     """Attends packed sequences: q `[Tq, H, D]` to k and v `[Tk, Hkv, D]`.
 
-    Sequence b has the rows from `cu_seqlens[b]` up to `cu_seqlens[b + 1]`.
+    Sequence b has the rows from `cu_seqlens[b]` up to `cu_seqlens[b + 1]`. With
+    `cache_lens [B]`, only so many of its keys are used.
     """
-    keywords = dict(options, cu_seqlens_q=cu_seqlens_q, cu_seqlens_k=cu_seqlens_k)
+    keywords = dict(
+        options, cu_seqlens_q=cu_seqlens_q, cu_seqlens_k=cu_seqlens_k, cache_lens=cache_lens
+    )
     return _dispatch.attend("varlen", q, k, v, keywords)
 
 
@@ -121,6 +135,44 @@ def _paged(options: Options, *tensors: Tensor | None) -> dict[str, object]:
     )
 
 
-def merge(out_a: Tensor, lse_a: Tensor, out_b: Tensor, lse_b: Tensor) -> tuple[Tensor, Tensor]:
-    """Joins results of the same queries over disjoint keys into `(out, lse)`."""
-    return _dispatch.merge(out_a, lse_a, out_b, lse_b)
+def write_cache(
+    k: Tensor,
+    v: Tensor,
+    k_cache: Tensor,
+    v_cache: Tensor,
+    slots: Tensor,
+    k_scale: float | Tensor | None = None,
+    v_scale: float | Tensor | None = None,
+    *,
+    kv_dtype: object = None,
+    any_page_size: bool = False,
+) -> None:
+    """Stores row t of k and v `[T, Hkv, D]` in page `slots[t] // page_size` of the caches.
+
+    A slot outside the pool is skipped, and so are the rows past the last slot. For FP8 caches, the
+    rows are divided by the scales: numbers, or fp32 `[Hkv]` or `[1]`. The keywords are `Options`.
+    """
+    keywords = {
+        "slots": slots,
+        "k_scale": k_scale,
+        "v_scale": v_scale,
+        "kv_dtype": kv_dtype,
+        "any_page_size": any_page_size,
+    }
+    _dispatch.write_cache(k, v, k_cache, v_cache, keywords)
+
+
+def merge(
+    out_a: Tensor,
+    lse_a: Tensor,
+    out_b: Tensor,
+    lse_b: Tensor,
+    *,
+    out: Tensor | None = None,
+    lse: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Joins results of the same queries over disjoint keys into `(out, lse)`.
+
+    Those that are given receive the result, and may be either side's tensors.
+    """
+    return _dispatch.merge(out_a, lse_a, out_b, lse_b, out, lse)

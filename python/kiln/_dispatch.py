@@ -51,6 +51,20 @@ def _fill(
     return refilled or Schedule(memory, tuple(made_for))
 
 
+def write_cache(
+    k: Tensor, v: Tensor, k_cache: Tensor, v_cache: Tensor, keywords: Mapping[str, object]
+) -> None:
+    watched = _is_watched(k)
+    if not watched:
+        try:
+            return _core.write_cache(k, v, k_cache, v_cache, keywords)
+        except NeedsTorch:
+            pass
+    from kiln import _torch
+
+    return _torch.write_cache(k, v, k_cache, v_cache, keywords, watched)
+
+
 def merge(*tensors: Tensor) -> tuple[Tensor, Tensor]:
     watched = _is_watched(tensors[0])
     if not watched:

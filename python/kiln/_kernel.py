@@ -30,9 +30,11 @@ class Shape:
     sinks: bool = False
     rope: Literal["none", "neox", "interleaved"] = "none"
     kv_dtype: object = None
-    """None or "auto" for the type of q, or "fp8" under 16-bit queries."""
+    """None or "auto" for the type of q, or under 16-bit queries an FP8, such as "fp8"."""
     variant: Variant | None = None
     """Its values give their types, and serve the calls that pass no variant."""
+    out_dtype: object = "auto"
+    """Or "fp8", for a result that is quantised as it is stored."""
 
 
 @dataclass(frozen=True)
@@ -106,7 +108,11 @@ def get_kernel(
 def _fields(shape: Shape) -> dict[str, Any]:
     if not isinstance(shape, Shape):
         raise Error(f"shape is {shape!r}; it must be a kiln.Shape")
-    return dict(vars(shape), kv_dtype=_name_or_none(shape.kv_dtype))
+    return dict(
+        vars(shape),
+        kv_dtype=_name_or_none(shape.kv_dtype),
+        out_dtype=_name_or_none(shape.out_dtype),
+    )
 
 
 def _wrap(

@@ -1,35 +1,112 @@
-"""FlashAttention's batched KV cache as Kiln's pages. Nothing here waits for the device."""
+"""FlashAttention's KV cache as Kiln's pages, for both drop-ins. Nothing waits for the device."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from kiln._attention import Options, attention, attention_paged
+from kiln._attention import Options, attention, attention_paged, write_cache
 from kiln._error import Error
+from kiln._variant import Variant
+
+
+class Cache(NamedTuple):
+    k: Tensor
+    v: Tensor
+    table: Tensor | None
+    """Without one, each sequence's cache is one page."""
+    rows: Tensor | None
+    """Each sequence's row of the table, or of the cache. By default its own."""
+    lengths: int | Tensor | None
+    """By default the caches are full."""
+
+
+class New(NamedTuple):
+    """What is appended: `[B, S, Hkv, D]`, or with `starts` packed."""
+
+    k: Tensor
+    v: Tensor
+    starts: Tensor | None = None
+    rotary_starts: Tensor | None = None
+    """The position of each sequence's first new token. By default the length of its cache."""
+
+
+def scores(
+    scale: float | None, causal: bool, window: tuple[int, int], softcap: float, return_lse: bool
+) -> Options:
+    # To FlashAttention, any negative number turns these off.
+    left, right = window
+    return {
+        "scale": scale,
+        "causal": causal,
+        "window": (max(left, -1), max(right, -1)),
+        "softcap": max(softcap, 0.0),
+        "return_lse": return_lse,
+    }
+
+
+def bounds(leftpad: Tensor | None, chunk: int, causal: bool) -> Variant | None:
+    """Hides the padding, and the keys outside a query's chunk. Chunks start where padding ends."""
+    if chunk <= 0:
+        return None if leftpad is None else Variant(first_key="leftpad[b]", leftpad=leftpad)
+    first, origin, values = "q_pos / chunk * chunk", "0", {"chunk": chunk}
+    if leftpad is not None:
+        first, origin = "leftpad[b] + max(q_pos - leftpad[b], 0) / chunk * chunk", "leftpad[b]"
+    last = None if causal else f"q_pos < {origin} ? -1 : {first} + chunk - 1"
+    tensors = {} if leftpad is None else {"leftpad": leftpad}
+    return Variant(score=None, mask=None, first_key=first, last_key=last, **values, **tensors)
+
+
+def rotary(cos: Tensor | None, sin: Tensor | None, interleaved: bool) -> Options:
+    if cos is None:
+        return {}
+    return {
+        "rope_cos": cos,
+        "rope_sin": sin,
+        "rope_style": "interleaved" if interleaved else "neox",
+    }
+
+
+def check_partners(batch: int, leftpad: Tensor | None, **given: object) -> None:
+    """Of the arguments that only go with others."""
+    for name, other in (
+        *(("k", "v"), ("v", "k"), ("k", "cache_seqlens"), ("cu_seqlens_k_new", "k")),
+        *(("rotary_cos", "rotary_sin"), ("rotary_sin", "rotary_cos"), ("rotary_cos", "k")),
+        ("rotary_seqlens", "rotary_cos"),
+    ):
+        if given.get(name) is not None and given[other] is None:
+            raise Error(f"{name} is given, but it needs {other}")
+    if leftpad is not None and leftpad.shape != (batch,):
+        raise Error(f"cache_leftpad has shape {list(leftpad.shape)}; it must be [batch]")
+
+
+def batch_of(q: Tensor, starts: Tensor | None) -> int:
+    if starts is None and q.ndim != 4:
+        raise Error(f"q has {q.ndim} axes; it must have 4, as [batch, tokens, heads, head_dim]")
+    return len(q) if starts is None else len(starts) - 1
 
 
 def attend_cache(
     q: Tensor,
-    k_cache: Tensor,
-    v_cache: Tensor,
-    table: Tensor | None,
-    cache_rows: Tensor | None,
-    lengths: int | Tensor | None,
-    new: tuple[Tensor, Tensor] | None,
+    starts: Tensor | None,
+    cache: Cache,
+    new: New | None,
     options: Options,
+    qv: Tensor | None = None,
+    chunked: bool = False,
 ) -> Any:
-    """Without a table, each sequence's cache is one page: its own, or that of `cache_rows`. Without
-    lengths, the caches are full."""
-    batch, queries = q.shape[:2]
+    """q is `[B, S, H, D]`, or with `starts` packed. `qv` adds its product with the values."""
+    batch = batch_of(q, starts)
+    k_cache, v_cache, table, rows, lengths = cache
     if table is None:
-        if cache_rows is None:
-            if k_cache.shape[0] < batch:
-                raise Error(f"k_cache has {k_cache.shape[0]} sequences, but q has {batch}")
-            if lengths is None:
-                return attention(q, k_cache[:batch], v_cache[:batch], **options)
-            cache_rows = torch.arange(batch, device=q.device)
-        table = cache_rows[:, None]
+        if rows is None:
+            if len(k_cache) < batch:
+                raise Error(f"k_cache has {len(k_cache)} sequences, but q has {batch}")
+            if lengths is None and starts is None:
+                q, k = with_values(q, qv, k_cache[:batch], v_cache[:batch])
+                return attention(q, k, v_cache[:batch], **options)
+            rows = torch.arange(batch, device=q.device)
+        table, rows = rows[:, None], None
         options["any_page_size"] = True
     if lengths is None:
         lengths = table.shape[1] * k_cache.shape[1]
@@ -38,71 +115,113 @@ def attend_cache(
 
     k_new = v_new = None
     if new is not None:
-        k, v = new
-        for name, rows, cache in (("k", k, k_cache), ("v", v, v_cache)):
-            if rows.shape != (expected := (batch, *k.shape[1:2], *cache.shape[2:])):
-                raise Error(f"{name} has shape {list(rows.shape)}; it must be {list(expected)}")
-        queries_advance = options["causal"] or options["window"] != (-1, -1)
-        turns_as_kiln = queries_advance or queries == 1 or "rope_cos" not in options
-        if k.shape[1] == queries and turns_as_kiln:
-            k_new, v_new = k.flatten(0, 1), v.flatten(0, 1)
+        _check_new(new, batch, cache)
+        advance = chunked or options["causal"] or options["window"] != (-1, -1)
+        dense = starts is None and new.starts is None
+        paired = q.shape[1] == new.k.shape[1] if dense else starts is new.starts
+        turns_alike = "rope_cos" not in options or (
+            new.rotary_starts is None and (advance or (dense and q.shape[1] == 1))
+        )
+        if paired and turns_alike and qv is None:
+            k_new, v_new = new.k.flatten(0, -3), new.v.flatten(0, -3)
         else:
             # Kiln's kernels append a key for each query, and rotate a query by its own position.
             if "rope_cos" in options:
-                q = _rotate(q, _positions(lengths, queries if queries_advance else 1), options)
-                k = _rotate(k, _positions(lengths, k.shape[1]), options)
+                origins = lengths if new.rotary_starts is None else new.rotary_starts
+                q = _rotate(q, starts, origins, advance, options)
+                new = new._replace(k=_rotate(new.k, new.starts, origins, True, options))
                 del options["rope_cos"], options["rope_sin"]
-            _append(k_cache, v_cache, table, lengths, k, v)
-            lengths = lengths + k.shape[1]
+            _append(new, k_cache, v_cache, table, rows, lengths, options)
+            lengths = lengths + (new.k.shape[1] if new.starts is None else new.starts.diff())
 
+    q, k_cache = with_values(q, qv, k_cache, v_cache)
+    options["table_rows"] = rows
+    if starts is not None:
+        return attention_paged(q, k_cache, v_cache, table, lengths, starts, k_new, v_new, **options)
+
+    queries, out = q.shape[1], options.pop("out", None)
     starts = None if queries == 1 else torch.arange(batch + 1, device=q.device) * queries
+    if out is not None:
+        options["out"] = out.view(-1, *out.shape[2:])
     result = attention_paged(
         q.flatten(0, 1), k_cache, v_cache, table, lengths, starts, k_new, v_new, **options
     )
-    if options["return_lse"]:
-        return tuple(part.unflatten(0, (batch, queries)) for part in result)
-    return result.unflatten(0, (batch, queries))
+    packed, lse = result if options["return_lse"] else (result, None)
+    out = packed.unflatten(0, (batch, queries)) if out is None else out
+    return out if lse is None else (out, lse.unflatten(0, (batch, queries)))
 
 
-def _positions(starts: Tensor, count: int) -> Tensor:
-    return starts[:, None] + torch.arange(count, device=starts.device)
+def with_values(q: Tensor, qv: Tensor | None, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
+    """Queries and keys whose product is `q . k + qv . v`.
+
+    Where each row of k follows its row of v in memory, as in an MLA cache, the keys are a view.
+    """
+    if qv is None:
+        return q, k
+    if qv.shape != (expected := (*q.shape[:-1], v.shape[-1])):
+        raise Error(f"qv has shape {list(qv.shape)}; it must be {list(expected)}")
+    follows = k.data_ptr() == v.data_ptr() + v.shape[-1] * v.itemsize
+    if follows and k.stride() == v.stride() and k.untyped_storage() is v.untyped_storage():
+        joined = v.as_strided((*v.shape[:-1], v.shape[-1] + k.shape[-1]), v.stride())
+    else:
+        joined = torch.cat((v, k), -1)
+    return torch.cat((qv, q), -1), joined
+
+
+def _check_new(new: New, batch: int, cache: Cache) -> None:
+    tokens = (batch, *new.k.shape[1:2]) if new.starts is None else new.k.shape[:1]
+    for name, given, pool in (("k", new.k, cache.k), ("v", new.v, cache.v)):
+        if given.shape != (expected := (*tokens, *pool.shape[2:])):
+            raise Error(f"{name} has shape {list(given.shape)}; it must be {list(expected)}")
+    if new.starts is not None and new.starts.shape != (batch + 1,):
+        raise Error(f"cu_seqlens_k_new has shape {list(new.starts.shape)}; it must be [batch + 1]")
+
+
+def _tokens(x: Tensor, starts: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Each row's sequence, and its index there: -1 for a row of none."""
+    if starts is None:
+        row = torch.arange(x.shape[0] * x.shape[1], device=x.device)
+        return row // max(x.shape[1], 1), row % max(x.shape[1], 1)
+    row = torch.arange(len(x), device=x.device)
+    sequence = torch.searchsorted(starts[1:-1].contiguous(), row, right=True)
+    return sequence, torch.where(row < starts[-1], row - starts[sequence], -1)
 
 
 def _append(
-    k_cache: Tensor, v_cache: Tensor, table: Tensor, lengths: Tensor, k: Tensor, v: Tensor
+    new: New,
+    k_cache: Tensor,
+    v_cache: Tensor,
+    table: Tensor,
+    rows: Tensor | None,
+    lengths: Tensor,
+    options: Options,
 ) -> None:
     """As Kiln's kernel does it: a row whose place is outside the table or the pool is skipped."""
-    (pages, page_size), width = k_cache.shape[:2], table.shape[1]
-    if 0 in (k.numel(), k_cache.numel(), width):
+    page_size, (height, width) = k_cache.shape[1], table.shape
+    if 0 in (new.k.numel(), k_cache.numel(), table.numel()):
         return
-    positions = _positions(lengths, k.shape[1])
-    page = table.gather(1, (positions // page_size).clamp(0, width - 1))
-    fits = (positions >= 0) & (positions < width * page_size) & (page >= 0) & (page < pages)
-    # To leave rows out would wait for the device, so each repeats the write of one that fits.
-    fits = fits.flatten()
-    chosen = torch.where(fits, torch.arange(len(fits), device=fits.device), fits.byte().argmax())
-    place = page.flatten()[chosen].clamp(0, pages - 1), positions.flatten()[chosen] % page_size
-    # Both are read before either is written, since they may be views of the caches.
-    new = [
-        _stored(rows.flatten(0, 1)[chosen], cache) for rows, cache in ((k, k_cache), (v, v_cache))
-    ]
-    for rows, cache in zip(new, (k_cache, v_cache), strict=True):
-        cache[place] = torch.where(fits.any(), rows, cache[place])
+    scaled = options.get("k_scale") is not None or options.get("v_scale") is not None
+    if scaled and new.k.dtype != k_cache.dtype:
+        raise Error(f"k has dtype {new.k.dtype}; with descales, quantise it as its cache is")
+    sequence, index = _tokens(new.k, new.starts)
+    row, position = sequence if rows is None else rows[sequence], lengths[sequence] + index
+    page = table[row.clamp(0, height - 1), (position // page_size).clamp(0, width - 1)].long()
+    fits = (index >= 0) & (row >= 0) & (row < height) & (position >= 0)
+    fits &= (position < width * page_size) & (page >= 0) & (page < len(k_cache))
+    slots = torch.where(fits, page * page_size + position % page_size, -1)
+    k, v, whole = new.k.flatten(0, -3), new.v.flatten(0, -3), "any_page_size" in options
+    write_cache(k, v, k_cache, v_cache, slots, any_page_size=whole)
 
 
-def _stored(rows: Tensor, cache: Tensor) -> Tensor:
-    if cache.dtype == torch.float8_e4m3fn != rows.dtype:
-        return rows.clamp(-448, 448).to(cache.dtype)
-    if rows.dtype != cache.dtype:
-        raise Error(f"k or v has dtype {rows.dtype}, but its cache has {cache.dtype}")
-    return rows
-
-
-def _rotate(x: Tensor, positions: Tensor, options: Any) -> Tensor:
-    """Applies RoPE to `[B, S, H, D]`, at positions that broadcast to `[B, S]`."""
-    positions = positions.clamp(0, len(options["rope_cos"]) - 1)
+def _rotate(
+    x: Tensor, starts: Tensor | None, origins: Tensor, advance: bool, options: Any
+) -> Tensor:
+    """Applies RoPE from each sequence's origin on; unless they `advance`, all at the origin."""
+    sequence, index = _tokens(x, starts)
+    positions = (origins[sequence] + index * advance).clamp(0, len(options["rope_cos"]) - 1)
     cos, sin = (
-        options[table][positions].unsqueeze(2).float() for table in ("rope_cos", "rope_sin")
+        options[table][positions].unflatten(0, x.shape[:-2]).unsqueeze(-2).float()
+        for table in ("rope_cos", "rope_sin")
     )
     pairs = cos.shape[-1]
     if options["rope_style"] == "interleaved":

@@ -31,7 +31,20 @@ def attend(
     return forward_only(lambda: launch(kernel, q, k, v, keywords), arguments.values(), written)
 
 
-def merge(tensors: tuple[Tensor, ...], watched: bool) -> tuple[Tensor, Tensor]:
+def write_cache(
+    k: Tensor,
+    v: Tensor,
+    k_cache: Tensor,
+    v_cache: Tensor,
+    keywords: Mapping[str, object],
+    watched: bool,
+) -> None:
+    inputs = k, v, k_cache, v_cache, *keywords.values()
+    launch: Any = _torch_ops.write_cache if _needs_operator(watched, inputs) else _core.write_cache
+    forward_only(lambda: launch(k, v, k_cache, v_cache, keywords) or (), inputs, (k_cache, v_cache))
+
+
+def merge(tensors: tuple[Any, ...], watched: bool) -> tuple[Tensor, Tensor]:
     launch: Callable[..., tuple[Tensor, Tensor]] = _core.merge
     if _needs_operator(watched, tensors):
         launch = _torch_ops.merge

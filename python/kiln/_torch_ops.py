@@ -22,13 +22,17 @@ from kiln._variant import Variant
 
 # What the operator's lists hold, after the first: the tensors that it writes.
 _KINDS: tuple[Any, ...] = (Tensor, bool, (int, torch.SymInt), (float, torch.SymFloat), str)
+_GROUPS = (
+    "str names, Tensor(a!)[] written, Tensor[] read, bool[] flags, SymInt[] integers, "
+    "float[] reals, str[] texts"
+)
 _VARIANT_PARTS = ("score", "mask", "first_key", "last_key", "is_tensor_mask")
 
 
 def written_names(keywords: Mapping[str, object]) -> list[str]:
     """Of the arguments that an attention call writes to."""
     names = ["k", "v"] if keywords.get("k_new") is not None else []
-    return names if keywords.get("out") is None else [*names, "out"]
+    return names + [name for name in ("out", "lse") if keywords.get(name) is not None]
 
 
 def attend(topology: str, q: Tensor, k: Tensor, v: Tensor, keywords: Mapping[str, object]) -> Any:
@@ -37,13 +41,35 @@ def attend(topology: str, q: Tensor, k: Tensor, v: Tensor, keywords: Mapping[str
     for name, tensor in (("q", q), ("k", k), ("v", v)):
         if not isinstance(tensor, Tensor):
             raise Error(f"{name} cannot be traced; it must be a PyTorch tensor, as the others are")
+    out, lse = _attend(topology, *_grouped(flat, written))
+    out, lse = flat.get("out", out), flat.get("lse", lse)
+    return (out, lse) if flat.get("return_lse") else out
+
+
+def write_cache(
+    k: Tensor, v: Tensor, k_cache: Tensor, v_cache: Tensor, keywords: Mapping[str, object]
+) -> None:
+    """Likewise `_core.write_cache`."""
+    flat = _parts({"k": k, "v": v, "k_cache": k_cache, "v_cache": v_cache, **keywords})
+    _write_cache(*_grouped(flat, ["k_cache", "v_cache"]))
+
+
+def merge(*tensors: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Likewise `_core.merge`."""
+    out, lse = (
+        new if given is None else given.copy_(new)
+        for given, new in zip(tensors[4:], _merge(*tensors[:4]), strict=True)
+    )
+    return out, lse
+
+
+def _grouped(flat: Mapping[str, Any], written: list[str]) -> list[Any]:
+    """As an operator takes them: the names, and then a list for each kind."""
     groups: list[dict[str, Any]] = [{} for _ in range(1 + len(_KINDS))]
     for name, value in flat.items():
         groups[0 if name in written else 1 + _kind_of(name, value)][name] = value
     names = " ".join([name for group in groups for name in group])
-    out, lse = _attend(topology, names, *[list(group.values()) for group in groups])
-    out = flat.get("out", out)
-    return (out, lse) if flat.get("return_lse") else out
+    return [names, *[list(group.values()) for group in groups]]
 
 
 def _kind_of(name: str, value: object) -> int:
@@ -55,7 +81,12 @@ def _kind_of(name: str, value: object) -> int:
 
 def flatten(q: Tensor, k: Tensor, v: Tensor, keywords: Mapping[str, object]) -> dict[str, Any]:
     """The arguments of an attention call, with those that have parts taken apart."""
-    flat: dict[str, Any] = {"q": q, "k": k, "v": v, **keywords}
+    return _parts({"q": q, "k": k, "v": v, **keywords})
+
+
+def _parts(flat: dict[str, Any]) -> dict[str, Any]:
+    if isinstance(flat.get("kv_dtype"), torch.dtype):
+        flat["kv_dtype"] = str(flat["kv_dtype"])
     if isinstance(flat.get("window"), (tuple, list)) and len(flat["window"]) == 2:
         flat["window.left"], flat["window.right"] = flat.pop("window")
     if isinstance(flat.get("variant"), Variant):
@@ -106,8 +137,7 @@ def below_dispatch() -> Iterator[None]:
 @torch.library.custom_op(
     "kiln::attend",
     mutates_args={"written"},
-    schema="(str topology, str names, Tensor(a!)[] written, Tensor[] read, bool[] flags, "
-    "SymInt[] integers, float[] reals, str[] texts) -> (Tensor, Tensor)",
+    schema=f"(str topology, {_GROUPS}) -> (Tensor, Tensor)",
 )
 def _attend(topology: str, names: str, *groups: list[Any]) -> tuple[Tensor, Tensor]:
     """Gives `(out, lse)`. One that the caller has passed, or does not want, is left empty."""
@@ -117,7 +147,9 @@ def _attend(topology: str, names: str, *groups: list[Any]) -> tuple[Tensor, Tens
     with below_dispatch():
         result = _core.attend(kernel, q, k, v, keywords)
     out, lse = result if keywords.get("return_lse") else (result, q.new_empty(0))
-    return q.new_empty(0) if "out" in keywords else out, lse
+    return q.new_empty(0) if "out" in keywords else out, q.new_empty(
+        0
+    ) if "lse" in keywords else lse
 
 
 @_attend.register_fake
@@ -127,18 +159,28 @@ def _(topology: str, names: str, *groups: list[Any]) -> tuple[Tensor, Tensor]:
     out, lse = q.new_empty(0), q.new_empty(0)
     if "out" not in arguments:
         dtype = torch.bfloat16 if q.dtype == torch.float8_e4m3fn else q.dtype
+        if not topology.isalpha() and json.loads(topology)[0].get("out_dtype") == "fp8":
+            dtype = torch.float8_e4m3fn
         out = q.new_empty((*q.shape[:-1], v.shape[-1]), dtype=dtype)
-    if arguments.get("return_lse"):
+    if arguments.get("return_lse") and "lse" not in arguments:
         lse = q.new_empty(q.shape[:-1], dtype=torch.float32)
     return out, lse
 
 
-@torch.library.custom_op("kiln::merge", mutates_args=())
-def merge(out_a: Tensor, lse_a: Tensor, out_b: Tensor, lse_b: Tensor) -> tuple[Tensor, Tensor]:
+@torch.library.custom_op("kiln::write_cache", mutates_args={"written"}, schema=f"({_GROUPS}) -> ()")
+def _write_cache(names: str, *groups: list[Any]) -> None:
+    keywords = _unflatten(names, groups)
+    k, v, k_cache, v_cache = (keywords.pop(name, None) for name in ("k", "v", "k_cache", "v_cache"))
     with below_dispatch():
-        return _core.merge(out_a, lse_a, out_b, lse_b)
+        _core.write_cache(k, v, k_cache, v_cache, keywords)
 
 
-@merge.register_fake
+@torch.library.custom_op("kiln::merge", mutates_args=())
+def _merge(out_a: Tensor, lse_a: Tensor, out_b: Tensor, lse_b: Tensor) -> tuple[Tensor, Tensor]:
+    with below_dispatch():
+        return _core.merge(out_a, lse_a, out_b, lse_b, None, None)
+
+
+@_merge.register_fake
 def _(out_a: Tensor, lse_a: Tensor, out_b: Tensor, lse_b: Tensor) -> tuple[Tensor, Tensor]:
     return out_a.new_empty(out_a.shape), lse_a.new_empty(lse_a.shape)

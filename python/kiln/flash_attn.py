@@ -9,10 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kiln import _kvcache
 from kiln._attention import Options, attention, attention_paged, attention_varlen
 from kiln._error import Error
-from kiln._kvcache import attend_cache
-from kiln._variant import Variant
 
 __all__ = [
     "flash_attn_func",
@@ -65,17 +64,20 @@ def flash_attn_varlen_func(
     deterministic: bool = False,
     return_attn_probs: bool = False,
     block_table: Tensor | None = None,
+    seqused_k: Tensor | None = None,
 ) -> Any:
     """Attends q `[Tq, H, D]` to k and v `[Tk, Hkv, D]`, or with `block_table` to pages.
 
+    `seqused_k [B]` says how many of each sequence's keys are used; pages then need no offsets.
     With `return_attn_probs`, gives `(out, lse [H, Tq], an empty tensor)`.
     """
     _refuse_dropout(dropout_p)
     options = _options(softmax_scale, causal, window_size, softcap, alibi_slopes, return_attn_probs)
     if block_table is None:
-        result = attention_varlen(q, k, v, cu_seqlens_q, cu_seqlens_k, **options)
+        result = attention_varlen(q, k, v, cu_seqlens_q, cu_seqlens_k, seqused_k, **options)
     else:
-        result = attention_paged(q, k, v, block_table, cu_seqlens_k.diff(), cu_seqlens_q, **options)
+        lengths = cu_seqlens_k.diff() if seqused_k is None else seqused_k
+        result = attention_paged(q, k, v, block_table, lengths, cu_seqlens_q, **options)
     return _with_probabilities(*result) if return_attn_probs else result
 
 
@@ -106,18 +108,15 @@ def flash_attn_with_kvcache(
     from position `cache_seqlens` on; with neither `causal` nor a window, every query stands at
     `cache_seqlens`. With `return_softmax_lse`, gives `(out, lse [B, H, Sq])`.
     """
-    if q.ndim != 4:
-        raise Error(f"q has {q.ndim} axes; it must have 4, as [batch, tokens, heads, head_dim]")
-    for name, given, other, needed in (
-        ("k", k, "v", v),
-        ("v", v, "k", k),
-        ("k", k, "cache_seqlens", cache_seqlens),
-        ("rotary_cos", rotary_cos, "rotary_sin", rotary_sin),
-        ("rotary_sin", rotary_sin, "rotary_cos", rotary_cos),
-        ("rotary_cos", rotary_cos, "k", k),
-    ):
-        if given is not None and needed is None:
-            raise Error(f"{name} is given, but it needs {other}")
+    _kvcache.check_partners(
+        _kvcache.batch_of(q, None),
+        cache_leftpad,
+        k=k,
+        v=v,
+        cache_seqlens=cache_seqlens,
+        rotary_cos=rotary_cos,
+        rotary_sin=rotary_sin,
+    )
     if block_table is not None and cache_batch_idx is not None:
         raise Error("cache_batch_idx cannot go with block_table; index the table's rows with it")
 
@@ -125,17 +124,11 @@ def flash_attn_with_kvcache(
         softmax_scale, causal, window_size, softcap, alibi_slopes, return_softmax_lse
     )
     options["num_splits"] = max(num_splits, 0)
-    if rotary_cos is not None:
-        options["rope_cos"], options["rope_sin"] = rotary_cos, rotary_sin
-        options["rope_style"] = "interleaved" if rotary_interleaved else "neox"
-    if cache_leftpad is not None:
-        if cache_leftpad.shape != q.shape[:1]:
-            raise Error(f"cache_leftpad has shape {list(cache_leftpad.shape)}; it must be [batch]")
-        options["variant"] = Variant(first_key="leftpad[b]", leftpad=cache_leftpad)
-    new = None if k is None or v is None else (k, v)
-    result = attend_cache(
-        q, k_cache, v_cache, block_table, cache_batch_idx, cache_seqlens, new, options
-    )
+    options |= _kvcache.rotary(rotary_cos, rotary_sin, rotary_interleaved)
+    options["variant"] = _kvcache.bounds(cache_leftpad, 0, causal)
+    cache = _kvcache.Cache(k_cache, v_cache, block_table, cache_batch_idx, cache_seqlens)
+    new = None if k is None or v is None else _kvcache.New(k, v)
+    result = _kvcache.attend_cache(q, None, cache, new, options)
     return (result[0], _heads_first(result[1])) if return_softmax_lse else result
 
 
@@ -189,16 +182,9 @@ def _options(
     alibi_slopes: Tensor | None,
     return_lse: bool,
 ) -> Options:
-    # To FlashAttention, any negative number turns these off.
-    left, right = window
-    return {
-        "scale": scale,
-        "causal": causal,
-        "window": (max(left, -1), max(right, -1)),
-        "softcap": max(softcap, 0.0),
-        "alibi_slopes": alibi_slopes,
-        "return_lse": return_lse,
-    }
+    options = _kvcache.scores(scale, causal, window, softcap, return_lse)
+    options["alibi_slopes"] = alibi_slopes
+    return options
 
 
 def _heads_first(lse: Tensor) -> Tensor:

@@ -37,6 +37,9 @@ constexpr auto encodings = std::to_array<Encoding>({
     {DType::int32, Code::Int, "int32"},
     {DType::int64, Code::Int, "int64"},
     {DType::boolean, Code::Bool, "bool"},
+    {DType::uint8, Code::UInt, "uint8"},
+    {DType::fp8_e5m2, Code::Float8_E5M2, "float8_e5m2"},
+    {DType::fp8_e4m3fnuz, Code::Float8_E4M3FNUZ, "float8_e4m3fnuz"},
 });
 
 std::optional<DType> decode(nb::dlpack::dtype type) {
@@ -127,7 +130,7 @@ void Array::import(bool written) {
 void Array::adopt(const nb::dlpack::dltensor& view, std::optional<DType> dtype) {
   if (!dtype) {
     refuse(name_,
-           "has dtype {}; use fp32, fp16, bf16 or fp8 (e4m3fn), int32 or int64 to index, and bool "
+           "has dtype {}; use fp32, fp16, bf16 or fp8, int32 or int64 to index, and bool "
            "to mask",
            dtype_text(object_));
   }
@@ -169,8 +172,7 @@ Array Array::empty(const char* name, std::span<const std::int64_t> shape, DType 
   }
   // A new array is spared the checks of a caller's. Not every library that exchanges knows FP8.
   nb::dlpack::dltensor view;
-  if (dtype == DType::fp8 || !result.type().is(object_.type()) ||
-      !describe_by_exchange(result, view)) {
+  if (is_fp8(dtype) || !result.type().is(object_.type()) || !describe_by_exchange(result, view)) {
     return {name, result, true};
   }
   Array made(name, result, framework_);

@@ -30,6 +30,26 @@ void Call::bind(const char* name, nb::handle object, Tensor& slot, Access access
   operands_.push_back({std::move(array), &slot, access});
 }
 
+void Call::bind_cache(const char* name, nb::handle object, Tensor& slot, Access access,
+                      std::optional<DType> format) {
+  bind(name, object, slot, access);
+  if (slot.dtype == DType::uint8) {
+    if (!format || !is_fp8(*format))
+      refuse(name, "is uint8; say which FP8 it holds, with kv_dtype");
+    slot.dtype = *format;
+  } else if (format && format != slot.dtype) {
+    refuse(name, "has dtype {}, but kv_dtype is {}", kiln::name(slot.dtype), kiln::name(*format));
+  }
+}
+
+void Call::bind_scale(const char* name, nb::handle object, Scale& scale) {
+  if (nb::hasattr(object, "__dlpack__")) {
+    bind(name, object, scale.tensor);
+  } else if (!object.is_none()) {
+    scale.value = convert<float>(name, object, "a number or a tensor");
+  }
+}
+
 nb::object Call::allocate(const char* name, Tensor& slot, std::span<const std::int64_t> shape,
                           DType dtype) {
   operands_.push_back({lead().empty(name, shape, dtype), &slot, Access::write});
@@ -78,7 +98,9 @@ bool Call::replace(std::string_view name) {
       array.empty(array.name(), extents(array.tensor()), array.tensor().dtype));
   if (operand->access != Access::write) stand_in.assign(array);
   // Exported anew, since a framework without streams finishes its work on an array only then.
+  const DType held = operand->slot->dtype;
   attach(Array(array.name(), stand_in.object(), false), *operand->slot);
+  operand->slot->dtype = held;
   return true;
 }
 

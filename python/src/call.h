@@ -27,6 +27,11 @@ class Call {
 
   /// `name` is the library's name for `slot`.
   void bind(const char* name, nb::handle object, Tensor& slot, Access access = Access::read);
+  /// For keys or values. `format`, if given, must be their type, or what their bytes hold.
+  void bind_cache(const char* name, nb::handle object, Tensor& slot, Access access,
+                  std::optional<DType> format);
+  /// A number, or a tensor.
+  void bind_scale(const char* name, nb::handle object, Scale& scale);
   /// Makes a result, and binds it.
   nb::object allocate(const char* name, Tensor& slot, std::span<const std::int64_t> shape,
                       DType dtype);

@@ -83,7 +83,8 @@ void define(nb::module_& module) {
   module.def("attend", attend_inferred, nb::arg(), any, any, any, nb::arg());
   module.def("attend", attend_with, nb::arg(), any, any, any, nb::arg());
   module.def("schedule", schedule, any, any, any, any, nb::arg());
-  module.def("merge", merge, any, any, any, any);
+  module.def("merge", merge, any, any, any, any, any, any);
+  module.def("write_cache", write_cache, any, any, any, any, nb::arg());
   module.def("stats", stats);
   module.def("version", version);
   define_prewarm(module);

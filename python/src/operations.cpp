@@ -48,10 +48,11 @@ void fit_to_shape(const Shape& shape, Options& options) {
   }
 }
 
-nb::object bind_results(std::int64_t v_head_dim, Options& options, Call& call) {
+/// Allocates those that are wanted and were not given.
+nb::object results(const Shape& shape, Options& options, Call& call) {
   Arguments& a = options.arguments;
   Tensor like = a.q;
-  like.shape[like.rank - 1] = v_head_dim;
+  like.shape[like.rank - 1] = shape.v_head_dim;
   // A result of Kiln's own holds no garbage, not even in the rows of no sequence.
   const auto allocate = [&](const char* name, Tensor& slot, int rank, DType dtype, bool& zeroed) {
     nb::object result = call.allocate(name, slot, extents(like).first(rank), dtype);
@@ -59,16 +60,13 @@ nb::object bind_results(std::int64_t v_head_dim, Options& options, Call& call) {
     if (a.cu_seqlens_q && !zeroed) result[nb::ellipsis()] = 0;
     return result;
   };
-  nb::object out = nb::borrow(options.out);
-  if (out.is_valid()) {
-    call.bind("out", out, a.out, a.cu_seqlens_q ? Access::write_some : Access::write);
-  } else {
-    out = allocate("out", a.out, like.rank, like.dtype == DType::fp8 ? DType::bf16 : like.dtype,
-                   a.zero_padding.out);
-  }
+  const DType dtype = shape.out_dtype.value_or(like.dtype == DType::fp8 ? DType::bf16 : like.dtype);
+  nb::object out = a.out ? nb::borrow(options.out)
+                         : allocate("out", a.out, like.rank, dtype, a.zero_padding.out);
   if (!options.return_lse) return out;
-  return nb::make_tuple(out,
-                        allocate("lse", a.lse, like.rank - 1, DType::fp32, a.zero_padding.lse));
+  return nb::make_tuple(
+      out, a.lse ? nb::borrow(options.lse)
+                 : allocate("lse", a.lse, like.rank - 1, DType::fp32, a.zero_padding.lse));
 }
 
 void launch(const Kernel& kernel, Arguments& arguments, Call& call) {
@@ -84,7 +82,7 @@ nb::object fill_schedule(const Kernel& kernel, Options& options, Call& call) {
   nb::object made = nb::none();
   Workspace memory = a.schedule.memory;
   if (!a.schedule) {
-    const std::int64_t batch = a.block_table ? a.block_table.shape[0] : 0;
+    const std::int64_t batch = a.cache_lens ? a.cache_lens.shape[0] : 0;
     memory.size = kernel.schedule_size({.batch = batch, .q_tokens = a.q.shape[0]});
     const auto words = std::int64_t(memory.size / size_of(DType::int32));
     made = call.allocate("schedule", options.schedule, std::array{words}, DType::int32);
@@ -101,25 +99,28 @@ bool blames_keys(const Error& error) {
   return argument == "k" || argument == "v";
 }
 
-/// What was prewarmed for pages of just this length serves as well as one for any length.
-Kernel kernel_for_these_pages(Shape shape, const Arguments& a, const KernelOptions& choice,
-                              const Error& missing) try {
-  shape.page_size = a.k.shape[1];
-  return get_kernel(shape, a.q.dtype, choice);
-} catch (const Error&) {
-  throw missing;
+/// Gives `get(shape)`. What was prewarmed for pages of just the pool's length serves as well as a
+/// kernel for any length.
+auto find_for_pages(Shape shape, const Tensor& pool, const auto& get) {
+  const nb::gil_scoped_release unlocked;
+  try {
+    return get(shape);
+  } catch (const Error& missing) {
+    if (missing.code() != ErrorCode::not_cached || shape.page_size != whole_sequence) throw;
+    shape.page_size = pool.shape[1];
+    try {
+      return get(shape);
+    } catch (const Error&) {
+      throw missing;
+    }
+  }
 }
 
 /// Calls `use(kernel)`.
 void with_kernel(const Shape& shape, const Arguments& a, const auto& use) {
   const auto find = [&](const KernelOptions& choice) {
-    const nb::gil_scoped_release unlocked;
-    try {
-      return get_kernel(shape, a.q.dtype, choice);
-    } catch (const Error& missing) {
-      if (missing.code() != ErrorCode::not_cached || shape.page_size != whole_sequence) throw;
-      return kernel_for_these_pages(shape, a, choice, missing);
-    }
+    return find_for_pages(
+        shape, a.k, [&](const Shape& wanted) { return get_kernel(wanted, a.q.dtype, choice); });
   };
   const Device device = a.q.device;
   try {
@@ -143,8 +144,14 @@ nb::object run(Operation operation, Topology topology, const Kernel* kernel, nb:
   Call call("q", q, a.q);
   read_options(keywords, options, call);
   const Access keys = a.k_new && topology == Topology::paged ? Access::update : Access::read;
-  call.bind("k", k, a.k, keys);
-  call.bind("v", v, a.v, keys);
+  if (kernel != nullptr && !options.kv_dtype && is_fp8(*kernel->shape().kv_dtype)) {
+    options.kv_dtype = kernel->shape().kv_dtype;
+  }
+  call.bind_cache("k", k, a.k, keys, options.kv_dtype);
+  call.bind_cache("v", v, a.v, keys, options.kv_dtype);
+  const Access rows = a.cu_seqlens_q ? Access::write_some : Access::write;
+  if (options.out.is_valid()) call.bind("out", options.out, a.out, rows);
+  if (options.lse.is_valid()) call.bind("lse", options.lse, a.lse, rows);
   const Shape inferred = shape_for(topology, a);
   if (options.any_page_size && topology != Topology::paged) {
     refuse("any_page_size", "is given, but it needs the paged topology");
@@ -153,7 +160,7 @@ nb::object run(Operation operation, Topology topology, const Kernel* kernel, nb:
   const Shape shape =
       kernel != nullptr ? kernel->shape() : normalize(with_keywords(inferred, options), a.q.dtype);
   const bool attends = operation == Operation::attend;
-  nb::object result = attends ? bind_results(shape.v_head_dim, options, call) : nb::none();
+  nb::object result = attends ? results(shape, options, call) : nb::none();
   const auto use = [&](const Kernel& found) {
     if (attends) return launch(found, a, call);
     const nb::object memory = fill_schedule(found, options, call);
@@ -185,7 +192,8 @@ nb::object schedule(const Kernel* kernel, nb::handle q, nb::handle k, nb::handle
   return run(Operation::schedule, topology, kernel, q, k, v, keywords);
 }
 
-nb::object merge(nb::handle out_a, nb::handle lse_a, nb::handle out_b, nb::handle lse_b) {
+nb::object merge(nb::handle out_a, nb::handle lse_a, nb::handle out_b, nb::handle lse_b,
+                 nb::handle out, nb::handle lse) {
   MergeArguments a;
   Call call("out_a", out_a, a.out_a);
   call.bind("lse_a", lse_a, a.lse_a);
@@ -193,12 +201,38 @@ nb::object merge(nb::handle out_a, nb::handle lse_a, nb::handle out_b, nb::handl
   call.bind("lse_b", lse_b, a.lse_b);
   const DType dtype = a.out_a.dtype;
 
-  const nb::object out = call.allocate("out", a.out, extents(a.out_a), dtype);
-  const nb::object lse = call.allocate("lse", a.lse, extents(a.lse_a), DType::fp32);
+  const auto result = [&](const char* name, nb::handle given, Tensor& slot, const Tensor& like,
+                          DType of) {
+    if (given.is_none()) return call.allocate(name, slot, extents(like), of);
+    call.bind(name, given, slot, Access::write);
+    return nb::borrow(given);
+  };
+  nb::object merged = nb::make_tuple(result("out", out, a.out, a.out_a, dtype),
+                                     result("lse", lse, a.lse, a.lse_a, DType::fp32));
   call.run([&](Stream stream) {
     without_gil([&] { get_merge_kernel(dtype, {.device = a.out_a.device}).launch(a, stream); });
   });
-  return nb::make_tuple(out, lse);
+  return merged;
+}
+
+void write_cache(nb::handle k, nb::handle v, nb::handle k_cache, nb::handle v_cache,
+                 const nb::dict& keywords) {
+  const auto keyword = [&](const char* name) { return keywords.get(name, nb::none()); };
+  WriteArguments a;
+  Call call("k", k, a.k);
+  call.bind("v", v, a.v);
+  const std::optional<DType> format = read_kv_dtype(keyword("kv_dtype"));
+  call.bind_cache("k_cache", k_cache, a.k_cache, Access::update, format);
+  call.bind_cache("v_cache", v_cache, a.v_cache, Access::update, format);
+  call.bind("slots", keyword("slots"), a.slots);
+  call.bind_scale("k_scale", keyword("k_scale"), a.k_scale);
+  call.bind_scale("v_scale", keyword("v_scale"), a.v_scale);
+  Shape shape = shape_for(a);
+  if (to_flag("any_page_size", keywords["any_page_size"])) shape.page_size = whole_sequence;
+  const WriteKernel kernel = find_for_pages(shape, a.k_cache, [&](const Shape& wanted) {
+    return get_write_kernel(wanted, a.k.dtype, {.device = a.k.device});
+  });
+  call.run([&](Stream stream) { without_gil([&] { kernel.launch(a, stream); }); });
 }
 
 }  // namespace kiln::python

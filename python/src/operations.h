@@ -18,6 +18,10 @@ nb::object schedule(const Kernel* kernel, nb::handle q, nb::handle k, nb::handle
                     const nb::dict& keywords);
 
 /// Returns `(out, lse)`.
-nb::object merge(nb::handle out_a, nb::handle lse_a, nb::handle out_b, nb::handle lse_b);
+nb::object merge(nb::handle out_a, nb::handle lse_a, nb::handle out_b, nb::handle lse_b,
+                 nb::handle out, nb::handle lse);
+
+void write_cache(nb::handle k, nb::handle v, nb::handle k_cache, nb::handle v_cache,
+                 const nb::dict& keywords);
 
 }  // namespace kiln::python

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/shape_fields.h"
 #include "base/tensor_fields.h"
 
 namespace kiln::python {
@@ -28,12 +29,7 @@ struct Keyword {
 
 template <Scale Arguments::* slot>
 void read_scale(const Keyword& k) {
-  Scale& scale = k.options.arguments.*slot;
-  if (nb::hasattr(k.value, "__dlpack__")) {
-    k.call.bind(k.name, k.value, scale.tensor);
-  } else {
-    scale.value = k.as<float>("a number or a tensor");
-  }
+  k.call.bind_scale(k.name, k.value, k.options.arguments.*slot);
 }
 
 void read_window(const Keyword& k) {
@@ -76,6 +72,9 @@ constexpr auto readers = std::to_array<Reader>({
     {"q_scale", read_scale<&Arguments::q_scale>},
     {"k_scale", read_scale<&Arguments::k_scale>},
     {"v_scale", read_scale<&Arguments::v_scale>},
+    {"out_scale", read_scale<&Arguments::out_scale>},
+    {"kv_dtype", [](auto& k) { k.options.kv_dtype = read_kv_dtype(k.value); }},
+    {"lse", [](auto& k) { k.options.lse = k.value; }},
     {"out", [](auto& k) { k.options.out = k.value; }},
     {"return_lse", [](auto& k) { k.options.return_lse = k.flag(); }},
     {"num_splits",
@@ -107,6 +106,11 @@ std::pair<const char*, Tensor*> find_tensor(std::string_view name, Arguments& ar
 }
 
 }  // namespace
+
+std::optional<DType> read_kv_dtype(nb::handle name) {
+  if (name.is_none()) return std::nullopt;
+  return parse_field<std::optional<DType>>(nb::str(nb::getattr(name, "__name__", name)).c_str());
+}
 
 void read_options(const nb::dict& keywords, Options& options, Call& call) {
   for (const auto [key, value] : keywords) {

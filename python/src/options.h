@@ -13,11 +13,15 @@ struct Options {
   std::optional<bool> causal{};
   std::optional<Rope> rope_style{};
   BoundVariant variant{};
-  nb::handle out{};   ///< Not yet bound.
-  Tensor schedule{};  ///< The memory of `arguments.schedule`.
+  std::optional<DType> kv_dtype{};
+  nb::handle out{}, lse{};  ///< Not yet bound.
+  Tensor schedule{};        ///< The memory of `arguments.schedule`.
   bool return_lse = false;
   bool any_page_size = false;
 };
+
+/// From a name, or a framework's dtype.
+std::optional<DType> read_kv_dtype(nb::handle name);
 
 /// Fills `options`, and binds the tensors among them to `call`. None stands for the default.
 void read_options(const nb::dict& keywords, Options& options, Call& call);

@@ -16,6 +16,12 @@ ShapeChoices read_choices(const nb::dict& lists) {
   for_each_request_field(read, choices);
   read(tp_field, choices.tp);
   for (const nb::handle value : take("merge")) choices.merge = to_flag("merge", value);
+  for (const nb::handle value : take("write_cache"))
+    choices.write_cache = to_flag("write_cache", value);
+  for (const nb::handle value : take("engine")) {
+    if (!choices.engine.empty()) refuse("engine", "is a list; prewarm for one at a time");
+    choices.engine = to_text("engine", value);
+  }
   if (!lists.empty()) reject("prewarm has no option {}", nb::repr(lists.keys()[0]).c_str());
   return choices;
 }

@@ -1,6 +1,7 @@
 // Floating-point helpers, built on the vendor's primitives.
 #pragma once
 
+#include "common/fp8_formats.h"
 #include "common/lanes.h"
 
 namespace kiln::device {

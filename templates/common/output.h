@@ -10,10 +10,24 @@ namespace kiln::device {
 /// The output of FP8 queries: `Params::out_is_fp16` chooses.
 struct EitherHalf;
 
+KILN_FN float sink_of(const Sinks& sinks, int head) {
+  const i64 i = head * sinks.stride;
+  if (sinks.type == Sinks::Type::fp32) return static_cast<const float*>(sinks.data)[i];
+  const u16 bits = static_cast<const u16*>(sinks.data)[i];
+  return sinks.type == Sinks::Type::fp16 ? widen(fp16{bits}) : widen(bf16{bits});
+}
+
+/// What a final result is multiplied by.
+template <class Config>
+KILN_FN float out_gain(const Params& p) {
+  if constexpr (same<typename Config::Out, fp8>) return 1 / p.out_scale.at(0, 0);
+  return 1;
+}
+
 /// Adds the head's sink, which has no value, to the denominator.
 template <class Config>
-KILN_FN Softmax<> with_sink(const Params& p, const Sequence& sequence, int head, Softmax<> row) {
-  if constexpr (Config::sinks) row.absorb(from_logit(p.sinks.at(sequence.index, head)));
+KILN_FN Softmax<> with_sink(const Params& p, int head, Softmax<> row) {
+  if constexpr (Config::sinks) row.absorb(from_logit(sink_of(p.sinks, head)));
   return row;
 }
 
@@ -24,7 +38,7 @@ KILN_FN void store_lse(const Params& p, const Sequence& sequence, Query query,
   if (p.lse.data == nullptr) return;
   float lse = to_lse(row);
   // For a sink that is past the range of `row.row_max`.
-  if constexpr (Config::sinks) lse = max(lse, p.sinks.at(sequence.index, query.head));
+  if constexpr (Config::sinks) lse = max(lse, sink_of(p.sinks, query.head));
   *sequence.row<float>(p.lse, query) = lse;
 }
 

@@ -28,7 +28,8 @@ struct Query {
 struct Sequence {
   int index;
   int q_start, q_len;
-  int kv_start, kv_len;
+  int kv_start, kv_len;  ///< Paged: they count along its row of the block table,
+  int table_row = 0;     ///< which is this.
 
   /// Queries are aligned with the last keys. The padding rows of a tile count as the nearest query.
   constexpr int position(int token) const { return kv_len - q_len + clamp(token, 0, q_len - 1); }
@@ -50,10 +51,14 @@ inline constexpr int whole_sequence = 0x7fffffff;
 struct Indices {
   const void* data;
   i64 stride;
+  int column_stride;
   bool wide;
 
-  constexpr i64 at(i64 row, i64 column = 0) const {
-    const i64 i = row * stride + column;
+  constexpr i64 offset(i64 row, int column) const {
+    return row * stride + i64(column) * column_stride;
+  }
+  constexpr i64 at(i64 row, int column = 0) const {
+    const i64 i = offset(row, column);
     return wide ? static_cast<const i64*>(data)[i] : static_cast<const int*>(data)[i];
   }
 };
@@ -67,6 +72,15 @@ struct PerHead {
   constexpr float at(int sequence, int head) const {
     return data != nullptr ? data[sequence * sequence_stride + head * head_stride] : constant;
   }
+};
+
+/// A logit for each head, in the model's own type.
+struct Sinks {
+  enum class Type : u8 { fp32, fp16, bf16 };
+
+  const void* data;
+  i64 stride;
+  Type type;
 };
 
 /// Results over some of a row's keys, which wait for the merge.
@@ -130,7 +144,6 @@ struct alignas(16) Run {
   int shared = 0;          ///< A flag. Padding after a bool would be copied through memory on AMD.
   // Through this run: the pieces of one KV head, and the queries that the merge must finish.
   u32 pieces_end = 0, merges_end = 0;
-  u32 unused = 0;  ///< Likewise no padding.
 };
 
 /// A query of a shared run.
@@ -203,16 +216,17 @@ struct VariantValues {
 struct Params {
   GridMap grid;
   View q, k, v, out, lse;
-  Indices cu_seqlens_q, cu_seqlens_k, cache_lens, block_table;
+  Indices cu_seqlens_q, cu_seqlens_k, cache_lens, block_table, table_rows, table_starts;
   int batch;
   int q_tokens;   ///< Dense: in each sequence. Otherwise in all.
   int kv_tokens;  ///< Dense: in each sequence. Varlen: in all. Paged: a sequence's capacity.
-  int pages;
+  int pages, table_height;
   int q_heads, kv_heads, group;
   Divisor by_kv_heads, by_group;
   int window_left, window_right;  ///< Never negative: unlimited is the largest int.
   float scale, softcap;
-  PerHead alibi_slopes, sinks, q_scale, k_scale, v_scale;
+  PerHead alibi_slopes, q_scale, k_scale, v_scale, out_scale;
+  Sinks sinks;
   bool appends;           ///< The new keys count towards each length.
   bool aligned;           ///< Every row of q, k and v can be read in packs of 8.
   bool out_is_fp16;       ///< For FP8 queries alone, whose output may be either 16-bit type.
@@ -230,6 +244,8 @@ struct AppendParams : Params {
   View cos{}, sin{};
   int rope_positions = 0, rope_dim = 0;
   bool tables_are_fp32 = false;
+  Indices slots{};  ///< If it has data, this is the public write, which has no sequences.
+  Divisor by_page_size{};
 };
 
 /// Of the public merge. Tensors are [outer, row, head, dim].

@@ -54,7 +54,7 @@ KILN_FN float widen(fp8 x) {
   return bit_cast<float>(magnitude | (u32(x.bits) << 24 & sign_bit));
 }
 
-/// fp8 saturates at 448; the other formats overflow to infinity.
+/// FP8 saturates at its largest finite value; the other formats overflow to infinity.
 template <class T>
 KILN_FN T narrow(float x) {
   const u32 bits = bit_cast<u32>(x), sign = bits & sign_bit, magnitude = bits & ~sign_bit;
@@ -65,6 +65,11 @@ KILN_FN T narrow(float x) {
     return {u16(sign >> 16 | (nan ? 0x7e00 : min(encode<10, 15>(magnitude), 0x7c00U)))};
   } else if constexpr (same<T, fp8>) {
     return {u8(sign >> 24 | (nan ? 0x7f : min(encode<3, 7>(magnitude), 0x7eU)))};
+  } else if constexpr (same<T, fp8_e5m2>) {
+    return {u8(sign >> 24 | (nan ? 0x7f : min(encode<2, 15>(magnitude), 0x7bU)))};
+  } else if constexpr (same<T, fp8_e4m3fnuz>) {
+    const u32 code = min(encode<3, 8>(magnitude), 0x7fU);
+    return {u8(nan ? 0x80 : code == 0 ? 0 : sign >> 24 | code)};
   } else {
     return x;
   }

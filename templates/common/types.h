@@ -24,11 +24,22 @@ struct bf16 {
 struct fp8 {
   u8 bits;
 };
+/// The high byte of an fp16.
+struct fp8_e5m2 {
+  u8 bits;
+};
+/// Half of the e4m3fn of the same bits, up to 240. Its one NaN stands where -0 would.
+struct fp8_e4m3fnuz {
+  u8 bits;
+};
 
 template <class A, class B>
 inline constexpr bool same = false;
 template <class A>
 inline constexpr bool same<A, A> = true;
+
+template <class T>
+inline constexpr bool is_fp8 = same<T, fp8> || same<T, fp8_e5m2> || same<T, fp8_e4m3fnuz>;
 
 template <bool Condition, class A, class B>
 struct Choice {

@@ -107,8 +107,8 @@ struct Tensor {
       return Tensor<T, Rank - 1>{layout, bytes + i * layout.byte_strides[Rank - 2]};
     } else if constexpr (same<T, bool>) {
       return bytes[i] != 0;
-    } else if constexpr (same<T, int>) {
-      return Int(reinterpret_cast<const int*>(bytes)[i]);
+    } else if constexpr (same<T, int> || same<T, u8>) {
+      return Int(int(reinterpret_cast<const T*>(bytes)[i]));
     } else if constexpr (same<T, i64>) {
       return reinterpret_cast<const i64*>(bytes)[i];
     } else {

@@ -1,4 +1,5 @@
-// The pass before attention: appends new keys and values to their pages, and applies RoPE.
+// The pass before attention: appends new keys and values to their pages, and applies RoPE. Given
+// slots in place of sequences, it is `write_cache`.
 //
 // Rotated queries, and rotated dense or varlen keys, go to the workspace. That costs one pass over
 // rows that attention reads many times, and keeps RoPE out of every main loop.
@@ -50,6 +51,9 @@ class Append {
 
   template <int Width>
   KILN_FN static void move_token(const AppendParams& p, GridIndex block) {
+    if constexpr (Topology::page_size != 0 && Config::rope == Rope::none) {
+      if (p.slots.data != nullptr) return write_slot<Width>(p, block);
+    }
     const Token query = find_token(p, block.y, /*keys=*/false);
     if (p.q_source.data != nullptr && query.index >= 0) rotate_queries<Width>(p, block, query);
     if constexpr (Topology::page_size != 0) {
@@ -92,7 +96,7 @@ class Append {
   template <class From, int Width>
   KILN_FN static void store_rotated(Rotated* to, float (&x)[Width], const PerHead& scale,
                                     const Sequence& sequence, int kv_head) {
-    if constexpr (same<From, fp8>) {
+    if constexpr (is_fp8<From>) {
       KILN_UNROLL
       for (float& value : x) value *= scale.at(sequence.index, kv_head);
     }
@@ -125,29 +129,47 @@ class Append {
     });
   }
 
+  /// A token's place in the pool.
+  struct Place {
+    i64 page;
+    u32 row;
+    int sequence, position;
+  };
+
   template <int Width>
   KILN_FN static void append(const AppendParams& p, GridIndex block, const Token& token) {
-    const i64 slot = Topology::cached(p, token.sequence.index) + token.index;
-    if (slot < 0 || slot >= p.kv_tokens) return;
-    append_rows<Width, Config::head_dim, Config::rope>(p, block, token, int(slot), p.k_source, p.k,
-                                                       p.k_scale);
+    const Sequence& sequence = token.sequence;
+    const i64 key = Topology::cached(p, sequence.index) + token.index;
+    if (key < 0 || key >= sequence.kv_len) return;
+    store_token<Width>(p, block,
+                       {Topology::page_of(p, Topology::entry_of(p, sequence, int(key))),
+                        u32(key) % Topology::page_size, sequence.index, int(key)});
+  }
+
+  template <int Width>
+  KILN_FN static void write_slot(const AppendParams& p, GridIndex block) {
+    const i64 slot = p.slots.at(block.y);
+    if (slot < 0) return;
+    const auto [page, row] = p.by_page_size.divide(slot);
+    store_token<Width>(p, block, {page, row, 0, 0});
+  }
+
+  template <int Width>
+  KILN_FN static void store_token(const AppendParams& p, GridIndex block, Place place) {
+    if (place.page < 0 || place.page >= p.pages) return;
+    store_rows<Width, Config::head_dim, Config::rope>(p, block, place, p.k_source, p.k, p.k_scale);
     sync_block();  // A value may lie within its key, as in MLA. It is then written last.
-    append_rows<Width, Config::v_head_dim, Rope::none>(p, block, token, int(slot), p.v_source, p.v,
-                                                       p.v_scale);
+    store_rows<Width, Config::v_head_dim, Rope::none>(p, block, place, p.v_source, p.v, p.v_scale);
   }
 
   template <int Width, int Dim, Rope Style>
-  KILN_FN static void append_rows(const AppendParams& p, GridIndex block, const Token& token,
-                                  int slot, const View& source, const View& pages,
-                                  const PerHead& scale) {
-    const Sequence& sequence = token.sequence;
+  KILN_FN static void store_rows(const AppendParams& p, GridIndex block, Place place,
+                                 const View& source, const View& pages, const PerHead& scale) {
     for_each_pack<Config, Width, Dim>(block, p.kv_heads, [&](int head, int column) {
-      Element* to = Topology::template kv_row<Element>(p, pages, sequence, slot, head);
-      if (to == nullptr) return;
       float x[Width];
-      load_rotated<Style, Q>(x, p, sequence.row<const Q>(source, {token.index, head}), column,
-                             slot);
-      KV::template store<Q>(to, column, x, scale.at(sequence.index, head));
+      load_rotated<Style, Q>(x, p, source.at<const Q>(0, block.y, head), column, place.position);
+      KV::template store<Q>(pages.at<Element>(place.page, place.row, head), column, x,
+                            scale.at(place.sequence, head));
     });
   }
 };

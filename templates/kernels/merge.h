@@ -125,12 +125,13 @@ class MergeSplits {
     join_slices(p, sum);
     if (!stores) return;
 
-    const Softmax<> total = with_sink<Config>(p, task.sequence, query.head, sum.keys);
+    const Softmax<> total = with_sink<Config>(p, query.head, sum.keys);
     if (column == 0) store_lse<Config>(p, task.sequence, query, total);
+    const float factor = share_of(total, sum.keys.row_max) * out_gain<Config>(p);
     KILN_UNROLL
     for (int c = 0; c < width; ++c) {
       store_output<Config>(p, task.sequence.offset(p.out, query) + column + c,
-                           {sum.values[c] * share_of(total, sum.keys.row_max)});
+                           {sum.values[c] * factor});
     }
   }
 

@@ -6,9 +6,9 @@
 namespace kiln::device {
 
 /// As `copy_rows`, to a 16-bit type. Rows pass through registers, up to 4 loads at a time.
-template <class To, int Rows, int Dim, class Place>
-KILN_FN void widen_rows(const fp8* source, Place place) {
-  using Walk = RowWalk<fp8, Rows, Dim>;
+template <class To, int Rows, int Dim, class From, class Place>
+KILN_FN void widen_rows(const From* source, Place place) {
+  using Walk = RowWalk<From, Rows, Dim>;
   constexpr int batch = min(4 / Walk::steps, Rows / Walk::row_step);
   static_assert(Walk::width == 16 && Rows % (batch * Walk::row_step) == 0);
   using Words = Pack<u32, Walk::width / 4>;
@@ -30,8 +30,8 @@ KILN_FN void widen_rows(const fp8* source, Place place) {
       KILN_UNROLL
       for (int half = 0; half < 2; ++half) {
         Words wide;
-        widen_quad<To>(loaded[i].at[2 * half], wide.at[0], wide.at[1]);
-        widen_quad<To>(loaded[i].at[2 * half + 1], wide.at[2], wide.at[3]);
+        widen_word<To, From>(loaded[i].at[2 * half], wide.at[0], wide.at[1]);
+        widen_word<To, From>(loaded[i].at[2 * half + 1], wide.at[2], wide.at[3]);
         *static_cast<Words*>(place(walk.row, walk.column(i % Walk::steps) + 8 * half)) = wide;
       }
     }
@@ -40,7 +40,8 @@ KILN_FN void widen_rows(const fp8* source, Place place) {
 
 /// Values are multiplied as they are stored, and each scale is applied once: to the gain of the
 /// scores, or to the result.
-struct Fp8Kv : PlainKv<fp8> {
+template <class T>
+struct Fp8Kv : PlainKv<T> {
   KILN_FN static float key_scale(const Params& p, const Sequence& sequence, int head) {
     return p.k_scale.at(sequence.index, int(p.by_group.quotient(head)));
   }
@@ -49,8 +50,8 @@ struct Fp8Kv : PlainKv<fp8> {
   }
 
   template <class To, int Rows, int Dim, int Depth = 16, class Place>
-  KILN_FN static void stage(const fp8* row, Place place) {
-    if constexpr (copies_to<To>) {
+  KILN_FN static void stage(const T* row, Place place) {
+    if constexpr (same<To, T>) {
       copy_rows<Rows, Dim, Depth>(row, place);
     } else {
       widen_rows<To, Rows, Dim>(row, place);
@@ -59,7 +60,7 @@ struct Fp8Kv : PlainKv<fp8> {
 
   /// New rows that are FP8 already have the cache's scale.
   template <class From, int N>
-  KILN_FN static void store(fp8* row, int column, float (&values)[N], float scale) {
+  KILN_FN static void store(T* row, int column, float (&values)[N], float scale) {
     if constexpr (!same<From, fp8>) {
       KILN_UNROLL
       for (float& value : values) value /= scale;

@@ -26,15 +26,15 @@ class Prefixes {
     int parent = -1, pages = 0;
     KILN_NO_UNROLL
     for (int depth = 0; depth < most_branches && pages < own; ++depth) {
-      const i64 page = p_.block_table.at(s, pages);
+      const i64 page = entry(sequence, pages);
       const int other = first_that<1>(s, [&](int t) {
-        return (p_.block_table.at(t, pages) == page) &
-               (shareable(Topology::sequence(p_, t)) > pages);
+        const Sequence earlier = Topology::sequence(p_, t);
+        return (entry(earlier, pages) == page) & (shareable(earlier) > pages);
       });
       if (other == s) break;
+      const Sequence owner = Topology::sequence(p_, other);
       const int common = first_that<4>(
-          min(own, shareable(Topology::sequence(p_, other))),
-          [&](int i) { return p_.block_table.at(s, i) != p_.block_table.at(other, i); });
+          min(own, shareable(owner)), [&](int i) { return entry(sequence, i) != entry(owner, i); });
       if (common <= pages) break;
       parent = other;
       pages = common;
@@ -121,10 +121,12 @@ class Prefixes {
   /// Of the kept group that sequence `s` stands for.
   KILN_FN Run shared_run(int s) const {
     const Lineage::Group& group = all_[s].group;
-    return below(kept_from(group.above), {.sequence = {s, 0, 1, 0, keys_of(s)},
-                                          .first_token = group.first_member,
-                                          .tokens = group.members,
-                                          .shared = 1});
+    const Sequence& own = all_[s].as_planned;
+    return below(kept_from(group.above),
+                 {.sequence = {s, 0, 1, own.kv_start, keys_of(s), own.table_row},
+                  .first_token = group.first_member,
+                  .tokens = group.members,
+                  .shared = 1});
   }
 
  private:
@@ -159,6 +161,13 @@ class Prefixes {
     int common;
     bool before;
   };
+
+  /// Past the table's end it is the last, so the read need not wait for the sequence's length.
+  KILN_FN i64 entry(const Sequence& s, int page) const {
+    const u32 column = u32(s.kv_start) / Topology::page_size + page;
+    return p_.block_table.at(s.table_row,
+                             int(min(column, u32(p_.kv_tokens - 1) / Topology::page_size)));
+  }
 
   /// The whole pages, from the first, that every query of a sequence sees and that none appends
   /// to. One that fills a tile by itself has nothing to gain.

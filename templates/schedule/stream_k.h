@@ -125,8 +125,7 @@ class Parts {
     if (lane == 0) {
       held_ = decoded(p, sequence_ + min(lane_index(), p.batch - 1 - sequence_));
     }
-    const auto of_lane = [&](int x) { return int(shuffle(x, lane)); };
-    return {sequence_++, of_lane(held_.q_start), of_lane(held_.q_len), 0, of_lane(held_.kv_len)};
+    return shuffle_sequence<typename Config::Topology>(held_, sequence_++, lane);
   }
 
   KILN_FN bool next_in_share(const Params& p, Part& part) {

@@ -110,11 +110,12 @@ class RowWriter {
       offset_ = slot * Config::v_head_dim;
       if (leader) p.partials.lse[slot] = to_lse(total);
     } else {
-      total = with_sink<Config>(p, work.sequence, query.head, total);
+      total = with_sink<Config>(p, query.head, total);
       offset_ = work.sequence.offset(p.out, query);
       if (leader) store_lse<Config>(p, work.sequence, query, total);
     }
     factor_ = share_of(total, row_max) * Config::KV::value_scale(p, work.sequence, query.head);
+    if (!partial_) factor_ *= out_gain<Config>(p);
   }
 
   /// Calls `write(store)`, which calls `store(column, sums...)`. The sums are of values weighed

@@ -19,12 +19,20 @@ struct Paged : Ragged {
   KILN_FN static Sequence sequence(const Params& p, int index) {
     const Span q = span_of(p.cu_seqlens_q, index, p.q_tokens);
     const i64 length = cached(p, index) + (p.appends ? q.length : 0);
-    return {index, q.start, q.length, 0, int(clamp<i64>(length, 0, p.kv_tokens))};
+    const i64 row = p.table_rows.data != nullptr ? p.table_rows.at(index) : index;
+    const i64 column = p.table_starts.data != nullptr ? p.table_starts.at(index) : 0;
+    if (u64(row) >= u32(p.table_height) || u64(column) > u32(p.kv_tokens) / PageSize) {
+      return {index, q.start, q.length, 0, 0};
+    }
+    const int start = int(column) * PageSize;
+    return {index,   q.start, q.length, start, int(clamp<i64>(length, 0, p.kv_tokens - start)),
+            int(row)};
   }
 
   KILN_FN static PageEntry entry_of(const Params& p, const Sequence& sequence, int key) {
     const Indices& table = p.block_table;
-    const i64 index = sequence.index * table.stride + u32(key) / PageSize;
+    const i64 index =
+        table.offset(sequence.table_row, int(u32(sequence.kv_start + key) / PageSize));
     const u32* words = static_cast<const u32*>(table.data) + (table.wide ? 2 * index : index);
     return {words[0], table.wide ? words[1] : 0};
   }

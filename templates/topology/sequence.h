@@ -24,4 +24,16 @@ struct TileSlot {
   i64 tile;
 };
 
+/// Sequence `index`, which `lane` holds as its `own`.
+template <class Topology>
+KILN_FN Sequence shuffle_sequence(const Sequence& own, int index, int lane) {
+  const auto of_lane = [&](int x) { return int(shuffle(x, lane)); };
+  return {index,
+          of_lane(own.q_start),
+          of_lane(own.q_len),
+          Topology::uniform ? 0 : of_lane(own.kv_start),
+          of_lane(own.kv_len),
+          Topology::page_size == 0 ? 0 : of_lane(own.table_row)};
+}
+
 }  // namespace kiln::device

@@ -11,7 +11,8 @@ struct Varlen : Ragged {
   KILN_FN static Sequence sequence(const Params& p, int index) {
     const Span q = span_of(p.cu_seqlens_q, index, p.q_tokens);
     const Span kv = span_of(p.cu_seqlens_k, index, p.kv_tokens);
-    return {index, q.start, q.length, kv.start, kv.length};
+    const i64 used = p.cache_lens.data != nullptr ? p.cache_lens.at(index) : kv.length;
+    return {index, q.start, q.length, kv.start, int(clamp<i64>(used, 0, kv.length))};
   }
 
   template <class T>

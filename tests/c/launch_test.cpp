@@ -207,6 +207,43 @@ TEST(CMerge, WeighsTwoResultsOnTheCpu) {
   EXPECT_NEAR(lse, std::log(4.0), 1e-5);
 }
 
+TEST(CWrite, QuantisesARowIntoItsSlotOnTheCpu) {
+  kiln_runtime* runtime = nullptr;
+  ASSERT_TRUE(ok(kiln_default_runtime(&runtime)));
+  const auto on_cpu = sized<kiln_kernel_options>({.device = {KILN_DEVICE_CPU}});
+  auto shape = sized<kiln_shape>({.q_heads = 1,
+                                  .head_dim = 1,
+                                  .page_size = 2,
+                                  .topology = KILN_TOPOLOGY_PAGED,
+                                  .dtype = KILN_DTYPE_FP16,
+                                  .kv_dtype = KILN_DTYPE_FP8_E5M2});
+  Owned<kiln_write_kernel, kiln_write_kernel_destroy> kernel;
+  ASSERT_TRUE(ok(kiln_get_write_kernel(runtime, &shape, &on_cpu, kernel.renew())));
+
+  std::uint16_t one = 0x3c00;
+  std::int32_t slot = 3;
+  std::array<std::uint8_t, 4> keys{}, values{};
+  const kiln_tensor row{&one, KILN_DTYPE_FP16, on_cpu.device, 3, {1, 1, 1}, {1, 1, 1}};
+  const auto pool = [&](void* data) {
+    return kiln_tensor{data, shape.kv_dtype, on_cpu.device, 4, {2, 2, 1, 1}, {2, 1, 1, 1}};
+  };
+  const auto a =
+      sized<kiln_write_arguments>({.k = row,
+                                   .v = row,
+                                   .k_cache = pool(keys.data()),
+                                   .v_cache = pool(values.data()),
+                                   .slots = {&slot, KILN_DTYPE_INT32, on_cpu.device, 1, {1}, {1}},
+                                   .v_scale = 0.5F});
+  ASSERT_TRUE(ok(kiln_write_kernel_launch(kernel, &a, nullptr)));
+  EXPECT_EQ(keys, (std::array<std::uint8_t, 4>{0, 0, 0, 0x3c}));
+  EXPECT_EQ(values, (std::array<std::uint8_t, 4>{0, 0, 0, 0x40}));
+
+  shape.rope = KILN_ROPE_NEOX;
+  shape.head_dim = 2;
+  EXPECT_TRUE(
+      refuses({"no RoPE"}, kiln_get_write_kernel(runtime, &shape, &on_cpu, kernel.renew())));
+}
+
 TEST_F(CLaunch, AScheduleIsFilledAndThenChecked) {
   const OwnedKernel kernel = get(full);
   kiln_arguments a = full_arguments();

@@ -124,7 +124,7 @@ TEST_F(CVariant, MistakesAreNamed) {
   EXPECT_TRUE(refuses({"needs a score"}, create({})));
   EXPECT_TRUE(refuses({"parameters is null"}, create({.score = "score", .parameter_count = 1})));
   EXPECT_TRUE(refuses({"needs a name"}, declaring({})));
-  EXPECT_TRUE(refuses({"dtype is 8"}, declaring({.name = "x", .dtype = 8})));
+  EXPECT_TRUE(refuses({"dtype is 99"}, declaring({.name = "x", .dtype = 99})));
   EXPECT_TRUE(refuses({"reserved is 1"}, declaring({.name = "x", .reserved = 1})));
   EXPECT_TRUE(refuses({"source is null"}, kiln_variant_create(nullptr, variant.renew())));
   EXPECT_TRUE(refuses({"json is null"}, kiln_variant_from_json(nullptr, variant.renew())));

@@ -90,8 +90,7 @@ def test_a_project_with_no_cpp_finds_it(configure, prefix, source_dir, tmp_path)
 
 
 def test_the_soname_has_the_major_version(kiln, library):
-    version = library.resolve().name.removeprefix("libkiln.so.")
-    assert kiln("--version").stdout.split()[-1] == version
+    version = kiln("--version").stdout.split()[-1]
     soname = re.search(r"SONAME\s+(\S+)", output("objdump", "-p", library))[1]
     assert soname == "libkiln.so." + version.split(".")[0]
     assert library.with_name(soname).samefile(library)

@@ -216,3 +216,39 @@ def test_ranks_share_out_heads_and_replicate_kv_heads(dry_run):
     assert "the 8 query heads" in dry_run({}, "--tp 3", status=2)[1]
     changes = {"num_attention_heads": 12, "num_key_value_heads": 4, "head_dim": 64}
     assert "the 4 KV heads" in dry_run(changes, "--tp 6", status=2)[1]
+
+
+@pytest.mark.parametrize(
+    ("flags", "pages"),
+    [
+        ("vllm --target cpu", 128),
+        ("vllm --target sm_90", 16),
+        ("vLLM --page-size 32", 32),
+        ("sglang", 1),
+    ],
+)
+def test_an_engine_has_its_own_page_size(kiln, tmp_path, flags, pages):
+    (tmp_path / "config.json").write_text(json.dumps(PLAIN | MIXED))
+    shapes = kiln.json(f"prewarm --dry-run --tp 2 --for {flags}", tmp_path)
+    assert [(brief(shape), shape["page_size"]) for shape in shapes] == [
+        ("paged fp16 4/1 64/64 causal", pages),
+        ("paged fp16 4/1 64/64 window", pages),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("changes", "flags", "status", "message"),
+    [
+        (MLA, "--for vllm", 2, "latent attention (MLA), which Kiln's back end for vLLM lacks"),
+        ({}, "--for tgi", 2, "use vllm, sglang or transformers"),
+        ({"torch_dtype": "float32"}, "--for sglang", 0, "give the server's with --dtype"),
+    ],
+)
+def test_what_an_engine_would_not_serve_is_named(dry_run, changes, flags, status, message):
+    assert message in dry_run(changes, flags, status)[1]
+
+
+def test_an_engine_needs_a_config(kiln, tmp_path):
+    (tmp_path / "shapes.json").write_text('{"q_heads": 4, "head_dim": 64}')
+    for files in [], [tmp_path / "shapes.json"]:
+        assert "needs a model's config.json" in kiln.error("prewarm --for vllm", *files, status=2)

@@ -64,9 +64,10 @@ TEST_P(Conformance, GarbageLengthsStayInBounds) {
     workload.index_dtype = DType::int64;
     workload.layout = reference::Layout::sliced;
     for (std::size_t next = 0; next < 40;) {
+      workload.indirect = !workload.indirect;
       Call call = make_call(workload);
       const Arguments& a = call.arguments;
-      for (const Tensor& indices : {a.cu_seqlens_q, a.cu_seqlens_k, a.cache_lens}) {
+      for (const Tensor& indices : {a.cu_seqlens_q, a.cu_seqlens_k, a.cache_lens, a.table_starts}) {
         reference::generate(indices,
                             [&](const Index&) { return garbage[next++ % garbage.size()]; });
       }

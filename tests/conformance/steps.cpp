@@ -145,6 +145,8 @@ TEST_P(Conformance, NestedPrefixesAreSharedAndRepeatTheirBits) {
   const Call call = make_call(workload), result = run(call);
   EXPECT_TRUE(matches_reference(result));
   EXPECT_TRUE(identical(run(call).arguments.out, result.arguments.out));
+  workload.indirect = true;
+  EXPECT_TRUE(identical(run(make_call(workload)).arguments.out, result.arguments.out));
 }
 
 /// A row of a shared tile keeps the position, the sequence and the sink of its own query.

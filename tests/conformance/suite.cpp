@@ -151,14 +151,17 @@ Call run(const Backend& backend, const Call& call) {
 
 testing::AssertionResult matches_reference(const Call& result, std::int64_t max_rows) {
   const reference::Errors errors = compare(result, max_rows);
-  if (errors.within(result.dtype)) return testing::AssertionSuccess();
+  if (errors.acceptable()) return testing::AssertionSuccess();
   return testing::AssertionFailure()
          << describe(result.shape, result.dtype) << ": " << errors.text();
 }
 
-testing::AssertionResult identical(const Tensor& one, const Tensor& other) {
+testing::AssertionResult identical(const Tensor& one, const Tensor& other, bool nan_is_nan) {
   if (one.shape != other.shape) return testing::AssertionFailure() << "the shapes differ";
-  return each_element(one, [&](const Index& i) { return read(one, i) == read(other, i); });
+  return each_element(one, [&](const Index& i) {
+    const double a = read(one, i), b = read(other, i);
+    return a == b || (nan_is_nan && std::isnan(a) && std::isnan(b));
+  });
 }
 
 testing::AssertionResult all_near(const Tensor& tensor, double value) {

@@ -50,7 +50,7 @@ Call run(const Backend& backend, const Call& call);
 testing::AssertionResult matches_reference(const Call& result, std::int64_t max_rows = INT64_MAX);
 
 /// Whether every element has the same value in both.
-testing::AssertionResult identical(const Tensor& one, const Tensor& other);
+testing::AssertionResult identical(const Tensor& one, const Tensor& other, bool nan_is_nan = false);
 
 /// Whether every element is `value`, to the accuracy that is promised for its type.
 testing::AssertionResult all_near(const Tensor& tensor, double value);

@@ -45,6 +45,11 @@ constexpr Shape with_every_feature(Shape shape) {
   return shape;
 }
 
+constexpr Shape with_fp8_result(Shape shape) {
+  shape.out_dtype = DType::fp8;
+  return shape;
+}
+
 constexpr Shape d64 = causal(Topology::dense, 64), d128 = causal(Topology::dense, 128);
 constexpr Shape ragged = causal(Topology::varlen, 128), pages = causal(Topology::paged, 128, 16);
 constexpr Shape fp8_pages = causal(Topology::paged, 64, 16, DType::fp8);
@@ -78,6 +83,8 @@ constexpr auto cases = std::to_array<Case>({
     {"sm_90", "native_fp8_pages", "hopper", "QGMMA", with_window(fp8_pages), DType::fp8},
     {"sm_90", "variant_score", "hopper", "HGMMA", d128, DType::bf16, biased},
     {"sm_90", "variant_bound", "hopper", "HGMMA", pages, DType::bf16, documents},
+    {"sm_90", "e5m2_to_fp8", "hopper", "HGMMA",
+     with_fp8_result(causal(Topology::varlen, 128, 0, DType::fp8_e5m2))},
     {"sm_90", "d512", "tile", hmma_bf16, causal(Topology::dense, 512)},
     {"sm_90", "fp32", "warp", "FFMA", odd, DType::fp32},
 
@@ -104,6 +111,8 @@ constexpr auto cases = std::to_array<Case>({
     {"gfx90a", "varlen", "tile", "v_mfma_f32_16x16x16bf16_1k", ragged},
     {"gfx942", "pages", "tile", mfma_bf16, pages},
     {"gfx942", "fp8_cache", "tile", mfma_fp16, fp8_pages, DType::fp16},
+    {"gfx942", "fnuz", "tile", "v_cvt_f32_fp8",
+     causal(Topology::varlen, 64, 0, DType::fp8_e4m3fnuz)},
     {"gfx942", "features", "tile", mfma_bf16, features},
     {"gfx942", "variant_bound", "tile", mfma_bf16, ragged, DType::bf16, documents},
     {"gfx942", "fp32", "warp", "v_fma", odd, DType::fp32},

@@ -253,6 +253,28 @@ TEST_F(Launches, KilnCheckNamesTheFirstBadLengthOrPage) {
   EXPECT_GT(checking.device.launches, 0);
 }
 
+TEST_F(Launches, KilnCheckNamesASequenceOutsideItsTable) {
+  Rig checking(cache_dir, {.check = true});
+  std::array offsets{0, 5, 20};
+  std::array lengths{16, 16}, rows{1, 0}, starts{1, 0};
+  std::array table{0, -7, -7, 9};
+  a = arguments_for(paged, 2, 20, 32);
+  a.table_rows = a.table_starts = a.cache_lens;
+  a.cu_seqlens_q.data = offsets.data();
+  a.cache_lens.data = lengths.data();
+  a.block_table.data = table.data();
+  a.table_rows.data = rows.data();
+  a.table_starts.data = starts.data();
+  const auto launch = [&] { checking.get(paged).launch(a); };
+  EXPECT_NO_THROW(launch());
+  starts[0] = 0;
+  EXPECT_TRUE(rejects({"block_table[1][0] is -7"}, launch));
+  starts[0] = 3;
+  EXPECT_TRUE(rejects({"table_starts[0] is 3", "2 columns"}, launch));
+  rows[0] = 2;
+  EXPECT_TRUE(rejects({"table_rows[0] is 2", "2 rows"}, launch));
+}
+
 TEST_F(Launches, KilnCheckNamesAMaskThatIsTooShort) {
   Shape shape = varlen;
   shape.variant = Variant::tensor_mask(boolean, 2);

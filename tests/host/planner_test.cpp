@@ -151,10 +151,10 @@ class Planned {
         table_.push_back(shared ? table_[request.parent * width + i] : std::ssize(table_));
       }
     }
-    p_.cu_seqlens_q = {offsets_.data(), 1, true};
-    p_.cache_lens = {lengths_.data(), 1, true};
-    p_.block_table = {table_.data(), width, true};
-    p_.batch = batch;
+    p_.cu_seqlens_q = {offsets_.data(), 1, 1, true};
+    p_.cache_lens = {lengths_.data(), 1, 1, true};
+    p_.block_table = {table_.data(), width, 1, true};
+    p_.batch = p_.table_height = batch;
     p_.q_tokens = int(offsets_.back());
     p_.kv_tokens = traffic.capacity;
     p_.kv_heads = traffic.kv_heads;

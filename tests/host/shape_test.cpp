@@ -84,7 +84,8 @@ TEST_F(Shapes, DTypesParseAsOtherLibrariesSpellThem) {
   EXPECT_EQ(parse_dtype("bfloat16"), DType::bf16);
   EXPECT_EQ(parse_dtype("torch.half"), DType::fp16);
   EXPECT_EQ(parse_dtype("torch.float8_e4m3fn"), DType::fp8);
-  EXPECT_TRUE(rejects({"e5m2"}, [] { parse_dtype("float8_e5m2"); }));
+  EXPECT_EQ(parse_dtype("float8_e5m2"), DType::fp8_e5m2);
+  EXPECT_TRUE(rejects({"e5m2fnuz"}, [] { parse_dtype("float8_e5m2fnuz"); }));
 }
 
 TEST_F(Shapes, AContiguousTensorIsRowMajor) {

@@ -16,7 +16,7 @@ COMMON = f"dropout_p=0.0, {SCORES}, alibi_slopes=None, deterministic=False, retu
 SIGNATURES = {
     "flash_attn_func": f"q, k, v, {COMMON}",
     "flash_attn_varlen_func": "q, k, v, cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k, "
-    f"{COMMON}, block_table=None",
+    f"{COMMON}, block_table=None, seqused_k=None",
     "flash_attn_with_kvcache": "q, k_cache, v_cache, k=None, v=None, rotary_cos=None, "
     "rotary_sin=None, cache_seqlens=None, cache_batch_idx=None, cache_leftpad=None, "
     f"block_table=None, {SCORES}, rotary_interleaved=True, alibi_slopes=None, num_splits=0, "

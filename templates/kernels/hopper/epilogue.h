@@ -11,6 +11,9 @@ template <class Config>
 class Epilogue {
   using Staging = typename Shared<Config>::OutTile;
   static constexpr int columns = Shared<Config>::out_columns;
+  /// `stmatrix` moves 16 bits, so an FP8 result is staged as fp16.
+  static constexpr bool quantises = same<typename Config::Out, fp8>;
+  using Stored = Choose<quantises, fp8, u16>;
 
  public:
   /// Does all that it can without the sums, while their last product is still in flight.
@@ -29,17 +32,18 @@ class Epilogue {
         to_[r] = p.partials.out + slot * Config::v_head_dim + lane_index() % 4 * 2;
         exists_[r] = tile.has(softmax.row(r));
       } else {
-        total = with_sink<Config>(p, tile.sequence, query.head, keys);
+        total = with_sink<Config>(p, query.head, keys);
         if (leads) store_lse<Config>(p, tile.sequence, query, total);
       }
       factor_[r] =
           share_of(total, keys.row_max) * Config::KV::value_scale(p, tile.sequence, tile.head);
+      if (!partial_) factor_[r] *= out_gain<Config>(p);
     }
     if (partial_) return;
     KILN_UNROLL
     for (int i = 0; i < 4; ++i) {
       const int row = 16 * warp + 4 * i + lane_index() / 8;
-      to_[i] = tile.sequence.template row<u16>(p.out, tile.query(row)) + lane_index() % 8 * 8;
+      to_[i] = tile.sequence.template row<Stored>(p.out, tile.query(row)) + lane_index() % 8 * 8;
       compute_now(to_[i]);
       exists_[i] = tile.has(row);
     }
@@ -82,10 +86,23 @@ class Epilogue {
         const int column = lane % 8 * 8;
         const auto line = *static_cast<const Chunk*>(staging.at(4 * i + lane / 8, column));
         if (exists_[i] && first + column < Config::v_head_dim) {
-          *reinterpret_cast<Chunk*>(static_cast<u16*>(to_[i]) + first) = line;
+          store_line(static_cast<Stored*>(to_[i]) + first, line);
         }
       }
       sync_warp();
+    }
+  }
+
+  KILN_FN static void store_line(Stored* to, const Chunk& line) {
+    if constexpr (quantises) {
+      const auto x = bit_cast<Pack<fp16, 8>>(line);
+      const auto quad = [&](int i) {
+        return narrow_quad(widen(x.at[i]), widen(x.at[i + 1]), widen(x.at[i + 2]),
+                           widen(x.at[i + 3]));
+      };
+      *reinterpret_cast<Pack<u32, 2>*>(to) = {quad(0), quad(4)};
+    } else {
+      *reinterpret_cast<Chunk*>(to) = line;
     }
   }
 
@@ -93,14 +110,14 @@ class Epilogue {
     if constexpr (same<typename Config::Out, EitherHalf>) {
       return p_.out_is_fp16 ? narrow_pair<fp16>(low, high) : narrow_pair<bf16>(low, high);
     } else {
-      return narrow_pair<typename Config::Out>(low, high);
+      return narrow_pair<Choose<quantises, fp16, typename Config::Out>>(low, high);
     }
   }
 
   const Params& p_;
   bool partial_;
   float factor_[2];
-  /// This lane stores 16 bytes of each line of every fourth row; or, if partial, its own two rows.
+  /// This lane stores 8 columns of each line of every fourth row; or, if partial, its own two rows.
   void* to_[4] = {};
   bool exists_[4] = {};
 };

@@ -149,12 +149,8 @@ class Scheduler {
           at_.searched_tiles + sum_through(tiling_of(whole_run(own)).tiles() * p_.kv_heads);
       const u32 reached = __ballot_sync(all_lanes, number < through);
       const int lane = reached != 0 ? __ffs(int(reached)) - 1 : lanes - 1;
-      const auto of_lane = [&](int x) { return int(shuffle(x, lane)); };
       end = shuffle(through, lane);
-      if (reached != 0) {
-        return {int(at_.searched) + lane, of_lane(own.q_start), of_lane(own.q_len),
-                of_lane(own.kv_start), of_lane(own.kv_len)};
-      }
+      if (reached != 0) return shuffle_sequence<Topology>(own, int(at_.searched) + lane, lane);
       by_leader([&] {
         at_.searched += lanes;
         at_.searched_tiles = end;

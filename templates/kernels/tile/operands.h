@@ -12,7 +12,7 @@ namespace kiln::device::tile {
 template <class Config>
 struct Operands {
   using Value = typename Config::KV::Value;
-  static constexpr bool widens = same<Value, fp8>;
+  static constexpr bool widens = is_fp8<Value>;
   using T = Choose<widens, fp16, Value>;
   static constexpr bool in_order = !widens;  ///< Else see `dim_of`.
 

@@ -1,0 +1,105 @@
+// An engine's own cache: its table, its formats of FP8, and writes by slot.
+#include <cmath>
+#include <numeric>
+
+#include "tests/conformance/suite.h"
+
+namespace kiln::test {
+namespace {
+
+using reference::fill;
+using reference::read;
+using reference::Trial;
+using reference::write;
+
+TEST_P(Conformance, SequencesMayLieAnywhereInALargerTableOrSpan) {
+  for (const Topology topology : {Topology::varlen, Topology::paged}) {
+    Workload workload = standard(topology, Mask::causal, {{1, 700}, {40, 90}, {0, 5}, {3, 0}});
+    workload.indirect = true;
+    EXPECT_TRUE(is_right(workload));
+    workload.sequences.back().kv = 20;
+    workload.append = true;
+    EXPECT_TRUE(is_right(workload));
+  }
+}
+
+TEST_P(Conformance, ASequenceOutsideTheTableHasNoKeys) {
+  Workload workload = standard(Topology::paged, Mask::causal, {{1, 40}, {prefilled, 40}});
+  workload.indirect = workload.append = true;
+  workload.index_dtype = DType::int64;
+  for (const auto member : {&Arguments::table_rows, &Arguments::table_starts}) {
+    for (const double outside : {-1.0, 5.0, 0x1p32 + 1}) {
+      Call call = make_call(workload), after = call;
+      fill(call.arguments.*member, outside);
+      const Trial trial(kernel_for(GetParam(), call.shape, call.dtype), call);
+      trial.launch();
+      trial.download(after);
+      EXPECT_TRUE(all_near(after.arguments.out, 0)) << outside;
+      const std::size_t pool = call.block_of(call.arguments.k);
+      EXPECT_TRUE(after.blocks()[pool] == call.blocks()[pool]) << outside;
+    }
+  }
+}
+
+/// The slots of an append's rows, put in the place of its `lse`.
+Tensor slots_of(const Call& call) {
+  const Tensor slots =
+      Tensor::contiguous(call.arguments.lse.data, DType::int32, {}, {call.arguments.q.shape[0]});
+  for (const reference::Sequence& s : sequences_of(call)) {
+    for (std::int64_t token = 0; token < s.q_len; ++token) {
+      const Index row = key_index(call, s, s.position(token), 0);
+      write(slots, {s.q_start + token}, double(row[0] * call.shape.page_size + row[1]));
+    }
+  }
+  return slots;
+}
+
+TEST_P(Conformance, AWriteBySlotStoresWhatAnAppendDoes) {
+  Workload workload = standard(Topology::paged, Mask::causal, {{20, 45}, {3, 64}});
+  workload.append = true;
+  workload.layout = reference::Layout::heads_first;
+  Call call = make_call(workload);
+  Tensor slots = slots_of(call);
+  const Call appended = run(call);
+
+  // Three rows are skipped: before the pool, after it, and past the last slot.
+  const std::array skipped{read(slots, {0}), read(slots, {7}), read(slots, {22})};
+  write(slots, {0}, -1);
+  write(slots, {7}, double(call.arguments.k.shape[0] * 16));
+  for (const double slot : skipped) {
+    const auto page = std::int64_t(slot) / 16, row = std::int64_t(slot) % 16;
+    for (const Tensor& pool : {appended.arguments.k, appended.arguments.v}) {
+      fill(reference::slice(reference::slice(pool, 0, page, 1), 1, row, 1), NAN);
+    }
+  }
+
+  const Trial trial(kernel_for(GetParam(), call.shape, call.dtype), call);
+  const Arguments& a = trial.arguments();
+  slots = Tensor::contiguous(a.lse.data, DType::int32, a.lse.device, {22});
+  runtime()
+      .get_write_kernel(call.shape, call.dtype, {.target = GetParam().options.target})
+      .launch({a.k_new, a.v_new, a.k, a.v, slots});
+  trial.download(call);
+  EXPECT_TRUE(identical(call.arguments.k, appended.arguments.k, /*nan_is_nan=*/true));
+  EXPECT_TRUE(identical(call.arguments.v, appended.arguments.v, /*nan_is_nan=*/true));
+}
+
+/// With one key, the result is its value. The reference decodes each by itself.
+TEST_P(Conformance, EveryValueOfTheOtherFp8FormatsIsReadExactly) {
+  for (const DType format : {DType::fp8_e5m2, DType::fp8_e4m3fnuz}) {
+    Workload workload = standard(Topology::dense, Mask::full, {{1, 1}, {1, 1}});
+    workload.shape.q_heads = workload.shape.kv_heads = 2;
+    workload.shape.head_dim = 64;
+    workload.shape.kv_dtype = format;
+    Call call = make_call(workload);
+    call.arguments.v_scale = {};
+    auto* codes = static_cast<std::uint8_t*>(call.arguments.v.data);
+    std::iota(codes, codes + 256, 0);
+    const Call result = run(call);
+    EXPECT_TRUE(identical(result.arguments.out, result.arguments.v, /*nan_is_nan=*/true))
+        << name(format);
+  }
+}
+
+}  // namespace
+}  // namespace kiln::test
