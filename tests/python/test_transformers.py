@@ -11,40 +11,16 @@ from transformers.masking_utils import create_causal_mask
 
 import kiln
 import tiny_models
+from tiny_models import MODELS, TINY, tiny
 
 kiln.transformers.register()
 
-# One shape of attention for all, so that they share kernels.
-TINY = {
-    "vocab_size": 99,
-    "hidden_size": 64,
-    "intermediate_size": 32,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 4,
-    "num_key_value_heads": 2,
-    "head_dim": 16,
-    "initializer_range": 0.2,  # Scores large enough that each option shows.
-    "pad_token_id": 0,
-    "eos_token_id": None,
-    "bos_token_id": None,
-}
-MODELS = {
-    "llama": {},
-    "mistral": {"sliding_window": 5},
-    "gemma2": {"sliding_window": 5, "attn_logit_softcapping": 2.0, "query_pre_attn_scalar": 9},
-    "gpt_oss": {"sliding_window": 5, "num_local_experts": 2, "num_experts_per_tok": 1},  # Sinks.
-}
 PADDINGS = {
     "none": [[1] * 9, [1] * 9],
     "left": [[1] * 9, [0] * 4 + [1] * 5],
     "right": [[1] * 6 + [0] * 3, [1] * 9],
+    "holes": [[0, 1, 1, 0, 0, 1, 0, 1, 1], [1] * 8 + [0]],
 }
-
-
-def tiny(kind, device, auto=transformers.AutoModelForCausalLM, **fields):
-    torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(kind, **(fields or TINY | MODELS[kind]))
-    return auto.from_config(config, attn_implementation="kiln").to(device).eval()
 
 
 def batch(device, padding="none"):
@@ -177,6 +153,8 @@ def test_an_unbuilt_mask_is_made_in_a_graph_or_passed_to_one(pytorch, whole):
         ("llama", "none", "{'causal': True}"),
         ("mistral", "none", "{'window': (4, 0)}"),
         ("mistral", "left", "{'variant': Variant(first_key="),
+        ("llama", "right", "{'variant': Variant(first_key="),
+        ("llama", "holes", "{'variant': Variant(mask='seen[b][kv_idx]', first_key="),
     ],
 )
 def test_only_visible_keys_are_worked_on(monkeypatch, kind, padding, expected):
@@ -290,7 +268,9 @@ def test_a_causal_mask_is_not_built_for_kiln(monkeypatch, kind):
     """Gemma 4 slices it, for the layers that work only on the last tokens."""
     config = tiny_models.tiny_config(kind)
     config.sliding_window = 100
-    monkeypatch.setattr("kiln.transformers._causal_mask.built", lambda mask: pytest.fail("it was built"))
+    monkeypatch.setattr(
+        "kiln.transformers._lazy_mask.built", lambda mask: pytest.fail("it was built")
+    )
     before = kiln.stats()
     tiny_models.build(config, "kiln")(batch("cpu")["input_ids"], logits_to_keep=3)
     assert kiln.stats() != before

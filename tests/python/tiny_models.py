@@ -102,9 +102,37 @@ CHANGES |= {
 # These split the rotated pairs of a head three ways, by a default that is not in the config.
 MROPE = r"(qwen2(_5)?_(vl|omni)|paddleocr_vl|glm4v(_moe)?|glm_image|glm_ocr)_(text|talker)"
 
+# For `tiny`: one shape of attention, so that its models share kernels.
+TINY = {
+    "vocab_size": 99,
+    "hidden_size": 64,
+    "intermediate_size": 32,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 16,
+    "initializer_range": 0.2,  # Scores large enough that each option shows.
+    "pad_token_id": 0,
+    "eos_token_id": None,
+    "bos_token_id": None,
+}
+MODELS = {
+    "llama": {},
+    "mistral": {"sliding_window": 5},
+    "gemma2": {"sliding_window": 5, "attn_logit_softcapping": 2.0, "query_pre_attn_scalar": 9},
+    "gpt_oss": {"sliding_window": 5, "num_local_experts": 2, "num_experts_per_tok": 1},  # Sinks.
+}
+
 
 class TooLargeError(Exception):
     pass
+
+
+def tiny(kind, device, auto=transformers.AutoModelForCausalLM, **fields):
+    """On Kiln, with these fields or else those of MODELS."""
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(kind, **(fields or TINY | MODELS[kind]))
+    return auto.from_config(config, attn_implementation="kiln").to(device).eval()
 
 
 def families():

@@ -9,11 +9,13 @@ from torch import Tensor
 from transformers.masking_utils import AttentionMaskInterface, eager_mask, sdpa_mask
 from transformers.utils.import_utils import is_tracing
 
-from kiln._attention import attention
+from kiln._attention import Options, attention
 from kiln._error import Error
-from kiln.transformers import _causal_mask, _keywords, _masks, _models
-from kiln.transformers._causal_mask import CausalMask
+from kiln.transformers import _batching, _keywords, _lazy_mask, _masks, _models, _patterns
+from kiln.transformers._lazy_mask import LazyMask
 from kiln.transformers._masks import Plan
+from kiln.transformers._patterns import Band
+from kiln.transformers._step import Step
 
 __all__ = ["register"]
 
@@ -29,30 +31,39 @@ def register(*, ignore: Iterable[str] = ()) -> None:
     """
     _keywords.ignore(ignore)
     _models.watch_loading()
-    transformers.AttentionInterface.register("kiln", _attend)
-    AttentionMaskInterface.register("kiln", _make_mask)
+    _batching.take_part()
+    for name in _models.NAMES:
+        transformers.AttentionInterface.register(name, _attend)
+        AttentionMaskInterface.register(name, _make_mask)
 
 
 def _make_mask(*, config: Any = None, **arguments: Any) -> Any:
     """Called once in a forward pass. Models alter masks, so each gets a kind that it knows."""
     if _models.knows_only_eager(type(config)):
         return eager_mask(**arguments)
-    if is_tracing():
-        mask = sdpa_mask(**arguments)
-    else:
-        with torch.inference_mode(False):  # In which a tensor would have no version.
-            mask = sdpa_mask(**arguments)
-        if mask is not None and mask.numel() and not mask.is_inference():
-            setattr(mask, _PLANS, {})
-    if mask is not None or not arguments.get("allow_is_causal_skip", True):
-        return mask
-
+    shape = arguments["batch_size"], 1, arguments["q_length"], arguments["kv_length"]
+    may_be_none = arguments.get("allow_is_bidirectional_skip", False)
+    # One query's mask is small, needs no wait for the device, and can be an input of a CUDA graph.
+    wanted = not may_be_none and not arguments.get("allow_is_causal_skip", True)
+    small = shape[2] == 1 and (wanted or arguments.get("attention_mask") is not None)
+    pattern = None if small or 0 in shape else _patterns.read(**arguments)
+    if pattern is None:
+        return _built_mask(arguments)
+    if may_be_none and isinstance(pattern, Band) and pattern.low is None and pattern.high is None:
+        return None
     device = arguments.get("device", "cpu")
     if type(torch.empty((), device=device)) is not Tensor:  # A fake tensor takes no subclass.
-        return sdpa_mask(**arguments | {"allow_is_causal_skip": False})
-    shape = arguments["batch_size"], 1, arguments["q_length"], arguments["kv_length"]
-    diagonal = int(arguments.get("q_offset", 0)) - arguments.get("kv_offset", 0)
-    return _causal_mask.causal_mask(shape, diagonal, device)
+        return _patterns.build(pattern, shape, device)
+    return _lazy_mask.lazy_mask(shape, pattern, device)
+
+
+def _built_mask(arguments: dict[str, Any]) -> Any:
+    always = {"allow_is_causal_skip": False, "allow_is_bidirectional_skip": False}
+    with _lazy_mask.versioned():
+        mask = sdpa_mask(**arguments | always)
+    if not is_tracing() and mask.numel() and not mask.is_inference():
+        setattr(mask, _PLANS, {})
+    return mask
 
 
 def _attend(
@@ -71,11 +82,19 @@ def _attend(
     sliding_window: int | None = None,
     cu_seq_lens_q: Tensor | None = None,
     cu_seq_lens_k: Tensor | None = None,
+    kiln_step: Step | None = None,
     **others: Any,
 ) -> tuple[Tensor, None]:
     """Called by each layer, with `[B, H, S, D]`. Gives `[B, Sq, H, D]`, and no weights."""
     if dropout:
         raise Error(f"dropout is {dropout}, and Kiln has no dropout; call model.eval()")
+    options: Options = {"scale": scaling, "softcap": softcap or 0.0}
+    options["sinks"] = None if s_aux is None else s_aux.float().flatten()
+    if kiln_step is not None:
+        _keywords.check(module, {name: others[name] for name in others.keys() - kiln_step.keywords})
+        extras = {"position_bias": position_bias, "indices": indices}
+        kiln_step.admit(module, attention_mask, extras)
+        return kiln_step.attend(module, query, key, value, sliding_window, options), None
     _keywords.check(module, others)
 
     q, k, v = (x.transpose(1, 2) for x in (query, key, value))
@@ -85,7 +104,7 @@ def _attend(
     kv_len = k.shape[1]
 
     if attention_mask is None:
-        plan = _plan_without_mask(module, is_causal, sliding_window, q.shape[1], kv_len)
+        plan = _plan_without_mask(module, is_causal, sliding_window, q, kv_len)
     else:  # Which has the last word on `is_causal` and `sliding_window`.
         plan = _plan(attention_mask, q, k, skip=position_bias is None and indices is None)
     if position_bias is not None:
@@ -97,29 +116,32 @@ def _attend(
             raise Error("cu_seq_lens_q and cu_seq_lens_k go together, with a batch of one row")
         plan = plan.within(*_masks.documents(cu_seq_lens_q, cu_seq_lens_k, q))
 
-    sinks = None if s_aux is None else s_aux.float().flatten()
-    options = plan.options(kv_len) | {"scale": scaling, "softcap": softcap or 0.0, "sinks": sinks}
+    options.update(plan.options(kv_len))
     return attention(q, k[:, : plan.keys], v[:, : plan.keys], **options), None
 
 
 def _plan(mask: Tensor, q: Tensor, k: Tensor, skip: bool) -> Plan:
     """`skip` says whether a built mask is worth a look for keys to skip."""
-    fits = mask.shape == (q.shape[0], 1, q.shape[1], k.shape[1])
-    if isinstance(mask, CausalMask):
-        diagonal = _causal_mask.diagonal_of(mask)
-        if diagonal is not None and mask.shape[2:] == (q.shape[1], k.shape[1]):
-            return _masks.plan_for_diagonal(diagonal, q.shape[1], k.shape[1])
-        return Plan(tensor=_causal_mask.built(mask))
-    if is_tracing(mask) or not skip or not fits or not hasattr(mask, _PLANS):
+    q_len, kv_len = q.shape[1], k.shape[1]
+    if isinstance(mask, LazyMask):
+        pattern = _lazy_mask.pattern_of(mask)
+        rows = isinstance(pattern, Band) or mask.shape[0] in (1, q.shape[0])
+        if pattern is None or not rows or mask.shape[2:] != (q_len, kv_len):
+            return Plan(tensor=_lazy_mask.built(mask))
+        return pattern.plan(q_len, kv_len, q.device)
+    fits = mask.dtype == torch.bool and mask.shape == (q.shape[0], 1, q_len, kv_len)
+    if not skip or not fits or not kv_len:
         return Plan(tensor=mask)
+    if is_tracing(mask) or not hasattr(mask, _PLANS):
+        return _masks.plan_for_tensor(mask) if q_len == 1 else Plan(tensor=mask)
     plans: dict[int, Plan] = getattr(mask, _PLANS)
     if mask._version not in plans:
-        plans[mask._version] = _masks.plan_for_pattern(mask.detach())  # Or it would hold itself.
+        plans[mask._version] = _masks.plan_for_tensor(mask.detach())  # Or it would hold itself.
     return plans[mask._version]
 
 
 def _plan_without_mask(
-    module: torch.nn.Module, causal: bool | None, window: int | None, q_len: int, kv_len: int
+    module: torch.nn.Module, causal: bool | None, window: int | None, q: Tensor, kv_len: int
 ) -> Plan:
     """transformers' own layers make a mask for all that they hide. A user's may rely on flags."""
     stock = _models.is_stock(type(module))
@@ -131,4 +153,4 @@ def _plan_without_mask(
     if not causal:
         return Plan()
     # As SDPA has it: one query sees every key, and more line up with the first keys.
-    return _masks.plan_for_diagonal(kv_len - 1 if q_len == 1 else 0, q_len, kv_len)
+    return Band(None, kv_len - 1 if q.shape[1] == 1 else 0).plan(q.shape[1], kv_len, q.device)

@@ -1,6 +1,6 @@
 """The masks of transformers as Kiln's options, in the cheapest form that says the same."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,16 +17,18 @@ class Plan(NamedTuple):
     window: tuple[int, int] = (-1, -1)
     runs: tuple[Tensor, Tensor] | None = None
     """The first and the last key of each query, `[B, Sq]`. Those outside are skipped."""
+    seen: Tensor | None = None
+    """Which keys of those runs are not padding, `[B, Sk]`."""
     tensor: Tensor | None = None
     """As `Variant.from_mask` takes it. What it hides is worked on."""
 
     def within(self, first: Tensor, last: Tensor) -> "Plan":
         if self.runs is not None:
             first, last = first.maximum(self.runs[0]), last.minimum(self.runs[1])
-        return Plan(self.keys, self.window, (first, last), self.tensor)
+        return Plan(self.keys, self.window, (first, last), self.seen, self.tensor)
 
     def under(self, tensor: Tensor) -> "Plan":
-        return Plan(self.keys, self.window, self.runs, _both(self.tensor, tensor))
+        return Plan(self.keys, self.window, self.runs, self.seen, _both(self.tensor, tensor))
 
     def options(self, kv_len: int) -> Options:
         options: Options = {}
@@ -37,39 +39,44 @@ class Plan(NamedTuple):
         if self.tensor is not None:
             tensor = self.tensor
             if self.runs is not None:
-                tensor = _both(tensor, _between(*self.runs, kv_len)[:, None])
+                tensor = _both(tensor, between(*self.runs, kv_len, self.seen))
             options["variant"] = Variant.from_mask(tensor[..., : self.keys])
         elif self.runs is not None:
-            first, last = self.runs
-            options["variant"] = Variant(
-                first_key="first[b][q_idx]", last_key="last[b][q_idx]", first=first, last=last
-            )
+            options["variant"] = runs_variant(*self.runs, self.seen)
         return options
 
 
-def plan_for_diagonal(diagonal: int, q_len: int, kv_len: int) -> Plan:
-    """Query i sees the keys up to i + `diagonal`."""
-    seen = q_len + diagonal
-    if seen < kv_len:
-        return Plan(seen, (-1, 0))
-    return Plan(None, (-1, seen - kv_len))
+def runs_variant(first: Tensor, last: Tensor, seen: Tensor | None = None) -> Variant:
+    """`kiln prewarm --for transformers` lists these two, by their texts and their types."""
+    bounds: dict[str, Any] = {"first_key": "first[b][q_idx]", "last_key": "last[b][q_idx]"}
+    if seen is None:
+        return Variant(**bounds, first=first, last=last)
+    return Variant(**bounds, mask="seen[b][kv_idx]", first=first, last=last, seen=seen)
 
 
-def plan_for_pattern(mask: Tensor) -> Plan:
-    """Looks at a boolean `[B, 1, Sq, Sk]` for keys to skip, which waits for the device."""
+def plan_for_tensor(mask: Tensor) -> Plan:
+    """Looks at a boolean `[B, 1, Sq, Sk]` for keys to skip. Over one row, that waits."""
     rows = mask[:, 0]
-    kv_len = rows.shape[-1]
-    first = _first_true(rows)
-    last = torch.where(rows.any(-1), kv_len - 1 - _first_true(rows.flip(-1)), -1)
-    if not torch.equal(rows, _between(first, last, kv_len)):
-        return Plan(tensor=mask)
+    first, last = ends(rows)
+    if rows.shape[1] == 1:
+        return Plan(runs=(first, last), seen=rows[:, 0])
+    if torch.equal(mask, between(first, last, rows.shape[2])):
+        return Plan(runs=(first, last))
+    return Plan(tensor=mask)
 
-    # Each query sees one run of keys. If that slides with the query, the last run tells all.
-    begin, end = int(first[0, -1]), int(last[0, -1])
-    positions = torch.arange(end + 1 - rows.shape[1], end + 1, device=mask.device)
-    if end >= 0 and ((last == positions) & (first == (positions - end + begin).clamp(0))).all():
-        return Plan(end + 1, (end - begin if begin else -1, 0))
-    return Plan(runs=(first, last))
+
+def ends(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """The first and the last true element of each row. One with none ends before it starts."""
+    shown = rows.to(torch.uint8)
+    (filled, first), after = shown.max(-1), shown.flip(-1).argmax(-1)
+    return first, (rows.shape[-1] - after) * filled - 1
+
+
+def between(first: Tensor, last: Tensor, kv_len: int, seen: Tensor | None = None) -> Tensor:
+    """The mask of these runs, `[B, 1, Sq, Sk]`."""
+    keys = torch.arange(kv_len, device=first.device)
+    mask = (first[:, None, :, None] <= keys) & (keys <= last[:, None, :, None])
+    return mask if seen is None else mask & seen[:, None, None]
 
 
 def selection(indices: Tensor, kv_len: int) -> Tensor:
@@ -88,18 +95,9 @@ def documents(cu_seqlens_q: Tensor, cu_seqlens_k: Tensor, q: Tensor) -> tuple[Te
     return starts[document], starts[(document + 1).clamp(max=len(ends))] - 1
 
 
-def _between(first: Tensor, last: Tensor, kv_len: int) -> Tensor:
-    keys = torch.arange(kv_len, device=first.device)
-    return (first[..., None] <= keys) & (keys <= last[..., None])
-
-
 def _both(one: Tensor | None, other: Tensor) -> Tensor:
     if one is None:
         return other
     if one.dtype == torch.bool:
         return one & other if other.dtype == torch.bool else torch.where(one, other, -torch.inf)
     return _both(other, one) if other.dtype == torch.bool else one + other
-
-
-def _first_true(rows: Tensor) -> Tensor:
-    return rows.view(torch.uint8).argmax(-1)

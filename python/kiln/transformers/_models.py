@@ -10,6 +10,9 @@ from transformers import PreTrainedModel
 
 from kiln._error import Error
 
+NAMES = "kiln", "paged|kiln"
+"""The same implementation. The older versions have that prefix for continuous batching."""
+
 # Not a functools.cache, which torch.compile would look through.
 _EAGER_ONLY: dict[type, bool] = {}
 
@@ -48,24 +51,25 @@ def watch_loading() -> None:
     @functools.wraps(choose)
     def choose_and_admit(model: Any, *args: Any, **kwargs: Any) -> Any:
         name = choose(model, *args, **kwargs)
-        if name == "kiln":
+        if name in NAMES:
             for kind in type(model).__mro__:
                 if is_stock(kind) and issubclass(kind, PreTrainedModel):
-                    _admit(kind)
+                    _admit(kind, name)
                     break
         return name
 
     PreTrainedModel.get_correct_attn_implementation = choose_and_admit
 
 
-def _admit(model: Any) -> None:
+def _admit(model: Any, implementation: str) -> None:
     """Lets the layers that compute attention themselves load, and says that they do."""
     source = sys.modules[model.__module__]
     own = []
     for name, layers in vars(source).items():
         # Such a layer has a class for each implementation, which the model looks up by name.
         if name.endswith("_ATTENTION_CLASSES"):
-            own.append(layers.setdefault("kiln", layers.get("sdpa", layers["eager"])).__name__)
+            layer = layers.setdefault(implementation, layers.get("sdpa", layers["eager"]))
+            own.append(layer.__name__)
     if own or not model._can_set_attn_implementation():
         part = ", ".join(own) or f"the model of {model.config_class.__name__}"
         warnings.warn(f"{part} computes attention itself, without Kiln", RuntimeWarning, 1)
