@@ -27,6 +27,11 @@ def run(plan: Plan, report: Report) -> None:
     for group in plan.groups:
         if group != "cpu" and not torch.cuda.is_available():
             raise SystemExit(f"the group '{group}' needs a GPU; 'cpu' does not")
+        if group == "transformers":
+            import end_to_end  # Only this group needs that library.
+
+            end_to_end.run(plan, report)
+            continue
         for place, row in enumerate(rows_of(group, plan.seed)):
             if re.search(plan.rows, row.name) and (group, row.name) not in plan.done:
                 rows.append(_enter(plan, group, place, row))

@@ -22,10 +22,11 @@ GROUPS = (
     "variants",
     "custom",
     "fp8",
+    "transformers",
     "cpu",
     "jit",
 )
-MEASURES = ("us", "TFLOP/s", "GB/s", "% of a copy", "% of the limit", "us to schedule")
+MEASURES = ("us", "TFLOP/s", "GB/s", "tokens/s", "% of a copy", "% of the limit", "us to schedule")
 UNSCHEDULED = "no schedule"
 """Kiln without one, which races as a peer does."""
 

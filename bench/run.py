@@ -12,13 +12,14 @@ from results import GROUPS, PUBLISHED, Result, load, merge
 from supervisor import Plan, supervise
 from tables import gaps, line
 
-KERNEL_GROUPS = [group for group in GROUPS if group not in ("cpu", "jit")]
+OTHER_GROUPS = "transformers", "cpu", "jit"
+KERNEL_GROUPS = [group for group in GROUPS if group not in OTHER_GROUPS]
 
 
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("groups", nargs="*", help=f"of {', '.join(GROUPS)}; 'gpu' for all but the last two")
+    add("groups", nargs="*", help=f"of {', '.join(GROUPS)}; 'gpu' for all but the last three")
     add("--rows", default="", help="only the rows whose names match this pattern")
     add("--peers", default="", help="only the peers whose names match this pattern")
     add("--seed", type=int, default=random.randrange(10000), help="of the random steps (a new one)")
@@ -29,8 +30,10 @@ def parse() -> argparse.Namespace:
     for name in options.groups:
         if name not in (*GROUPS, "gpu"):
             parser.error(f"there is no group '{name}'")
-    if options.hold < 0 or (options.hold and {"cpu", "jit"} & {*(options.groups or GROUPS)}):
-        parser.error("--hold takes seconds from 0, and groups other than 'cpu' and 'jit'")
+    if options.hold < 0 or (options.hold and {*OTHER_GROUPS} & {*(options.groups or GROUPS)}):
+        parser.error(
+            f"--hold takes seconds from 0, and groups other than {', '.join(OTHER_GROUPS)}"
+        )
     for pattern in options.rows, options.peers:
         try:
             re.compile(pattern)
