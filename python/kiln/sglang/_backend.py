@@ -205,7 +205,7 @@ class KilnBackend(AttentionBackend):
             )
             for drafts, ahead in [*forms, *images]:
                 masks = _masks.options(self._reach(layer), drafts, ahead)
-                kiln.schedule(q, k, v, zero[None], zero, **masks | self._scores(layer, sinks))
+                kiln.schedule(q, k, v, zero[None], zero, **masks, **self._scores(layer, sinks))
 
     def _forms_of_drafts(self, zero: Tensor) -> list[Drafts | None]:
         return [None, _masks.tree(self._trees(1, 1))] if self._verifies_trees else [None]

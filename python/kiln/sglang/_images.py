@@ -11,7 +11,13 @@ from kiln.sglang._step import Step
 
 
 def attends_within_images(model: Any) -> bool:
-    return hasattr(model, "prepare_attn_masks")
+    """The smaller Gemma 4 models have the method too, but their configs keep them causal."""
+    if not hasattr(model, "prepare_attn_masks"):
+        return False
+    if model.config.model_type == "gemma3":
+        return True
+    scope: str | None = model.config.text_config.use_bidirectional_attention
+    return scope == "vision"
 
 
 def take_over_masks(model: Any) -> None:

@@ -12,7 +12,8 @@ from kiln.sglang._images import attends_within_images
 def check(runner: Any, layers: Iterable[Any]) -> None:
     """Raises a ValueError that names each such feature of the model or the server's flags."""
     parallel, execution, layers = get_parallel(), get_exec(), list(layers)
-    is_paged_by_head = getattr(runner.token_to_kv_pool, "use_hnd", False) and runner.page_size > 1
+    pool = runner.token_to_kv_pool
+    layout = getattr(getattr(pool, "full_kv_pool", pool), "kv_cache_layout", None)
     lacks = {
         "multi-head latent attention (MLA)": runner.use_mla_backend,
         "context parallelism": parallel.attn_cp_size > 1 or parallel.attn_dcp_size > 1,
@@ -21,6 +22,7 @@ def check(runner: Any, layers: Iterable[Any]) -> None:
         f"--kv-cache-dtype {runner.kv_cache_dtype_str}": (
             runner.kv_cache_dtype_str in ("mxfp8", "nvfp4", "fp4_mx_block16")
         ),
+        "AITER's vectorized_5d cache layout": layout == "vectorized_5d",
         "--enable-torch-compile on the CPU": (
             runner.device == "cpu" and execution.graph.enable_torch_compile
         ),
@@ -39,7 +41,7 @@ def check(runner: Any, layers: Iterable[Any]) -> None:
             and (get_spec().speculative_eagle_topk or 1) > 1
         ),
         "cross attention in HND pages of more than one token": (
-            runner.model_config.is_encoder_decoder and is_paged_by_head
+            runner.model_config.is_encoder_decoder and layout == "hnd" and runner.page_size > 1
         ),
         "prefill-aware sliding windows": getattr(runner, "prefill_aware_swa", False),
         "Grok's attention temperature": any(layer.xai_temperature_len > 0 for layer in layers),
