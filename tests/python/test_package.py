@@ -77,7 +77,7 @@ def test_pip_installs_it(run, tmp_path, route):
 
 def test_the_manual_names_each_library_that_a_wheel_needs(run, build_dir):
     everywhere = {"libc", "libm", "libgcc_s", "libstdc++", "libz", "libkiln"}
-    manual = (ROOT / "docs" / "python.md").read_text()
+    manual = (ROOT / "docs" / "install.md").read_text()
     files = [_core.__file__, *build_dir.glob("lib/libkiln.so"), *build_dir.glob("libexec/kiln/*")]
     headers = run("readelf", "--dynamic", build_dir / "bin" / "kiln", *files)
     needed = set(re.findall(r"NEEDED.*\[(lib.+?)(?:-\d+)?\.so", headers))
