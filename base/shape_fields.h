@@ -44,7 +44,7 @@ constexpr void for_each_shape_field(auto visit, auto&&... of) {
   KILN_FIELD(head_dim, "Of queries and keys (128)");
   KILN_FIELD(v_head_dim, "Of values (as --head-dim)");
   KILN_FIELD(page_size, "Keys in a page, if paged (16)");
-  KILN_FIELD(kv_dtype, "fp8, fp8_e5m2 or fp8_e4m3fnuz under 16 bits, or auto (as --dtype)");
+  KILN_FIELD(kv_dtype, "fp8, fp8_e5m2, fp8_e4m3fnuz, int8, fp4, or auto (as --dtype)");
   KILN_FIELD(mask, "full, causal or window (full)", score);
   KILN_FIELD(softcap, "Cap the scores with tanh", score);
   KILN_FIELD(alibi, "Add ALiBi biases", score);
@@ -52,6 +52,11 @@ constexpr void for_each_shape_field(auto visit, auto&&... of) {
   KILN_FIELD(rope, "none, neox or interleaved (none)", feature);
   KILN_FIELD(variant, "A variant, as a manifest holds it", feature);
   KILN_FIELD(out_dtype, "fp8, or auto (as --dtype; under fp8, bf16 or fp16)", feature);
+  KILN_FIELD(sparse, "What lists name: none, keys, slots or blocks (none)", feature);
+  KILN_FIELD(index_block, "Keys that an entry of a list stands for (1)", feature);
+  KILN_FIELD(scale_dtype, "Of scales for each token: fp32, fp8, ue8m0, or auto (none)", feature);
+  KILN_FIELD(scale_group, "Values that share such a scale (all of a head's)", feature);
+  KILN_FIELD(kv_tail, "Last columns of the keys that are not quantised (0)", feature);
 #undef KILN_FIELD
 }
 
@@ -104,8 +109,8 @@ T parse_field(std::string_view text) {
   } else if constexpr (std::is_same_v<T, std::optional<DType>>) {
     return lowered(text) == "auto" ? T() : parse_dtype(text);
   } else {
-    constexpr std::tuple parsers{&parse_topology, &parse_dtype, &parse_mask, &parse_rope,
-                                 &Variant::from_json};
+    constexpr std::tuple parsers{&parse_topology, &parse_dtype,  &parse_mask,
+                                 &parse_rope,     &parse_sparse, &Variant::from_json};
     return std::get<T (*)(std::string_view)>(parsers)(text);
   }
 }
@@ -127,6 +132,7 @@ inline KernelRequest loosened(KernelRequest request) {
   Shape& shape = request.shape;
   if (shape.kv_heads == shape.q_heads) shape.kv_heads = 0;
   if (shape.v_head_dim == shape.head_dim) shape.v_head_dim = 0;
+  if (shape.index_block == 1) shape.index_block = 0;
   if (shape.kv_dtype == request.dtype) shape.kv_dtype.reset();
   return request;
 }

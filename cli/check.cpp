@@ -63,6 +63,11 @@ std::vector<CheckCase> cases_of(const CheckFlags& flags, const TargetInfo& targe
     std::ranges::move(reference::draw_workloads(flags.seed + i, 400),
                       std::back_inserter(workloads));
   }
+  for (int i = 0;
+       i < flags.shapes.value_or(usual) * reference::model_period / reference::sweep_period; ++i) {
+    std::ranges::move(reference::draw_model_workloads(flags.seed + i, 400),
+                      std::back_inserter(workloads));
+  }
   // No chip's limit on y is lower, and one that has none must pass these all the same.
   const std::int64_t limit = GridLimits::cuda().blocks[1];
   for (const Topology topology : {Topology::dense, Topology::varlen, Topology::paged}) {

@@ -43,6 +43,9 @@ struct RunFlags : ShapeFlags {
   std::optional<std::int64_t> rope_dim{};
   std::optional<DType> rope_dtype{}, index_dtype{}, sink_dtype{};
   bool scale_tensors = false, no_lse = false, indirect = false;
+  bool latent = false, split_q = false;
+  std::optional<std::int64_t> entries{}, extra_entries{}, list_heads{}, query_block{};
+  bool untidy = false, index_lens = false, map_blocks = false;
   reference::Layout layout{};
   std::int64_t padding = 0;
   bool zero_padding = false;

@@ -6,6 +6,7 @@
 
 #include "base/fail.h"
 #include "base/shape_fields.h"
+#include "base/stored_row.h"
 #include "base/text.h"
 #include "kiln/dispatch.h"
 #include "reference/meaning.h"
@@ -23,7 +24,9 @@ Window window_of(const RunFlags& flags) {
   return {flags.window_left.value_or(usual.left), flags.window_right.value_or(usual.right)};
 }
 
-bool has_scales(const Shape& shape) { return is_fp8(*shape.kv_dtype) || shape.out_dtype; }
+bool has_scales(const Shape& shape) { return is_quantised(*shape.kv_dtype) || shape.out_dtype; }
+
+bool has_mask(const Shape& shape) { return shape.variant && !shape.variant.source().mask.empty(); }
 
 void refuse_unused(const RunFlags& f, const Shape& shape) {
   const auto needs = [](bool given, const char* flag, bool holds, const char* what) {
@@ -53,6 +56,25 @@ void refuse_unused(const RunFlags& f, const Shape& shape) {
         "needs --sinks, and must be fp32, fp16 or bf16");
   needs(f.indirect, "--indirect", !dense, "needs --topology varlen or paged");
   needs(f.scale_tensors, "--scale-tensors", has_scales(shape), "needs FP8 keys, or an FP8 result");
+  needs(f.latent, "--latent", shape.v_head_dim <= shape.head_dim && !(has_rope && f.append),
+        "needs a --v-head-dim of at most --head-dim, and no append with RoPE");
+  needs(f.split_q, "--split-q", shape.v_head_dim < shape.head_dim,
+        "needs a --v-head-dim under --head-dim");
+  const bool listed = shape.sparse != Sparse::none, blocks = shape.sparse == Sparse::blocks;
+  needs(f.entries || f.extra_entries || f.list_heads || f.untidy || f.index_lens,
+        "--entries, --extra-entries, --list-heads, --untidy and --index-lens", listed,
+        "need --sparse");
+  needs(f.list_heads.has_value(), "--list-heads", shape.q_heads % f.list_heads.value_or(1) == 0,
+        "must divide --q-heads");
+  needs(f.query_block.has_value(), "--query-block", blocks, "needs --sparse blocks");
+  needs(f.map_blocks, "--map-blocks", blocks && has_mask(shape),
+        "needs --sparse blocks, and a --variant with a mask");
+  needs(f.extra_entries.has_value(), "--extra-entries", !blocks || !has_mask(shape),
+        "would list blocks that the variant's mask is not applied to; use --map-blocks");
+  needs(f.schedule, "--schedule", !listed, "cannot go with --sparse");
+  needs(f.append || f.padding != 0 || f.indirect || !f.shared_keys.empty(),
+        "--append, --padding, --indirect and --shared-keys", shape.sparse != Sparse::slots,
+        "need sequences, which --sparse slots lacks");
 }
 
 std::vector<reference::Prefix> prefixes_of(const RunFlags& flags, std::int64_t batch) {
@@ -69,6 +91,17 @@ std::vector<reference::Prefix> prefixes_of(const RunFlags& flags, std::int64_t b
     prefixes.push_back({other, entry("--shared-keys", flags.shared_keys, s)});
   }
   return prefixes;
+}
+
+reference::ListSizes lists_of(const RunFlags& f) {
+  const reference::ListSizes usual;
+  return {f.entries.value_or(usual.entries),
+          f.list_heads.value_or(usual.heads),
+          f.query_block.value_or(usual.query_block),
+          f.extra_entries.value_or(0),
+          f.untidy,
+          f.index_lens,
+          f.map_blocks};
 }
 
 void flatten(const nlohmann::json& json, std::size_t axis, GivenValue& to) {
@@ -134,6 +167,9 @@ Workload workload_of(const RunFlags& f) {
              .zero_padding = f.zero_padding,
              .indirect = f.indirect,
              .sink_dtype = f.sink_dtype.value_or(DType::fp32),
+             .latent = f.latent,
+             .split_q = f.split_q,
+             .lists = lists_of(f),
              .values = f.values,
              .meaning = reference::meaning_of(f.given.variant)};
   const std::vector<Sizes> listed = sizes_of(f);
@@ -185,6 +221,18 @@ std::string run_line(const Workload& w, const KernelOptions& kernel, std::int64_
   add(w.out_in_fp16 && w.dtype == DType::fp8 && !shape.out_dtype, "out-dtype", "fp16");
   add(shape.sinks && w.sink_dtype != DType::fp32, "sink-dtype", name(w.sink_dtype));
   add(w.indirect, "indirect", true);
+  add(w.latent, "latent", true);
+  add(w.split_q, "split-q", true);
+  if (const bool blocks = shape.sparse == Sparse::blocks; shape.sparse != Sparse::none) {
+    const bool masks = blocks && has_mask(shape);
+    add(true, "entries", w.lists.entries);
+    add(true, "list-heads", w.lists.heads);
+    add(blocks, "query-block", w.lists.query_block);
+    add(w.lists.extra_entries > 0 && !masks, "extra-entries", w.lists.extra_entries);
+    add(w.lists.untidy, "untidy", true);
+    add(w.lists.lengths, "index-lens", true);
+    add(w.lists.mapped && masks, "map-blocks", true);
+  }
   add(w.padding != 0, "padding", w.padding);
   add(w.zero_padding, "zero-padding", true);
   for (const auto& [called, numbers, extents, range] : w.values) {

@@ -86,6 +86,11 @@ void decode(DType dtype, const void* first, std::int64_t stride, std::span<doubl
     case DType::fp32: return each(static_cast<const float*>(first), plain);
     case DType::int32: return each(static_cast<const std::int32_t*>(first), plain);
     case DType::int64: return each(static_cast<const std::int64_t*>(first), plain);
+    case DType::int8: return each(static_cast<const std::int8_t*>(first), plain);
+    case DType::ue8m0:
+      return each(static_cast<const std::uint8_t*>(first),
+                  [](int code) { return std::ldexp(1, code - 127); });
+    case DType::fp4:
     case DType::boolean:
     case DType::uint8: return each(static_cast<const std::uint8_t*>(first), plain);
     default: return each(static_cast<const std::uint16_t*>(first), coded);
@@ -111,6 +116,11 @@ void write(const Tensor& tensor, const Index& index, double value) {
     case DType::int32: element<std::int32_t>(tensor, index) = std::int32_t(value); break;
     case DType::int64: element<std::int64_t>(tensor, index) = std::int64_t(value); break;
     case DType::boolean: element<bool>(tensor, index) = value != 0; break;
+    case DType::int8:
+      element<std::int8_t>(tensor, index) = std::int8_t(std::clamp(value, -128.0, 127.0));
+      break;
+    case DType::ue8m0: element<std::uint8_t>(tensor, index) = std::ilogb(value) + 127; break;
+    case DType::fp4:
     case DType::uint8: element<std::uint8_t>(tensor, index) = std::uint8_t(value); break;
     case DType::fp8:
     case DType::fp8_e5m2:

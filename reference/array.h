@@ -22,6 +22,7 @@ inline void* address(const Tensor& tensor, const Index& index) {
 /// To the finite range of a narrow floating-point type.
 double saturate(double value, DType dtype);
 
+/// An element of `fp4` is its byte.
 double read(const Tensor& tensor, const Index& index);
 /// Rounds to the nearest value, ties to even. FP8 saturates.
 void write(const Tensor& tensor, const Index& index, double value);

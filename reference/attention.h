@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/stored_row.h"
 #include "reference/array.h"
 #include "reference/call.h"
 
@@ -17,8 +18,14 @@ Index query_index(const Call& call, const Sequence& sequence, std::int64_t token
                   std::int64_t head);
 /// The index of a sequence's page in the block table.
 Index table_index(const Call& call, const Sequence& sequence, std::int64_t page);
-/// The index of a key's row in k and v.
+/// The index of a key's row in k and v, or in the second pool.
 Index key_index(const Call& call, const Sequence& sequence, std::int64_t key, std::int64_t head);
+
+/// Where keys are slots: whether this one is of the second pool, whose slots follow the first's.
+bool is_extra(const Call& call, std::int64_t key);
+
+/// The values of a row of K or V, with the scales of its groups but not that of its tensor.
+void read_stored(const KvTensors& rows, const Index& index, std::vector<double>& values);
 
 struct Row {
   std::vector<double> out;
@@ -29,6 +36,10 @@ struct Row {
 Keys unmasked_keys(const Call& call, const Sequence& sequence, std::int64_t token);
 /// By a variant's bounds too.
 Keys visible_keys(const Call& call, const Sequence& sequence, std::int64_t token);
+
+/// Those of them that its lists name too, if it has any.
+std::vector<std::int64_t> attended_keys(const Call& call, const Sequence& sequence,
+                                        std::int64_t token, std::int64_t head);
 
 /// A row of k and one of v, before they are rounded to the type of the pages.
 struct NewRows {

@@ -11,6 +11,7 @@ Call::Call(const Call& other)
       dtype(other.dtype),
       meaning(other.meaning),
       scheduled(other.scheduled),
+      mapped(other.mapped),
       blocks_(other.blocks_) {
   std::vector<void*> starts(blocks_.size());
   std::ranges::transform(blocks_, starts.begin(), [](Block& block) { return block.data(); });

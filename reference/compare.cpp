@@ -40,6 +40,8 @@ double roundoff(DType dtype) {
     case DType::fp16: return 0x1p-11;
     case DType::bf16: return 0x1p-8;
     case DType::fp8_e5m2: return 0x1p-3;
+    case DType::int8: return 0x1p-5;  // Of a group, whose peak is a few times its mean.
+    case DType::fp4: return 0x1p-2;
     default: return 0x1p-4;
   }
 }
@@ -50,8 +52,11 @@ double appended_error(const Call& call, const Sequence& sequence, std::int64_t t
   if (rows.key < 0 || rows.key >= sequence.kv_len) return 0;
   const Index index = key_index(call, sequence, rows.key, kv_head);
   Distance distance;
-  distance.add(read_row(call.arguments.k, index), rows.k);
-  distance.add(read_row(call.arguments.v, index), rows.v);
+  std::vector<double> stored;
+  read_stored(keys_of(call.arguments), index, stored);
+  distance.add(stored, rows.k);
+  read_stored(values_of(call.arguments), index, stored);
+  distance.add(stored, rows.v);
   return distance.relative() / roundoff(call.arguments.k.dtype);
 }
 
@@ -73,8 +78,11 @@ void copy_results(const Call& after, Call& before) {
       for (std::int64_t head = 0; key >= 0 && key < s.kv_len && head < a.k.shape[2]; ++head) {
         const Index row = key_index(after, s, key, head);
         if (row[0] < 0 || row[0] >= a.k.shape[0]) continue;
-        copy(&Arguments::k, row, after.shape.head_dim);
-        copy(&Arguments::v, row, after.shape.v_head_dim);
+        for (const auto part :
+             {&Arguments::k, &Arguments::v, &Arguments::k_group_scales, &Arguments::v_group_scales,
+              &Arguments::k_tail, &Arguments::v_tail}) {
+          if (a.*part) copy(part, row, (a.*part).shape[3]);
+        }
       }
     }
   }
@@ -109,6 +117,11 @@ std::string stray_write(Call before, const Call& after) {
   if (out) fill(before.arguments.out, 0);
   if (lse) fill(before.arguments.lse, 0);
   copy_results(after, before);
+  for (const auto list : {&Arguments::key_indices, &Arguments::index_lens,
+                          &Arguments::extra_indices, &Arguments::extra_lens}) {
+    const std::size_t i = after.block_of(after.arguments.*list);
+    if (after.mapped) std::ranges::copy(after.blocks()[i], before.blocks()[i].begin());
+  }
   std::string stray;
   for_each_tensor(after.arguments, [&](const char* name, const Tensor& tensor) {
     const std::size_t i = after.block_of(tensor);

@@ -54,6 +54,134 @@ Workload draw_shape(int seed, Dice& dice) {
   return w;
 }
 
+Workload draw_model(int seed, Dice& dice) {
+  using enum DType;
+  using enum Topology;
+  const std::int64_t many = dice.pick({20, 32, 72}), few = dice.pick({1, 3, 8, 16});
+  const std::array<Shape, model_period> kinds{{
+      {.topology = paged,
+       .q_heads = few,
+       .kv_heads = 1,
+       .head_dim = 576,
+       .v_head_dim = 512,
+       .page_size = dice.pick({16, 64})},
+      {.topology = dense, .q_heads = 4, .kv_heads = 2, .head_dim = dice.pick({512, 512, 264, 576})},
+      {.topology = paged,
+       .q_heads = many,
+       .kv_heads = 1,
+       .head_dim = 576,
+       .v_head_dim = 512,
+       .page_size = 64,
+       .kv_dtype = fp8,
+       .sparse = Sparse::slots,
+       .scale_dtype = fp32,
+       .scale_group = 128,
+       .kv_tail = 64},
+      {.topology = paged,
+       .q_heads = 2 * few,
+       .kv_heads = 2,
+       .head_dim = 128,
+       .page_size = 16,
+       .sparse = Sparse::keys,
+       .index_block = dice.pick({4, 64, 128})},
+      {.topology = varlen,
+       .q_heads = 4,
+       .kv_heads = 2,
+       .head_dim = 64,
+       .variant = sample_variant(),
+       .sparse = Sparse::blocks,
+       .index_block = 64},
+      {.topology = paged,
+       .q_heads = 4,
+       .kv_heads = 2,
+       .head_dim = dice.pick({80, 128}),
+       .page_size = 16,
+       .rope = dice.pick({Rope::none, Rope::neox}),
+       .kv_dtype = dice.pick({int8, int8, fp8}),
+       .scale_dtype = fp32},
+      {.topology = paged,
+       .q_heads = few,
+       .kv_heads = 1,
+       .head_dim = 512,
+       .page_size = 8,
+       .kv_dtype = fp8,
+       .sparse = Sparse::slots,
+       .scale_dtype = ue8m0,
+       .scale_group = 64,
+       .kv_tail = 64},
+      {.topology = dice.pick({paged, paged, varlen}),
+       .q_heads = 4,
+       .kv_heads = 2,
+       .head_dim = 128,
+       .kv_dtype = fp4,
+       .scale_dtype = fp8,
+       .scale_group = 16},
+      {.topology = dice.pick({dense, paged}),
+       .q_heads = 4,
+       .kv_heads = 2,
+       .head_dim = 128,
+       .sparse = Sparse::blocks,
+       .index_block = 128},
+      {.topology = dice.pick({dense, varlen}),
+       .q_heads = many,
+       .kv_heads = 1,
+       .head_dim = 320,
+       .v_head_dim = 256,
+       .sparse = Sparse::keys},
+      {.topology = paged,
+       .q_heads = 6,
+       .kv_heads = 2,
+       .head_dim = 96,
+       .v_head_dim = 64,
+       .page_size = 5,
+       .kv_dtype = fp8,
+       .sparse = Sparse::blocks,
+       .index_block = 24},
+      {.topology = paged,
+       .q_heads = many,
+       .kv_heads = 1,
+       .head_dim = 576,
+       .v_head_dim = 512,
+       .page_size = 1,
+       .kv_dtype = dice.one_in(2) ? std::optional(fp8) : std::nullopt},
+  }};
+  Workload w{.shape = kinds[seed % model_period], .dtype = dice.pick({bf16, fp16})};
+  Shape& s = w.shape;
+  if (s.topology == paged && s.page_size == 0) s.page_size = 16;
+  s.softcap = dice.one_in(4);
+  s.sinks = dice.one_in(3);
+  if (s.sparse != Sparse::slots) {
+    s.mask = dice.pick({Mask::full, Mask::causal, Mask::causal, Mask::window});
+    s.alibi = dice.one_in(4);
+  }
+  s = normalize(s, w.dtype);
+  w.meaning = meaning_of(s.variant);
+  return w;
+}
+
+Workload with_model_options(Workload w, Dice& dice) {
+  const Shape& s = w.shape;
+  w.latent = s.head_dim > 256 && !dice.one_in(s.kv_heads == 1 ? 4 : 2);
+  w.split_q = s.head_dim > s.v_head_dim && dice.one_in(2);
+  const std::int64_t entries =
+      std::max<std::int64_t>(dice.between(1, 300) / (s.index_block + 1), 2);
+  w.lists = {
+      .entries = entries,
+      .heads = dice.pick<std::int64_t>({1, s.kv_heads, s.q_heads > 6 ? s.kv_heads : s.q_heads}),
+      .query_block = dice.pick({16, 64, 100, 128}),
+      .extra_entries = dice.one_in(2) ? dice.between(1, entries) : 0,
+      .untidy = !dice.one_in(3),
+      .lengths = dice.one_in(2),
+      .mapped = dice.one_in(2)};
+  w.scheduled &= s.sparse == Sparse::none;
+  if (s.sparse == Sparse::slots) {
+    w.append = w.indirect = w.zero_padding = false;
+    w.padding = 0;
+    w.prefixes.clear();
+  }
+  return w;
+}
+
 /// Bands that are wide, and so narrow that they leave keys between them, or are empty.
 std::vector<GivenValue> draw_values(Dice& dice) {
   using Range = GivenValue::Range;
@@ -127,6 +255,17 @@ std::vector<Workload> draw_workloads(int seed, std::int64_t most_queries) {
   std::vector workloads(4, draw_shape(seed, dice));
   for (Workload& workload : workloads) workload = draw_launch(workload, dice, most_queries);
   workloads.back() = with_step(workloads.back(), dice, most_queries);
+  return workloads;
+}
+
+std::vector<Workload> draw_model_workloads(int seed, std::int64_t most_queries) {
+  Dice dice(seed);
+  std::vector workloads(4, draw_model(seed, dice));
+  // So many heads make up for fewer queries.
+  if (workloads[0].shape.q_heads * workloads[0].shape.head_dim > 2048) most_queries /= 8;
+  for (Workload& workload : workloads) workload = draw_launch(workload, dice, most_queries);
+  workloads.back() = with_step(workloads.back(), dice, most_queries);
+  for (Workload& workload : workloads) workload = with_model_options(workload, dice);
   return workloads;
 }
 

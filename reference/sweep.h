@@ -14,6 +14,13 @@ inline constexpr int sweep_period = 18;
 /// seed.
 std::vector<Workload> draw_workloads(int seed, std::int64_t most_queries);
 
+/// Any run of this many seeds has every kind of shape of `draw_model_workloads`.
+inline constexpr int model_period = 12;
+
+/// Likewise, for the attention of the largest models: latent, wide, sparse, or with scales for each
+/// token.
+std::vector<Workload> draw_model_workloads(int seed, std::int64_t most_queries);
+
 /// Gives a workload the sequences of a server's step, as the last of those launches has.
 Workload draw_step(Workload workload, int seed, std::int64_t most_queries);
 

@@ -27,6 +27,7 @@ Trial::Trial(Kernel kernel, const Call& call) : kernel_(std::move(kernel)) {
     spoil(schedule_);
     arguments_.schedule = kernel_.schedule(arguments_, {schedule_.data(), schedule_.size()});
   }
+  if (call.mapped) kernel_.map_blocks(arguments_);
   workspace_ = Buffer(context, kernel_.workspace_size_for(arguments_));
   arguments_.workspace = {workspace_.data(), workspace_.size()};
   spoil(workspace_);

@@ -6,6 +6,7 @@
 #include <random>
 
 #include "reference/attention.h"
+#include "reference/lists.h"
 #include "reference/variant_values.h"
 
 namespace kiln::reference {
@@ -21,7 +22,7 @@ const std::vector<Bits>& pool() {
   static const std::vector<Bits> values = [] {
     std::vector<Bits> drawn(pool_size);
     std::mt19937_64 random;
-    std::normal_distribution<double> normal(0, is_fp8(Of) ? fp8_gain : 1);
+    std::normal_distribution<double> normal(0, is_quantised(Of) ? fp8_gain : 1);
     generate({.data = drawn.data(), .dtype = Of, .rank = 1, .shape = {pool_size}, .strides = {1}},
              [&](const Index&) { return normal(random); });
     return drawn;
@@ -36,7 +37,7 @@ class Maker {
 
   Call make() && {
     call_.meaning = w_.meaning;
-    call_.scheduled = w_.scheduled && is(Topology::paged);
+    call_.scheduled = w_.scheduled && is(Topology::paged) && shape_.sparse == Sparse::none;
     a_.num_splits = w_.num_splits;
     a_.batch_invariant = w_.batch_invariant;
     make_variant_values(w_, random_, call_);
@@ -46,9 +47,9 @@ class Maker {
     if (shape_.rope != Rope::none) make_rope_tables();
     if (call_.dtype == DType::fp8) a_.q_scale = make_scale(batch(), shape_.kv_heads);
     if (shape_.out_dtype) a_.out_scale = make_scale(1, 1);
-    if (is_fp8(a_.k.dtype)) {
+    if (is_quantised(a_.k.dtype)) {
       a_.k_scale = make_scale(batch(), shape_.kv_heads);
-      a_.v_scale = make_scale(batch(), shape_.kv_heads);
+      a_.v_scale = w_.latent ? a_.k_scale : make_scale(batch(), shape_.kv_heads);
     }
     return std::move(call_);
   }
@@ -59,7 +60,8 @@ class Maker {
 
   std::int64_t batch() const { return std::ssize(w_.sequences); }
   bool is(Topology topology) const { return shape_.topology == topology; }
-  bool appends() const { return w_.append && is(Topology::paged); }
+  bool pooled() const { return shape_.sparse == Sparse::slots; }
+  bool appends() const { return w_.append && is(Topology::paged) && !pooled(); }
   double uniform(double low, double high) {
     return std::uniform_real_distribution(low, high)(random_);
   }
@@ -73,7 +75,7 @@ class Maker {
   /// The leading extents of q, or of dense and varlen keys.
   Extents token_extents(Length length) const {
     if (is(Topology::dense)) return {batch(), longest(length)};
-    std::int64_t total = length == &Lengths::q ? w_.padding : 0;
+    std::int64_t total = length == &Lengths::q && !pooled() ? w_.padding : 0;
     for (const Lengths& lengths : w_.sequences) total += lengths.*length + unused(length);
     return {total};
   }
@@ -87,9 +89,11 @@ class Maker {
       return transpose(call_.allocate(dtype, extents), head_axis - 1, head_axis);
     }
     const std::int64_t margin = w_.layout == Layout::sliced ? 1 : 0;
-    extents.insert(extents.end(), {heads + 2 * margin, dim + 32 * margin});
+    // Rows that have scales need only be aligned for words.
+    const std::int64_t edge = margin * (shape_.scale_dtype && is_quantised(dtype) ? 4 : 16);
+    extents.insert(extents.end(), {heads + 2 * margin, dim + edge + 16 * margin});
     const Tensor whole = call_.allocate(dtype, extents);
-    return slice(slice(whole, head_axis, margin, heads), head_axis + 1, 16 * margin, dim);
+    return slice(slice(whole, head_axis, margin, heads), head_axis + 1, edge, dim);
   }
 
   void randomise_row(const Tensor& tensor, const Index& index) {
@@ -107,8 +111,36 @@ class Maker {
       case DType::bf16: return pick_from(pool<DType::bf16, std::uint16_t>());
       case DType::fp8_e5m2: return pick_from(pool<DType::fp8_e5m2, std::uint8_t>());
       case DType::fp8_e4m3fnuz: return pick_from(pool<DType::fp8_e4m3fnuz, std::uint8_t>());
+      case DType::int8:
+      case DType::fp4: return pick_from(pool<DType::int8, std::uint8_t>());
       default: return pick_from(pool<DType::fp8, std::uint8_t>());
     }
+  }
+
+  /// Its values are about `fp8_gain` if they are quantised.
+  void randomise(const KvTensors& rows, const Index& index) {
+    randomise_row(rows.elements.tensor, index);
+    const auto draw = [&](const Tensor& part, double low, double high) {
+      Index at = index;
+      for (int last = part.rank - 1; part && at[last] < part.shape[last]; ++at[last])
+        write(part, at, uniform(low, high));
+    };
+    const double gain = shape_.kv_dtype == DType::fp4 ? 6 : 1;
+    draw(rows.scales.tensor, 0.4 * gain, 1.6 * gain);
+    draw(rows.tail.tensor, -1.5 * fp8_gain, 1.5 * fp8_gain);
+  }
+
+  static Tensor first_columns(const Tensor& rows, std::int64_t count) {
+    return count > 0 ? slice(rows, rows.rank - 1, 0, count) : Tensor{};
+  }
+
+  void make_stored(const Extents& extents, std::int64_t dim, Tensor& elements, Tensor& scales,
+                   Tensor& tail) {
+    const StoredRow row = stored_row(shape_, dim);
+    elements = make_rows(*shape_.kv_dtype, extents, shape_.kv_heads, row.elements);
+    if (row.scales > 0)
+      scales = make_rows(*shape_.scale_dtype, extents, shape_.kv_heads, row.scales);
+    if (row.tail > 0) tail = make_rows(call_.dtype, extents, shape_.kv_heads, row.tail);
   }
 
   Tensor make_random_rows(std::int64_t heads, std::int64_t dim) {
@@ -128,14 +160,16 @@ class Maker {
   }
 
   void make_queries() {
-    a_.q = make_random_rows(shape_.q_heads, shape_.head_dim);
+    a_.q = make_random_rows(shape_.q_heads, w_.split_q ? shape_.v_head_dim : shape_.head_dim);
+    if (w_.split_q)
+      a_.q_tail = make_random_rows(shape_.q_heads, shape_.head_dim - shape_.v_head_dim);
     const DType half = w_.out_in_fp16 ? DType::fp16 : DType::bf16;
     a_.out = make_rows(shape_.out_dtype.value_or(call_.dtype == DType::fp8 ? half : call_.dtype),
                        token_extents(&Lengths::q), shape_.q_heads, shape_.v_head_dim);
     if (w_.lse) a_.lse = call_.allocate(DType::fp32, std::span(a_.q.shape).first(a_.q.rank - 1));
     const bool one_each = w_.padding == 0 && !w_.zero_padding &&
                           std::ranges::all_of(w_.sequences, [](auto s) { return s.q == 1; });
-    if (is(Topology::varlen) || (is(Topology::paged) && !one_each)) {
+    if (is(Topology::varlen) || (is(Topology::paged) && !one_each && !pooled())) {
       a_.cu_seqlens_q = make_offsets(&Lengths::q);
       a_.zero_padding = {w_.zero_padding, w_.zero_padding && w_.lse};
     }
@@ -144,26 +178,64 @@ class Maker {
 
   void make_keys() {
     if (is(Topology::varlen)) a_.cu_seqlens_k = make_offsets(&Lengths::kv);
-    if (is(Topology::paged) || (is(Topology::varlen) && w_.indirect)) {
+    if ((is(Topology::paged) && !pooled()) || (is(Topology::varlen) && w_.indirect)) {
       a_.cache_lens = for_each_sequence(
           [&](std::int64_t s) { return w_.sequences[s].kv - (appends() ? w_.sequences[s].q : 0); });
     }
-    const Extents extents = is(Topology::paged) ? make_pages() : token_extents(&Lengths::kv);
-    a_.k =
-        make_rows(shape_.kv_dtype.value_or(call_.dtype), extents, shape_.kv_heads, shape_.head_dim);
-    a_.v = make_rows(a_.k.dtype, extents, shape_.kv_heads, shape_.v_head_dim);
+    const Extents extents = pooled()              ? make_pools()
+                            : is(Topology::paged) ? make_pages()
+                                                  : token_extents(&Lengths::kv);
+    make_stored(extents, shape_.head_dim, a_.k, a_.k_group_scales, a_.k_tail);
+    if (w_.latent) {
+      const StoredRow row = stored_row(shape_, shape_.v_head_dim);
+      a_.v = first_columns(a_.k, row.elements);
+      a_.v_group_scales = first_columns(a_.k_group_scales, row.scales);
+      a_.v_tail = first_columns(a_.k_tail, row.tail);
+    } else {
+      make_stored(extents, shape_.v_head_dim, a_.v, a_.v_group_scales, a_.v_tail);
+    }
+    if (shape_.sparse != Sparse::none) make_lists(w_.lists, random_, call_);
+    std::vector<bool> done;
     for (const Sequence& sequence : sequences_of(call_)) {
-      const std::int64_t end = sequence.kv_len - (appends() ? sequence.q_len : 0);
-      std::int64_t key = 0;
-      for (const Keys& seen : seen_keys(sequence)) {
-        for (key = std::max(key, seen.begin); key < std::min(seen.end, end); ++key) {
-          for (std::int64_t head = 0; head < shape_.kv_heads; ++head) {
-            randomise_row(a_.k, key_index(call_, sequence, key, head));
-            randomise_row(a_.v, key_index(call_, sequence, key, head));
-          }
+      if (!pooled()) done.clear();
+      done.resize(sequence.kv_len);
+      for_each_seen_key(sequence, [&](std::int64_t key) {
+        if (done[key] || (appends() && key >= sequence.position(0))) return;
+        done[key] = true;
+        for (std::int64_t head = 0; head < shape_.kv_heads; ++head) {
+          const Index index = key_index(call_, sequence, key, head);
+          randomise(is_extra(call_, key) ? extra_keys_of(a_) : keys_of(a_), index);
+          if (!w_.latent && !is_extra(call_, key)) randomise(values_of(a_), index);
+        }
+      });
+    }
+  }
+
+  /// Some more than once.
+  void for_each_seen_key(const Sequence& sequence, auto visit) const {
+    if (a_.key_indices && !call_.mapped) {
+      for (std::int64_t token = 0; token < sequence.q_len; ++token) {
+        for (std::int64_t head = 0; head < shape_.q_heads;
+             head += shape_.q_heads / w_.lists.heads) {
+          std::ranges::for_each(attended_keys(call_, sequence, token, head), visit);
         }
       }
+      return;
     }
+    for (std::int64_t key = 0; const Keys& seen : seen_keys(sequence)) {
+      for (key = std::max(key, seen.begin); key < seen.end; ++key) visit(key);
+    }
+  }
+
+  /// Returns the leading extents of the first, which has room for all the sequences' keys.
+  Extents make_pools() {
+    const std::int64_t keys = token_extents(&Lengths::kv)[0];
+    const std::int64_t size = shape_.page_size == whole_sequence ? 37 : shape_.page_size;
+    if (w_.lists.extra_entries > 0) {
+      make_stored({keys / 3 + 1, 3}, shape_.head_dim, a_.extra_k, a_.extra_k_group_scales,
+                  a_.extra_k_tail);
+    }
+    return {keys / size + 1, size};
   }
 
   /// By any query, in the order of their first keys.
@@ -203,7 +275,8 @@ class Maker {
   Extents make_pages() {
     if (appends()) {
       a_.k_new = make_random_rows(shape_.kv_heads, shape_.head_dim);
-      a_.v_new = make_random_rows(shape_.kv_heads, shape_.v_head_dim);
+      a_.v_new = w_.latent ? first_columns(a_.k_new, shape_.v_head_dim)
+                           : make_random_rows(shape_.kv_heads, shape_.v_head_dim);
     }
     const bool whole = shape_.page_size == whole_sequence;
     const std::int64_t size = whole ? longest(&Lengths::kv) + 1 : shape_.page_size;
@@ -253,7 +326,8 @@ class Maker {
 
   Scale make_scale(std::int64_t sequences, std::int64_t heads) {
     const double low = 0.6 / fp8_gain, high = 1.2 / fp8_gain;
-    if (w_.scale_tensors) return {.tensor = make_floats({sequences, heads}, low, high)};
+    if (w_.scale_tensors)
+      return {.tensor = make_floats({pooled() ? 1 : sequences, heads}, low, high)};
     return {float(uniform(low, high))};
   }
 

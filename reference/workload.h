@@ -40,6 +40,18 @@ struct GivenValue {
   std::optional<Range> range{};  ///< By default -1 to 1, and for integers 1 to the most keys.
 };
 
+/// For `Shape::sparse`.
+struct ListSizes {
+  std::int64_t entries = 16, heads = 1;
+  std::int64_t query_block = 128;
+  /// Of a second list: of a second pool; or, unless a variant's mask would make them wrong, of
+  /// whole blocks.
+  std::int64_t extra_entries = 0;
+  bool untidy = false;   ///< Some lists are short, and some entries are negative or past the end.
+  bool lengths = false;  ///< Each list has one.
+  bool mapped = false;   ///< Lists of blocks are left for `Kernel::map_blocks` to fill.
+};
+
 /// Options that the shape does not turn on are ignored.
 struct Workload {
   Shape shape{};
@@ -66,6 +78,9 @@ struct Workload {
   /// keys follow each sequence's, with `cache_lens`.
   bool indirect = false;
   DType sink_dtype = DType::fp32;
+  bool latent = false;   ///< v is the first columns of k.
+  bool split_q = false;  ///< The columns past `v_head_dim` are in `q_tail`.
+  ListSizes lists{};
   std::vector<GivenValue> values{};
   std::shared_ptr<const VariantMeaning> meaning{};
 };

@@ -50,6 +50,11 @@ void add_flags(CLI::App& app, RunFlags& flags) {
            "First keys of each that lie in another's pages (0)");
   add_list(app, "--shared-with", flags.shared_with, number_parser("--shared-with", {0}),
            "The index of that other, earlier sequence (0)");
+  app.add_flag("--latent", flags.latent, "Take v from the first columns of k");
+  add_number(app, "--entries", flags.entries, "Of each list, with --sparse (16)");
+  add_number(app, "--list-heads", flags.list_heads, "Lists for each query: 1, or as the heads (1)");
+  add_number(app, "--query-block", flags.query_block, "Queries that share a list of blocks (128)");
+  app.add_flag("--map-blocks", flags.map_blocks, "List the blocks that the variant's mask leaves");
   add_number(app, "--num-splits", flags.num_splits, "The most parts of the keys (0: fill the chip)",
              {0});
   add_number(app, "--seed", flags.seed, "Of the inputs (0)", {0, INT64_MAX});
@@ -72,6 +77,10 @@ void add_flags(CLI::App& app, RunFlags& flags) {
                       "fp32 (default), fp16 or bf16"),
            app.add_flag("--indirect", flags.indirect,
                         "Use part of a larger table, or of longer spans"),
+           app.add_flag("--split-q", flags.split_q, "Give the queries in two parts"),
+           add_number(app, "--extra-entries", flags.extra_entries, "Of a second list (none)"),
+           app.add_flag("--untidy", flags.untidy, "Lists with gaps and bad entries"),
+           app.add_flag("--index-lens", flags.index_lens, "Give each list a length"),
            app.add_flag("--no-lse", flags.no_lse, "Ask for no LSE"),
            add_number(app, "--padding", flags.padding, "Rows of q past the last sequence (0)", {0}),
            app.add_flag("--zero-padding", flags.zero_padding, "Have their results zeroed"),

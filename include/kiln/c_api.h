@@ -67,7 +67,10 @@ enum {
   KILN_DTYPE_BOOL = 7,  ///< A byte.
   KILN_DTYPE_UINT8 = 8,
   KILN_DTYPE_FP8_E5M2 = 9,
-  KILN_DTYPE_FP8_E4M3FNUZ = 10
+  KILN_DTYPE_FP8_E4M3FNUZ = 10,
+  KILN_DTYPE_INT8 = 11,
+  KILN_DTYPE_FP4 = 12,  ///< A byte of two e2m1 values.
+  KILN_DTYPE_UE8M0 = 13
 };
 
 typedef int32_t kiln_device_kind;
@@ -224,6 +227,9 @@ enum { KILN_MASK_FULL = 1, KILN_MASK_CAUSAL = 2, KILN_MASK_WINDOW = 3 };
 typedef int32_t kiln_rope;
 enum { KILN_ROPE_NONE = 1, KILN_ROPE_NEOX = 2, KILN_ROPE_INTERLEAVED = 3 };
 
+typedef int32_t kiln_sparse;
+enum { KILN_SPARSE_NONE = 1, KILN_SPARSE_KEYS = 2, KILN_SPARSE_SLOTS = 3, KILN_SPARSE_BLOCKS = 4 };
+
 /// What is compiled in. Batch size, lengths, strides and all values are launch arguments.
 typedef struct kiln_shape {
   size_t struct_size;
@@ -242,7 +248,11 @@ typedef struct kiln_shape {
   kiln_switch sinks;
   const kiln_variant* variant;
   kiln_dtype out_dtype;  ///< FP8 for a result that is quantised.
-  int32_t reserved;      ///< Must be 0.
+  kiln_sparse sparse;    ///< By default none.
+  int64_t index_block;
+  int64_t scale_group, kv_tail;
+  kiln_dtype scale_dtype;  ///< If k and v have scales for each token.
+  int32_t reserved;        ///< Must be 0.
 } kiln_shape;
 
 typedef struct kiln_kernel_options {
@@ -327,7 +337,12 @@ typedef struct kiln_arguments {
   kiln_tensor table_rows, table_starts;
   kiln_tensor out_scale_tensor;  ///< What an FP8 result is divided by: this, or a number.
   float out_scale;
-  int32_t reserved_2;  ///< Must be 0.
+  int32_t query_block;  ///< With KILN_SPARSE_BLOCKS.
+
+  kiln_tensor q_tail;
+  kiln_tensor k_group_scales, v_group_scales, k_tail, v_tail;
+  kiln_tensor key_indices, index_lens, extra_indices, extra_lens;
+  kiln_tensor extra_k, extra_k_group_scales, extra_k_tail;
 } kiln_arguments;
 
 /// Upper bounds on the launches that one workspace must serve.
@@ -361,6 +376,10 @@ KILN_API kiln_status kiln_kernel_schedule(const kiln_kernel* kernel,
 KILN_API kiln_status kiln_kernel_schedule_size(const kiln_kernel* kernel,
                                                const kiln_launch_bounds* bounds, size_t* bytes);
 
+/// Fills both lists of a block mask, and their lengths, from the variant's mask.
+KILN_API kiln_status kiln_kernel_map_blocks(const kiln_kernel* kernel,
+                                            const kiln_arguments* arguments, kiln_stream stream);
+
 // ---- Writing a cache
 
 /// Stores keys and values by slot.
@@ -374,6 +393,7 @@ typedef struct kiln_write_arguments {
   kiln_tensor slots;
   kiln_tensor k_scale_tensor, v_scale_tensor;  ///< For an FP8 cache: these, or numbers.
   float k_scale, v_scale;
+  kiln_tensor k_group_scales, v_group_scales, k_tail, v_tail;
 } kiln_write_arguments;
 
 /// For a paged shape without RoPE. `options` may be null.

@@ -13,6 +13,10 @@ namespace kiln {
 /// Whether short sequences go to a decode kernel. Those of varlen are seldom short beside their
 /// keys, and only the device could tell.
 constexpr bool has_decode(Topology topology) { return topology != Topology::varlen; }
+/// Listed keys have one kernel for any count of queries, which counts as the prefill.
+constexpr bool has_decode(const Shape& shape) {
+  return has_decode(shape.topology) && shape.sparse == Sparse::none;
+}
 
 /// There, no sequence of more queries than this is decoded.
 inline constexpr int max_decode_queries = 16;

@@ -96,6 +96,26 @@ struct Arguments {
   Tensor table_starts{};  ///< The column at which its pages start. Likewise.
   /// With `Shape::out_dtype`: what the result is divided by. A tensor has one element.
   Scale out_scale{};
+
+  /// Optional: the columns of the queries from `v_head_dim` on, which `q` then lacks.
+  Tensor q_tail{};
+
+  // With `Shape::scale_dtype`: the axes of k, with a column for each group or each value of the
+  // tail. k and v then hold only the quantised columns.
+  Tensor k_group_scales{}, v_group_scales{};
+  Tensor k_tail{}, v_tail{};
+
+  /// With `Shape::sparse`; int32. The axes of q without the last two, then `[K]` or `[heads, K]`;
+  /// for blocks, `[B or 1, heads, blocks of queries, K]`. `heads` is 1, or from Hkv to H.
+  Tensor key_indices{};
+  Tensor index_lens{};  ///< Optional; int32, without the last axis: the entries that count.
+  /// Optional: a second list, likewise. With slots it names those of `extra_k`. With blocks it has
+  /// those that need no variant's mask.
+  Tensor extra_indices{}, extra_lens{};
+  /// A second pool, in the format of k but with pages of any size. Its first columns are its
+  /// values.
+  Tensor extra_k{}, extra_k_group_scales{}, extra_k_tail{};
+  std::int64_t query_block = 0;  ///< With `Sparse::blocks`: the queries that share a list.
 };
 
 /// The shape that these arguments call for, not yet normalised. It lacks what they cannot tell: a
@@ -143,6 +163,12 @@ class KILN_API Kernel {
   /// Bytes of `memory` that are enough for every step within the bounds.
   std::size_t schedule_size(const LaunchBounds& bounds) const;
 
+  /// For `Sparse::blocks`, with a variant that has a mask. Fills both lists of `arguments` and
+  /// their lengths, on the device, with the blocks of keys that the masks leave. They then serve
+  /// every launch with the same lengths and masks. Lists must have a row for each sequence, and
+  /// room for every block. Reads no q, k or v, and needs no `out`.
+  void map_blocks(const Arguments& arguments, Stream stream = nullptr) const;
+
   const Shape& shape() const;  ///< Normalised.
   DType dtype() const;
   const TargetInfo& target() const;
@@ -163,6 +189,9 @@ struct WriteArguments {
   /// For an FP8 cache: 16-bit rows are divided by these, and saturate. A tensor is `[Hkv]` or
   /// `[1]`.
   Scale k_scale{}, v_scale{};
+  /// Outputs, as in `Arguments`. Each group's scale comes from its greatest magnitude.
+  Tensor k_group_scales{}, v_group_scales{};
+  Tensor k_tail{}, v_tail{};
 };
 
 /// The shape that these arguments call for. Throws unless they have the right counts of axes.

@@ -56,6 +56,10 @@ struct ShapeChoices {
   bool write_cache = false;  ///< Takes only that kernel of each shape.
   /// "vllm", "sglang" or "transformers": a config gives just what Kiln's back end for it asks for.
   std::string engine{};
+  std::vector<Sparse> sparse{};
+  std::vector<std::int64_t> index_block{};
+  std::vector<std::optional<DType>> scale_dtype{};
+  std::vector<std::int64_t> scale_group{}, kv_tail{};
 
   bool operator==(const ShapeChoices&) const = default;
 };

@@ -23,6 +23,14 @@ enum class Mask : std::uint8_t { full, causal, window };
 /// `neox` pairs columns m and m + rot/2; `interleaved` pairs 2m and 2m + 1.
 enum class Rope : std::uint8_t { none, neox, interleaved };
 
+/// What `Arguments::key_indices` lists.
+enum class Sparse : std::uint8_t {
+  none,
+  keys,    ///< For each query, keys of its own sequence.
+  slots,   ///< For each query, slots of the pool. It is paged, but has no table or lengths.
+  blocks,  ///< For each block of queries, keys of their sequence: a block mask.
+};
+
 inline constexpr std::int64_t max_head_dim = 576;
 
 /// As a page size: each sequence lies in one page, so a block table has one column. One kernel then
@@ -42,12 +50,21 @@ struct Shape {
   bool alibi = false;
   bool sinks = false;
   Rope rope = Rope::none;
-  /// The type of k and v: that of q, or any FP8 under 16-bit queries.
+  /// The type of k and v: that of q, or any FP8 under 16-bit queries. With `scale_dtype`, also
+  /// `int8` or `fp4`.
   std::optional<DType> kv_dtype{};
   Variant variant{};
   /// `fp8`, for a result that is quantised as it is stored. Any other is normalised to nothing: the
   /// result then has the type of q, or under FP8 queries either 16-bit type.
   std::optional<DType> out_dtype{};
+  Sparse sparse = Sparse::none;
+  std::int64_t index_block = 0;  ///< With `sparse`: the keys that an entry stands for. 0: one.
+  /// `fp32`, `fp8` or `ue8m0`, if k and v have scales for each token.
+  std::optional<DType> scale_dtype{};
+  std::int64_t scale_group = 0;  ///< The values that share such a scale. 0: all of a head's.
+  /// With those: the last columns of k that are stored apart, in the type of q. So are any of v
+  /// from the same column on.
+  std::int64_t kv_tail = 0;
 
   bool operator==(const Shape&) const = default;
 };
@@ -61,10 +78,12 @@ KILN_API std::string describe(const Shape& shape, DType dtype);
 KILN_API std::string_view name(Topology topology);
 KILN_API std::string_view name(Mask mask);
 KILN_API std::string_view name(Rope rope);
+KILN_API std::string_view name(Sparse sparse);
 
 // These throw an error that lists the valid names.
 KILN_API Topology parse_topology(std::string_view text);
 KILN_API Mask parse_mask(std::string_view text);
 KILN_API Rope parse_rope(std::string_view text);
+KILN_API Sparse parse_sparse(std::string_view text);
 
 }  // namespace kiln

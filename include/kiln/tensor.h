@@ -22,6 +22,9 @@ enum class DType : std::uint8_t {
   uint8,         ///< likewise.
   fp8_e5m2,      ///< For k and v alone,
   fp8_e4m3fnuz,  ///< likewise. AMD's MI300 has this one.
+  int8,          ///< For k and v with scales for each token,
+  fp4,           ///< likewise. An element is a byte of two e2m1 values, the first in its low half.
+  ue8m0,         ///< For such scales: the exponent of an fp32, alone.
 };
 
 /// In any of its formats.
@@ -33,7 +36,10 @@ constexpr std::size_t size_of(DType dtype) {
   if (is_fp8(dtype)) return 1;
   switch (dtype) {
     case DType::boolean:
-    case DType::uint8: return 1;
+    case DType::uint8:
+    case DType::int8:
+    case DType::fp4:
+    case DType::ue8m0: return 1;
     case DType::fp16:
     case DType::bf16: return 2;
     case DType::int64: return 8;

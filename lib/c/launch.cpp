@@ -35,7 +35,6 @@ Schedule to_schedule(const kiln_schedule* given) {
 
 Arguments to_arguments(const kiln_arguments& a) {
   require_zero("reserved", a.reserved);
-  require_zero("reserved_2", a.reserved_2);
   Arguments converted{.scale = to_score_scale(a),
                       .window = to_window(a),
                       .softcap = a.softcap,
@@ -48,7 +47,8 @@ Arguments to_arguments(const kiln_arguments& a) {
                       .zero_padding = {to_flag("zero_padding_out", a.zero_padding_out),
                                        to_flag("zero_padding_lse", a.zero_padding_lse)},
                       .schedule = to_schedule(a.schedule),
-                      .out_scale = to_scale("out_scale", a.out_scale, a.out_scale_tensor)};
+                      .out_scale = to_scale("out_scale", a.out_scale, a.out_scale_tensor),
+                      .query_block = a.query_block};
   const auto convert = [](const TensorField& field, Tensor& to, const kiln_tensor& from) {
     to = to_tensor(field.name, from);
   };
@@ -82,7 +82,11 @@ WriteArguments to_write_arguments(const kiln_write_arguments* arguments) {
           .v_cache = to_tensor("v_cache", a.v_cache),
           .slots = to_tensor("slots", a.slots),
           .k_scale = to_scale("k_scale", a.k_scale, a.k_scale_tensor),
-          .v_scale = to_scale("v_scale", a.v_scale, a.v_scale_tensor)};
+          .v_scale = to_scale("v_scale", a.v_scale, a.v_scale_tensor),
+          .k_group_scales = to_tensor("k_group_scales", a.k_group_scales),
+          .v_group_scales = to_tensor("v_group_scales", a.v_group_scales),
+          .k_tail = to_tensor("k_tail", a.k_tail),
+          .v_tail = to_tensor("v_tail", a.v_tail)};
 }
 
 MergeArguments to_merge_arguments(const kiln_merge_arguments* arguments) {
@@ -144,6 +148,14 @@ kiln_status kiln_kernel_schedule_size(const kiln_kernel* kernel, const kiln_laun
   return guard([&] {
     size_t& size = result("bytes", bytes);
     size = deref("kernel", kernel).kernel.schedule_size(to_bounds(bounds));
+  });
+}
+
+kiln_status kiln_kernel_map_blocks(const kiln_kernel* kernel, const kiln_arguments* arguments,
+                                   kiln_stream stream) {
+  return guard([&] {
+    const kiln::Kernel& k = deref("kernel", kernel).kernel;
+    with_arguments(arguments, [&](const kiln::Arguments& a) { k.map_blocks(a, stream); });
   });
 }
 

@@ -30,9 +30,9 @@ struct Constants {
 };
 
 constexpr Constants dtypes{
-    "KILN_DTYPE_*",
-    std::array{DType::fp32, DType::fp16, DType::bf16, DType::fp8, DType::int32, DType::int64,
-               DType::boolean, DType::uint8, DType::fp8_e5m2, DType::fp8_e4m3fnuz}};
+    "KILN_DTYPE_*", std::array{DType::fp32, DType::fp16, DType::bf16, DType::fp8, DType::int32,
+                               DType::int64, DType::boolean, DType::uint8, DType::fp8_e5m2,
+                               DType::fp8_e4m3fnuz, DType::int8, DType::fp4, DType::ue8m0}};
 constexpr Constants device_kinds{
     "KILN_DEVICE_*",
     std::array{DeviceKind::cpu, DeviceKind::cuda, DeviceKind::hip, DeviceKind::external}};
@@ -47,6 +47,10 @@ constexpr auto constants_of(Mask /*kind*/) {
 }
 constexpr auto constants_of(Rope /*kind*/) {
   return Constants{"KILN_ROPE_*", std::array{Rope::none, Rope::neox, Rope::interleaved}};
+}
+constexpr auto constants_of(Sparse /*kind*/) {
+  return Constants{"KILN_SPARSE_*",
+                   std::array{Sparse::none, Sparse::keys, Sparse::slots, Sparse::blocks}};
 }
 
 void check_rank(const char* field, int rank) {
@@ -74,6 +78,7 @@ template std::optional<DType> to_enum(const char*, std::int32_t);
 template std::optional<Topology> to_enum(const char*, std::int32_t);
 template std::optional<Mask> to_enum(const char*, std::int32_t);
 template std::optional<Rope> to_enum(const char*, std::int32_t);
+template std::optional<Sparse> to_enum(const char*, std::int32_t);
 
 std::optional<Device> to_device(kiln_device device) {
   if (const auto kind = device_kinds.read("device.kind", device.kind)) {

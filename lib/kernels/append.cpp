@@ -89,7 +89,10 @@ Shape written_shape(const Shape& shape, DType dtype) {
                     .head_dim = s.head_dim,
                     .v_head_dim = s.v_head_dim,
                     .page_size = s.page_size,
-                    .kv_dtype = s.kv_dtype},
+                    .kv_dtype = s.kv_dtype,
+                    .scale_dtype = s.scale_dtype,
+                    .scale_group = s.scale_group,
+                    .kv_tail = s.kv_tail},
                    dtype);
 }
 
@@ -99,14 +102,14 @@ void bind_write(const WriteArguments& a, Command& command) {
                                                   device::Params{});
   write.k_source = view_of(a.k, 2);
   write.v_source = view_of(a.v, 2);
-  write.k = view_of(a.k_cache, 3);
-  write.v = view_of(a.v_cache, 3);
+  write.k = store_of(keys_of(a));
+  write.v = store_of(values_of(a));
   write.pages = int(a.k_cache.shape[0]);
   write.kv_heads = heads;
   write.k_scale = per_head(a.k_scale);
   write.v_scale = per_head(a.v_scale);
-  write.aligned =
-      rows_aligned(a.k) && rows_aligned(a.v) && rows_aligned(a.k_cache) && rows_aligned(a.v_cache);
+  write.aligned = rows_aligned(a.k) && rows_aligned(a.v) &&
+                  (a.k_group_scales || (rows_aligned(a.k_cache) && rows_aligned(a.v_cache)));
   write.slots = indices_of(a.slots);
   write.by_page_size = device::Divisor(a.k_cache.shape[1]);
 }

@@ -37,9 +37,12 @@ KernelSpec from_template(std::string_view family, std::string_view header, std::
 }
 
 void add_topology(KernelSpec& spec, const Problem& problem) {
-  const Topology topology = problem.shape.topology;
-  spec.includes.push_back(fmt::format("topology/{}.h", name(topology)));
-  spec.types.emplace_back("Topology", problem.paged() ? fmt::format("Paged<{}>", problem.page_size)
+  const bool pooled = problem.shape.sparse == Sparse::slots;
+  spec.includes.push_back(
+      fmt::format("topology/{}.h", pooled ? "pool" : name(problem.shape.topology)));
+  spec.types.emplace_back("Topology", pooled ? "Pool"
+                                      : problem.paged()
+                                          ? fmt::format("Paged<{}>", problem.page_size)
                                       : problem.dense() ? "Dense"
                                                         : "Varlen");
 }
@@ -51,11 +54,19 @@ void add_layout(KernelSpec& spec, const Problem& problem) {
 
 void add_inputs(KernelSpec& spec, const Problem& problem) {
   spec.types.emplace_back("Q", name(problem.dtype));
+  spec.set("head_dim", problem.head_dim);
+  if (const Shape& s = problem.shape; problem.scaled()) {
+    spec.includes.emplace_back("kv/scaled.h");
+    spec.types.emplace_back(
+        "KV",
+        fmt::format("ScaledKv<{}, {}, {}, {}, Q>", name(problem.kv_dtype), spelled(s.scale_dtype),
+                    s.scale_group, s.kv_tail > 0 ? s.head_dim - s.kv_tail : max_head_dim));
+    return;
+  }
   const bool fp8 = is_fp8(problem.kv_dtype);
   spec.includes.emplace_back(fp8 ? "kv/fp8.h" : "kv/plain.h");
   spec.types.emplace_back("KV",
                           fmt::format("{}<{}>", fp8 ? "Fp8Kv" : "PlainKv", name(problem.kv_dtype)));
-  spec.set("head_dim", problem.head_dim);
 }
 
 void add_output(KernelSpec& spec, const Problem& problem) {
@@ -63,14 +74,7 @@ void add_output(KernelSpec& spec, const Problem& problem) {
   spec.constants.emplace_back("sinks", fmt::to_string(problem.shape.sinks));
 }
 
-KernelSpec attention(const Request& request, std::string_view family, std::string_view header,
-                     std::string_view type) {
-  KernelSpec spec = from_template(family, header, type);
-  spec.name += fmt::format("_{}", name(request.phase));
-  const Shape& shape = request.problem.shape;
-  add_layout(spec, request.problem);
-  add_inputs(spec, request.problem);
-  add_output(spec, request.problem);
+void add_masks(KernelSpec& spec, const Shape& shape) {
   const auto add_score = [&]<class T>(ShapeField field, const T& value) {
     if (field.kind != ShapeField::Kind::score) return;
     if constexpr (std::is_enum_v<T>) {
@@ -85,14 +89,35 @@ KernelSpec attention(const Request& request, std::string_view family, std::strin
   for_each_shape_field(add_score, shape);
   spec.types.emplace_back("Variant", shape.variant ? "variant::Given" : "NoVariant");
   spec.variant = shape.variant;
-  spec.includes.emplace_back("keys/range.h");
-  spec.types.emplace_back("Keys", "RangeKeys<Config>");
+  const bool listed = shape.sparse != Sparse::none;
+  spec.includes.emplace_back(listed ? "keys/listed.h" : "keys/range.h");
+  spec.types.emplace_back("Keys", listed ? "ListedKeys<Config>" : "RangeKeys<Config>");
+  if (!listed) return;
+  spec.constants.emplace_back("sparse", fmt::format("Sparse::{}", name(shape.sparse)));
+  spec.set("index_block", int(shape.index_block));
+}
+
+KernelSpec attention(const Request& request, std::string_view family, std::string_view header,
+                     std::string_view type) {
+  KernelSpec spec = from_template(family, header, type);
+  spec.name += fmt::format("_{}", name(request.phase));
+  add_layout(spec, request.problem);
+  add_inputs(spec, request.problem);
+  add_output(spec, request.problem);
+  add_masks(spec, request.problem.shape);
   return spec;
 }
 
 void add_work(KernelSpec& spec, std::string_view phase) {
   spec.constants.emplace_back("phase", fmt::format("Phase::{}", phase));
   spec.set("rows", spec.rows);
+}
+
+int keys_within_entry(const Problem& problem, int most, int unit) {
+  for (int keys = most; problem.listed() && 2 * keys >= most; keys -= unit) {
+    if (problem.shape.index_block % keys == 0) return keys;
+  }
+  return most;
 }
 
 int group_rows(const Problem& problem, int most) {

@@ -22,13 +22,19 @@ void add_topology(KernelSpec& spec, const Problem& problem);
 void add_layout(KernelSpec& spec, const Problem& problem);
 void add_inputs(KernelSpec& spec, const Problem& problem);
 void add_output(KernelSpec& spec, const Problem& problem);
+/// The score, the mask and the kind of keys.
+void add_masks(KernelSpec& spec, const Shape& shape);
 
-/// All of those, with the mask and the score.
+/// All of those.
 KernelSpec attention(const Request& request, std::string_view family, std::string_view header,
                      std::string_view type);
 
-/// For the kernels that take their rows from a `WorkQueue`.
+/// For the kernels that take their rows from a `work_queue`.
 void add_work(KernelSpec& spec, std::string_view phase);
+
+/// The keys of a block: `most`, unless some fewer, by steps of `unit`, divide an entry of a list.
+/// Such blocks are contiguous.
+int keys_within_entry(const Problem& problem, int most, int unit);
 
 /// The query heads of a group, as a power of two up to `most`.
 int group_rows(const Problem& problem, int most);

@@ -1,6 +1,7 @@
 // The CPU kernel: templates/kernels/cpu.
 #include "kernels/cpu/tiling.h"
 #include "lib/kernels/config.h"
+#include "lib/kernels/lists.h"
 #include "lib/kernels/work.h"
 
 namespace kiln {
@@ -17,7 +18,7 @@ KernelSpec cpu_kernel(const Request& request) {
   spec.name = "cpu_attention";  // With the same knobs, one binary serves all but the append.
   // A tile and a block of keys stay within about 400 KiB of the L2 cache.
   const bool wide = problem.head_dim + problem.v_head_dim > 256;
-  spec.rows = choice.knob(spec, "rows", wide ? 128 : 256, {128, 256, 512});
+  spec.rows = choice.knob(spec, "rows", wide || problem.listed() ? 128 : 256, {128, 256, 512});
   spec.keys = choice.knob(spec, "keys", wide ? 48 : 96, {48, 96, 192});
   spec.shared_bytes =
       device::cpu::scratch_bytes(spec.rows, spec.keys, problem.head_dim, problem.v_head_dim);
@@ -32,7 +33,10 @@ KernelSpec cpu_kernel(const Request& request) {
 
 }  // namespace
 
-extern const KernelHost cpu_host{
-    .name = "cpu", .objection = unless_cpu, .configure = cpu_kernel, .bind = bind_work_queue};
+extern const KernelHost cpu_host{.name = "cpu",
+                                 .objection = unless_cpu,
+                                 .configure = cpu_kernel,
+                                 .plan = plan_lists,
+                                 .bind = bind_work_queue};
 
 }  // namespace kiln

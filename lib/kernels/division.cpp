@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "lib/kernels/lists.h"
 #include "lib/kernels/schedule.h"
 #include "lib/kernels/split_kv.h"
 
@@ -48,7 +49,7 @@ int narrow_queries(const Launch& launch, const KernelSpec& decode, bool cuts) {
 /// The most queries of a decoded sequence, or 0. Also says whether any others can be left.
 int assign_sequences(Launch& launch, bool cuts, bool shares) {
   const KernelSpec* decode = find_phase(launch.kernels, Phase::decode);
-  if (decode == nullptr) return 0;
+  if (decode == nullptr || (cuts && launch.prefill().takes_decodes)) return 0;
   const device::Params& p = launch.params;
   const int narrow = narrow_queries(launch, *decode, cuts);
   if (launch.problem.dense()) {
@@ -114,17 +115,29 @@ void divide(Launch& launch, bool cuts, const device::Planning* schedule) {
   take_partials(launch, room_for(p.decode, launch.bounds), launch.queued_partials, p);
 }
 
+/// A workspace that is too small for cuts does without them.
+void divide_lists(Launch& launch) {
+  const WorkspaceLayout before = launch.workspace;
+  for (const bool cuts : {true, false}) {
+    launch.workspace = before;
+    take_partials(launch, cut_lists(launch, cuts), 0, launch.params);
+    if (launch.workspace.size() <= launch.room) return;
+  }
+}
+
 }  // namespace
 
 void reserve_partials(const KernelSpec& /*merge*/, Sizing& sizing) {
   const KernelSpec* decode = find_phase(sizing.kernels, Phase::decode);
   if (decode == nullptr && !sizing.site.context) return;  // It can do with none.
   device::Params unused{};
+  if (sizing.problem.listed()) return take_partials(sizing, most_list_room(sizing), 0, unused);
   take_partials(sizing, decode != nullptr ? most_room(*decode, sizing) : SplitRoom{},
                 reserve_plan(sizing), unused);
 }
 
 void divide_work(const KernelSpec& /*merge*/, Launch& launch) {
+  if (launch.problem.listed()) return divide_lists(launch);
   if (launch.schedule != nullptr) {
     WorkspaceLayout memory(launch.schedule->memory.data, schedule_alignment);
     const device::Planning planning = plan_in_schedule(launch, may_cut(launch), memory);

@@ -4,6 +4,7 @@
 
 #include "kernels/hopper/arguments.h"
 #include "lib/kernels/config.h"
+#include "lib/kernels/lists.h"
 #include "lib/kernels/schedule.h"
 #include "lib/kernels/work.h"
 #include "lib/targets/cuda/context.h"
@@ -16,6 +17,13 @@ using cuda::TensorMapAxis;
 
 // ---- What it takes
 
+bool is_wide(const Problem& problem) {
+  return std::max(problem.head_dim, problem.v_head_dim) > 256;
+}
+
+/// Whether one query has more heads than a warp-wide multiply takes.
+bool fills_rows(const Problem& problem) { return is_wide(problem) && problem.group > 16; }
+
 std::string_view hopper_objection(const Request& request) {
   const Problem& problem = request.problem;
   const bool able = request.target.matrix_unit == MatrixUnit::warpgroup;
@@ -25,23 +33,26 @@ std::string_view hopper_objection(const Request& request) {
   if (is_fp8(problem.kv_dtype) && !dims_divide(problem, 16)) {
     return "it copies 16 bytes at a time, and an FP8 head dim is not a multiple of 16";
   }
-  if (std::max(problem.head_dim, problem.v_head_dim) > 256) {
-    return "head dims above 256 do not fit its registers";
+  if (is_wide(problem) && problem.dtype == DType::fp8)
+    return "it takes FP8 queries only up to head dim 256";
+  if (problem.lists_each_query() && !fills_rows(problem) && request.choice.kernel().empty()) {
+    return "a list for each query would leave most of its rows idle";
   }
   return {};
 }
 
 // ---- Its tiles
 
-/// Whether TMA brings K and V, and not the loading warps' own copies.
-bool uses_tma(const Problem& problem) {
-  return problem.kv_dtype == problem.dtype &&
+/// Whether TMA brings K and V in blocks of so many keys, and not the loading warps' own copies.
+bool uses_tma(const Problem& problem, int keys) {
+  return problem.kv_dtype == problem.dtype && problem.shape.sparse != Sparse::slots &&
+         problem.shape.index_block % keys == 0 &&
          (problem.page_size % 8 == 0 || problem.whole_sequences());
 }
 
 /// The keys that one TMA copy takes from a page. 0 if there are no such copies.
 int page_rows(const Problem& problem, int keys) {
-  if (!problem.paged() || !uses_tma(problem)) return 0;
+  if (!problem.paged() || !uses_tma(problem, keys)) return 0;
   return problem.whole_sequences() ? keys : std::gcd(problem.page_size, keys);
 }
 
@@ -58,7 +69,7 @@ int most_keys(const Problem& problem, int rows) {
   const Shape& shape = problem.shape;
   const bool window = shape.mask == Mask::window, fp8 = problem.dtype == DType::fp8;
   // As `HopperAttention::loader_registers` has it.
-  const bool light_loader = uses_tma(problem) && !problem.bounded();
+  const bool light_loader = !problem.listed() && uses_tma(problem, 1) && !problem.bounded();
   // What the rest of the loop leaves, as found by compiling: past it, ptxas spills.
   int registers = fp8 ? 188 : 176;
   if (rows == 192)
@@ -71,35 +82,55 @@ int most_keys(const Problem& problem, int rows) {
   return std::min(keys, rows == 192 && window ? 80 : 128);
 }
 
-KernelSpec hopper_kernel(const Request& request) {
+hopper::Footprint wide_tiles(const Request& request, KernelSpec& spec, hopper::Footprint tiles) {
+  tiles.rows = hopper::wide_rows;
+  tiles.keys = 64;
+  tiles.q_stages = 1;
+  while (tiles.stages > 2 && tiles.bytes() > request.target.shared_memory) --tiles.stages;
+  tiles.stages = request.choice.knob(spec, "stages", tiles.stages, {2, 3, 4});
+  return tiles;
+}
+
+hopper::Footprint tall_tiles(const Request& request, KernelSpec& spec, hopper::Footprint tiles) {
   const auto& [problem, target, phase, choice, chosen] = request;
-  KernelSpec spec = attention(request, "hopper", "kernels/hopper/attention.h", "HopperAttention");
   const bool widens = problem.kv_dtype != problem.dtype;
-  hopper::Footprint tiles{.q_stages = 2,
-                          .stages = 3,
-                          .head_dim = problem.head_dim,
-                          .v_head_dim = problem.v_head_dim,
-                          .operand_bytes = int(size_of(problem.dtype))};
-  const auto fits = [&] { return tiles.bytes() <= target.shared_memory; };
+  const auto fits = [&, room = target.shared_memory] { return tiles.bytes() <= room; };
 
   // With two computing warpgroups, the tensor cores wait for softmax. A third fills the gaps, which
-  // is worth far more than the registers that it takes from each.
-  tiles.rows =
-      problem.v_head_dim <= 128 && !widens ? choice.knob(spec, "rows", 192, {128, 192}) : 128;
+  // is worth far more than the registers that it takes from each. But blocks of queries that share
+  // a list come in powers of two.
+  const bool third = problem.v_head_dim <= 128 && !widens && !problem.listed();
+  tiles.rows = third ? choice.knob(spec, "rows", 192, {128, 192}) : 128;
   const int unit = widens ? 64 : 32 / tiles.operand_bytes;
   tiles.keys = most_keys(problem, tiles.rows) / unit * unit;
   if (!fits()) tiles.stages = 2;
   if (!fits()) tiles.q_stages = 1;
   while (!fits() && tiles.keys > unit) tiles.keys -= unit;
+  tiles.keys = keys_within_entry(problem, tiles.keys, unit);
   tiles.keys = unit == 16   ? choice.knob(spec, "keys", tiles.keys, {48, 64, 80, 96, 112, 128})
                : unit == 32 ? choice.knob(spec, "keys", tiles.keys, {64, 96, 128})
                             : choice.knob(spec, "keys", tiles.keys, {64, 128});
   tiles.stages = choice.knob(spec, "stages", tiles.stages, {2, 3, 4});
   tiles.q_stages = choice.knob(spec, "q_stages", tiles.q_stages, {1, 2});
+  return tiles;
+}
+
+KernelSpec hopper_kernel(const Request& request) {
+  const Problem& problem = request.problem;
+  KernelSpec spec = attention(request, "hopper", "kernels/hopper/attention.h", "HopperAttention");
+  const bool wide = is_wide(problem), widens = problem.kv_dtype != problem.dtype;
+  const hopper::Footprint ample{.q_stages = 2,
+                                .stages = wide ? 4 : 3,
+                                .head_dim = problem.head_dim,
+                                .v_head_dim = problem.v_head_dim,
+                                .operand_bytes = int(size_of(problem.dtype))};
+  const hopper::Footprint tiles =
+      wide ? wide_tiles(request, spec, ample) : tall_tiles(request, spec, ample);
+  const bool tma = uses_tma(problem, tiles.keys);
 
   spec.rows = tiles.rows;
   spec.keys = tiles.keys;
-  spec.threads = 128 + 2 * tiles.rows;
+  spec.threads = 128 + 2 * std::max(tiles.rows, 128);
   spec.shared_bytes = tiles.bytes();
   spec.aligned = true;
   spec.forward_strides = true;
@@ -108,7 +139,8 @@ KernelSpec hopper_kernel(const Request& request) {
   spec.pack = std::gcd(problem.group, 16);  // Up to the rows of a warp.
   spec.persistent = spec.beside_decode = true;
   // Loading warps that widen an FP8 cache wait for each load.
-  spec.slowdown = uses_tma(problem) ? 1 : widens ? 4.5F : spec.slowdown;
+  spec.slowdown = tma ? 1 : widens ? 4.5F : spec.slowdown;
+  spec.takes_decodes = (wide && tma) || fills_rows(problem);
   spec.set("rows", tiles.rows);
   spec.set("keys", tiles.keys);
   spec.set("q_stages", tiles.q_stages);
@@ -161,7 +193,8 @@ void bind_hopper(const KernelSpec& spec, const Launch& launch, Command& command)
   const std::int64_t row_tiles =
       problem.dense() ? std::int64_t{p.batch} * device::ceil_div(p.q_tokens, tokens)
                       : std::min<std::int64_t>(p.q_tokens / tokens + p.batch, p.q_tokens);
-  const std::int64_t tiles = row_tiles * (p.q_heads / spec.pack);
+  const std::int64_t tiles =
+      problem.listed() ? p.lists.pieces : row_tiles * (p.q_heads / spec.pack);
   if (tiles > INT32_MAX) {
     refuse("q", "makes {} tiles, over the limit of {}; split the batch", tiles, INT32_MAX);
   }
@@ -183,7 +216,8 @@ void bind_hopper(const KernelSpec& spec, const Launch& launch, Command& command)
                        std::uint64_t(p.q_heads),
                        std::uint64_t(p.q_tokens),
                        sequences};
-  cuda->encode(arguments.q_map, p.q.data, bytes, by_slabs(q, tokens, spec.pack));
+  if (!problem.listed() && !launch.arguments.q_tail)
+    cuda->encode(arguments.q_map, p.q.data, bytes, by_slabs(q, tokens, spec.pack));
 
   const int rows_of_page = page_rows(problem, spec.keys);
   const auto map_keys = [&](hopper::TensorMap& map, const device::View& view, int dim) {
@@ -201,7 +235,7 @@ void bind_hopper(const KernelSpec& spec, const Launch& launch, Command& command)
       cuda->encode(map, view.data, bytes, by_slabs(t, problem.paged() ? rows_of_page : spec.keys));
     }
   };
-  if (uses_tma(problem) && p.kv_tokens > 0) {
+  if (uses_tma(problem, spec.keys) && p.kv_tokens > 0) {
     map_keys(arguments.k_map, p.k, problem.head_dim);
     map_keys(arguments.v_map, p.v, problem.v_head_dim);
   }
@@ -212,6 +246,7 @@ void bind_hopper(const KernelSpec& spec, const Launch& launch, Command& command)
 extern const KernelHost hopper_host{.name = "hopper",
                                     .objection = hopper_objection,
                                     .configure = hopper_kernel,
+                                    .plan = plan_lists,
                                     .bind = bind_hopper};
 
 }  // namespace kiln

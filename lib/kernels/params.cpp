@@ -25,12 +25,40 @@ device::Sinks sinks_of(const Tensor& tensor) {
 
 int window_side(std::int64_t side) { return side < 0 || side > INT32_MAX ? INT32_MAX : int(side); }
 
+/// Whether each row of `part` starts where that of `whole` does. One that is not given counts.
+bool starts_alike(const device::View& part, const device::View& whole) {
+  return part.data == nullptr || (part.data == whole.data && part.outer == whole.outer &&
+                                  part.row == whole.row && part.head == whole.head);
+}
+
+bool is_latent(const Problem& problem, const device::Store& k, const device::Store& v) {
+  // RoPE moves keys that are not paged.
+  return problem.v_head_dim <= problem.head_dim && (problem.paged() || !problem.has_rope()) &&
+         starts_alike(v, k) && starts_alike(v.scales, k.scales) && starts_alike(v.tail, k.tail);
+}
+
+int slots_of(const Tensor& pool) { return int(pool.shape[0] * pool.shape[1]); }
+
+device::Pools pools_of(const Arguments& a) {
+  const auto by_page_size = [](const Tensor& pool) {
+    return device::Divisor(std::max<std::int64_t>(pool.shape[1], 1));
+  };
+  return {store_of(extra_keys_of(a)), slots_of(a.extra_k), by_page_size(a.k),
+          by_page_size(a.extra_k)};
+}
+
 }  // namespace
 
 device::View view_of(const Tensor& tensor, int axes) {
   if (!tensor) return {};
   return {tensor.data, stride_of(tensor, axes - 3), stride_of(tensor, axes - 2),
           stride_of(tensor, axes - 1)};
+}
+
+device::Store store_of(const KvTensors& rows) {
+  const int axes = rows.elements.tensor.rank - 1;
+  return {view_of(rows.elements.tensor, axes), view_of(rows.scales.tensor, axes),
+          view_of(rows.tail.tensor, axes)};
 }
 
 device::Indices indices_of(const Tensor& tensor) {
@@ -48,15 +76,21 @@ device::PerHead per_head(const Scale& scale) {
 
 device::Params params_of(const Problem& problem, const Arguments& a, const LaunchBounds& bounds) {
   const int q_axes = a.q.rank - 1, kv_axes = a.k.rank - 1;
+  const bool pooled = problem.shape.sparse == Sparse::slots;
   const std::int64_t kv_tokens =
-      problem.paged() ? std::min<std::int64_t>(a.block_table.shape[1] * a.k.shape[1], INT32_MAX)
-                      : a.k.shape[kv_axes - 2];
+      pooled            ? slots_of(a.k)
+      : problem.paged() ? std::min<std::int64_t>(a.block_table.shape[1] * a.k.shape[1], INT32_MAX)
+                        : a.k.shape[kv_axes - 2];
+  const device::Store k = store_of(keys_of(a)), v = store_of(values_of(a));
+  const bool keys_aligned =
+      problem.scaled() || (rows_aligned(a.k) && rows_aligned(a.v) && rows_aligned(a.extra_k));
   return {.grid = {},
           .q = view_of(a.q, q_axes),
-          .k = view_of(a.k, kv_axes),
-          .v = view_of(a.v, kv_axes),
+          .q_tail = view_of(a.q_tail, q_axes),
           .out = view_of(a.out, q_axes),
           .lse = view_of(a.lse, q_axes),
+          .k = k,
+          .v = v,
           .cu_seqlens_q = indices_of(a.cu_seqlens_q),
           .cu_seqlens_k = indices_of(a.cu_seqlens_k),
           .cache_lens = indices_of(a.cache_lens),
@@ -84,13 +118,16 @@ device::Params params_of(const Problem& problem, const Arguments& a, const Launc
           .out_scale = per_head(a.out_scale),
           .sinks = sinks_of(a.sinks),
           .appends = bool(a.k_new),
-          .aligned = rows_aligned(a.q) && rows_aligned(a.k) && rows_aligned(a.v),
+          .aligned = rows_aligned(a.q) && keys_aligned,
+          .latent = is_latent(problem, k, v),
           .out_is_fp16 = a.out.dtype == DType::fp16,
           .next_runs_beside = false,
           .decode = {},
           .partials = {},
           .padding = {a.zero_padding.out, a.zero_padding.lse, 0, 0},
           .queue = {},
+          .lists = {},
+          .pools = pooled ? pools_of(a) : device::Pools{},
           .variant = bind_variant_values(problem.shape.variant, a)};
 }
 

@@ -1,6 +1,7 @@
 // From validated arguments to the structs that kernels take.
 #pragma once
 
+#include "base/stored_row.h"
 #include "common/params.h"
 #include "kiln/kernel.h"
 #include "lib/shape/problem.h"
@@ -11,6 +12,7 @@ namespace kiln {
 /// become 0, since frameworks leave any value there.
 device::View view_of(const Tensor& tensor, int axes);
 
+device::Store store_of(const KvTensors& rows);
 device::Indices indices_of(const Tensor& tensor);
 device::PerHead per_head(const Scale& scale);
 

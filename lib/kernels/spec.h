@@ -50,6 +50,8 @@ struct KernelSpec {
   /// How many times longer than a decode kernel it takes over the keys of a few rows. At 1, and if
   /// it is persistent, it takes the decodes of a mixed step too.
   float slowdown = 1.3F;
+  /// It is faster than a decode kernel even for one query, if its tiles may be cut.
+  bool takes_decodes = false;
 
   /// Rows of q, k, v and out must start on a multiple of 16 bytes; of 8, where FP8 rows end on one.
   bool aligned = false;

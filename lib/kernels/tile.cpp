@@ -4,6 +4,7 @@
 
 #include "kernels/tile/tiling.h"
 #include "lib/kernels/config.h"
+#include "lib/kernels/lists.h"
 #include "lib/kernels/work.h"
 
 namespace kiln {
@@ -35,12 +36,13 @@ int decode_rows(const Request& request, KernelSpec& spec, int most) {
 /// The fastest tiling, given any amount of shared memory.
 TileShape ideal_tiles(const Request& request, KernelSpec& spec) {
   const auto& [problem, target, phase, choice, chosen] = request;
-  const bool decode = phase == Phase::decode;
+  const bool decode = phase == Phase::decode || problem.lists_each_query();
+  const bool latent = device::may_be_latent(problem.head_dim, problem.v_head_dim);
   TileShape tiles{{.stages = 2,
                    .head_dim = problem.head_dim,
                    .v_head_dim = problem.v_head_dim,
-                   .kv_bytes = int(size_of(problem.kv_dtype)),
-                   .streams = decode}};
+                   .kv_bytes = problem.scaled() ? 2 : int(size_of(problem.kv_dtype)),
+                   .streams = phase == Phase::decode && !latent}};
   // A warp holds the sums of at most 16 rows by 256 columns.
   tiles.column_warps = int(std::bit_ceil(unsigned(ceil_div(problem.v_head_dim, 256))));
   tiles.row_warps = warps / tiles.column_warps;
@@ -49,6 +51,8 @@ TileShape ideal_tiles(const Request& request, KernelSpec& spec) {
   tiles.rows = 16 * tiles.row_warps;
   // Long steps spread a warp's fixed latencies over more bytes. 32 keys is a lookup a lane.
   tiles.keys = decode || problem.v_head_dim > 128 ? 32 * tiles.key_warps : 64;
+  // Rows that pass through registers have landed when the next are asked for.
+  if (problem.scaled()) tiles.stages = 1;
   if (decode) return tiles;
 
   // Twice the rows halve the reads of shared memory, which bound a prefill. They leave no registers
@@ -57,7 +61,8 @@ TileShape ideal_tiles(const Request& request, KernelSpec& spec) {
   const int widest = std::max(problem.head_dim, problem.v_head_dim);
   const bool window = shape.mask == Mask::window;
   const bool plain = target.tall_tiles && tiles.kv_bytes == 2 && !shape.softcap && !shape.alibi &&
-                     !shape.variant && !(problem.paged() && window);
+                     !shape.variant && !(problem.paged() && window) && !problem.scaled() &&
+                     !problem.listed();
   if (plain && widest <= 128 && target.shared_memory > 80 << 10) {
     tiles.rows *= 2;
     // The most that leave registers to spare, on Ampere too.
@@ -85,6 +90,11 @@ void fit_tiles(TileShape& tiles, int room) {
     tiles.keys /= 2;
     tiles.column_warps *= 2;
   }
+  while (!fits() && tiles.row_warps > 1) {
+    tiles.row_warps /= 2;
+    tiles.rows /= 2;
+    tiles.column_warps *= 2;
+  }
 }
 
 KernelSpec tile_kernel(const Request& request) {
@@ -93,6 +103,7 @@ KernelSpec tile_kernel(const Request& request) {
   TileShape tiles = ideal_tiles(request, spec);
   fit_tiles(tiles, target.shared_memory);
   const int unit = 16 * tiles.key_warps;
+  tiles.keys = keys_within_entry(problem, tiles.keys, unit);
   tiles.keys = tiles.key_warps > 1 ? choice.knob(spec, "keys", tiles.keys, {unit, 2 * unit})
                                    : choice.knob(spec, "keys", tiles.keys, {32, 48, 64, 96, 128});
   tiles.stages = choice.knob(spec, "stages", tiles.stages, {1, 2, 3});
@@ -117,7 +128,10 @@ KernelSpec tile_kernel(const Request& request) {
 
 }  // namespace
 
-extern const KernelHost tile_host{
-    .name = "tile", .objection = tile_objection, .configure = tile_kernel, .bind = bind_work_queue};
+extern const KernelHost tile_host{.name = "tile",
+                                  .objection = tile_objection,
+                                  .configure = tile_kernel,
+                                  .plan = plan_lists,
+                                  .bind = bind_work_queue};
 
 }  // namespace kiln

@@ -1,6 +1,7 @@
 // The portable kernel, with one warp to a block or with four: templates/kernels/warp.
 #include "kernels/warp/tiling.h"
 #include "lib/kernels/config.h"
+#include "lib/kernels/lists.h"
 #include "lib/kernels/work.h"
 
 namespace kiln {
@@ -9,8 +10,9 @@ namespace {
 KernelSpec lane_kernel(const Request& request, std::string_view family, int warps) {
   const auto& [problem, target, phase, choice, chosen] = request;
   KernelSpec spec = attention(request, family, "kernels/warp/attention.h", "WarpAttention");
-  const auto bytes = [&, lanes = target.lanes, d = problem.head_dim, dv = problem.v_head_dim] {
-    return device::warp::shared_bytes(spec.rows, warps, lanes, d, dv);
+  const auto bytes = [&, lanes = target.lanes, scaled = problem.scaled(), d = problem.head_dim,
+                      dv = problem.v_head_dim] {
+    return device::warp::shared_bytes(spec.rows, warps, lanes, d, dv, scaled);
   };
   // A lane holds rows * columns sums.
   const int columns = ceil_div(problem.v_head_dim, target.lanes);
@@ -32,10 +34,16 @@ KernelSpec warp_kernel(const Request& request) { return lane_kernel(request, "wa
 
 }  // namespace
 
-extern const KernelHost block_host{
-    .name = "block", .objection = unless_gpu, .configure = block_kernel, .bind = bind_work_queue};
+extern const KernelHost block_host{.name = "block",
+                                   .objection = unless_gpu,
+                                   .configure = block_kernel,
+                                   .plan = plan_lists,
+                                   .bind = bind_work_queue};
 
-extern const KernelHost warp_host{
-    .name = "warp", .objection = unless_gpu, .configure = warp_kernel, .bind = bind_work_queue};
+extern const KernelHost warp_host{.name = "warp",
+                                  .objection = unless_gpu,
+                                  .configure = warp_kernel,
+                                  .plan = plan_lists,
+                                  .bind = bind_work_queue};
 
 }  // namespace kiln

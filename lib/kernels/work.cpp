@@ -33,7 +33,10 @@ void bind_work_queue(const KernelSpec& spec, const Launch& launch, Command& comm
     params.next_runs_beside = launch.prefills && launch.prefill().beside_decode;
     share_padding(params, command);
   } else if (spec.phase == Phase::prefill && launch.prefills) {
-    auto& params = command.set<device::Params>(kv_heads, most_pieces(spec, launch), launch.params);
+    const device::Params& p = launch.params;
+    auto& params = launch.problem.listed()
+                       ? command.set<device::Params>(p.lists.pieces, 1, p)
+                       : command.set<device::Params>(kv_heads, most_pieces(spec, launch), p);
     if (!launch.decodes()) share_padding(params, command);
   }
 }

@@ -129,6 +129,7 @@ void check_pages(const Problem& problem, const Arguments& a,
     const std::int64_t kv_len = cached + added;
     check_positions(problem, a, s, q_lens[s], kv_len);
     // Entries that no query sees may hold anything.
+    if (problem.listed()) continue;
     const std::int64_t first_key =
         a.window.left < 0
             ? 0
@@ -145,7 +146,7 @@ void check_pages(const Problem& problem, const Arguments& a,
 }  // namespace
 
 void check_indices(const Problem& problem, const Arguments& a, Context& context, Stream stream) {
-  if (problem.dense() || context.capturing(stream)) return;
+  if (problem.dense() || problem.shape.sparse == Sparse::slots || context.capturing(stream)) return;
   const auto q_lens = read_query_lengths(a, context, stream);
   if (problem.paged()) {
     check_pages(problem, a, q_lens, context, stream);

@@ -1,7 +1,9 @@
 // A launch: validate, let each stage plan and bind, and then queue them in order.
 #include "lib/launch/kernel.h"
 
+#include "lib/kernels/lists.h"
 #include "lib/kernels/params.h"
+#include "lib/launch/check_lists.h"
 #include "lib/launch/validate.h"
 #include "lib/shape/tensor_check.h"
 
@@ -35,6 +37,7 @@ LaunchBounds external_bounds(const Kernel::Impl& kernel, const Arguments& argume
   const Arguments& a = arguments;
   for (const auto& [name, given] : {std::pair{"schedule", bool(a.schedule)},
                                     {"zero_padding", a.zero_padding.out || a.zero_padding.lse},
+                                    {"q_tail", bool(a.q_tail)},
                                     {"table_rows", bool(a.table_rows)},
                                     {"table_starts", bool(a.table_starts)},
                                     {"cache_lens", a.cache_lens && !kernel.problem.paged()}}) {
@@ -83,6 +86,24 @@ void Kernel::launch(const Arguments& arguments, Stream stream) const {
   if (impl_->check_indices && arguments.schedule) check_scheduled_lengths(launch);
   check_workspace(arguments, launch.workspace.size());
   queue(*impl_, launch, impl_->stages.size());
+}
+
+void Kernel::map_blocks(const Arguments& arguments, Stream stream) const {
+  const KernelSpec* spec = find_phase(impl_->kernels, Phase::schedule);
+  if (!impl_->problem.listed() || spec == nullptr) {
+    reject("a map of blocks needs Sparse::blocks, and a variant that has a mask");
+  }
+  const Device device = impl_->site.require_context()->device();
+  const LaunchBounds bounds = validate_inputs(impl_->problem, impl_->kernels, arguments, device);
+  check_lists_to_fill(impl_->problem, arguments, bounds.batch, device);
+  if (!admit(*impl_, arguments, bounds, stream)) return;
+  const Launch launch = plan(*impl_, arguments, bounds, SIZE_MAX, stream, {});
+  for (const bool compacts : {false, true}) {
+    Command command;
+    bind_block_map(launch, compacts, command);
+    impl_->stages[spec - impl_->kernels.data()].launch(command.arguments(), *command.map,
+                                                       command.grid, stream);
+  }
 }
 
 std::size_t Kernel::workspace_size(const LaunchBounds& bounds) const {

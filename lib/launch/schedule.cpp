@@ -50,6 +50,7 @@ auto figures_of(const Launch& launch) {
 
 void require_schedules(const Kernel::Impl& kernel) {
   if (!kernel.problem.paged()) reject("a schedule needs the paged topology");
+  if (kernel.problem.listed()) reject("listed keys take no schedule");
   if (kernel.is_external()) reject("this target runs kernels of its own, which take no schedule");
 }
 

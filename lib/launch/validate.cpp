@@ -5,6 +5,8 @@
 #include "base/fail.h"
 #include "base/tensor_fields.h"
 #include "lib/kernels/split_kv.h"
+#include "lib/launch/check_lists.h"
+#include "lib/launch/kv_format.h"
 #include "lib/shape/overlap.h"
 #include "lib/shape/tensor_check.h"
 #include "lib/variant/values.h"
@@ -60,9 +62,10 @@ class Validator {
     switch (p_.shape.topology) {
       case Topology::dense: check_dense(); break;
       case Topology::varlen: check_varlen(); break;
-      case Topology::paged: check_paged(); break;
+      case Topology::paged: p_.has_table() ? check_paged() : check_pool(); break;
     }
     check_unused_tensors();
+    check_lists(p_, a_, bounds_.batch, device_);
     check_scores();
     check_rope();
     check_scale("q_scale", a_.q_scale, p_.dtype, bounds_.batch, p_.kv_heads, device_);
@@ -71,6 +74,7 @@ class Validator {
     check_scale("out_scale", a_.out_scale, p_.out_dtype, 1, 1, device_);
     check_variant_values(p_.shape, a_, bounds_.batch, device_);
     refuse_unless(p_.paged(), bool(a_.schedule), "schedule", "the paged topology");
+    refuse_unless(!p_.listed(), bool(a_.schedule), "schedule", "keys that are not listed");
     validate(bounds_);
   }
 
@@ -84,13 +88,25 @@ class Validator {
   }
 
   void check_queries() const {
+    const int split = device::query_split(p_.head_dim, p_.v_head_dim);
+    refuse_unless(
+        split != 0, bool(a_.q_tail), "q_tail",
+        "a v_head_dim that is a multiple of 32, and a head_dim above it that is one of 16");
+    const int dim = a_.q_tail ? split : p_.head_dim;
     const TensorCheck q = check("q", a_.q).dtype(p_.dtype);
     if (p_.dense()) {
-      q.shape({any, any, p_.q_heads, p_.head_dim}, "batch, queries, q_heads, head_dim");
+      q.shape({any, any, p_.q_heads, dim}, "batch, queries, q_heads, head_dim");
     } else {
-      q.shape({any, p_.q_heads, p_.head_dim}, "queries, q_heads, head_dim");
+      q.shape({any, p_.q_heads, dim}, "queries, q_heads, head_dim");
     }
     q.rows();
+    if (!a_.q_tail) return;
+    auto extents = a_.q.shape;
+    extents[a_.q.rank - 1] = p_.head_dim - split;
+    check("q_tail", a_.q_tail)
+        .dtype(p_.dtype)
+        .shape(std::span(extents).first(a_.q.rank), "the axes of q, with the rest of head_dim")
+        .rows();
   }
 
   void check_results() const {
@@ -107,25 +123,31 @@ class Validator {
         .writable();
   }
 
-  void check_keys(std::initializer_list<std::int64_t> k_extents, const char* axes) const {
-    check("k", a_.k).dtype(p_.kv_dtype).shape(k_extents, axes).rows();
-    auto extents = a_.k.shape;
-    extents[a_.k.rank - 1] = p_.v_head_dim;
-    check("v", a_.v)
-        .dtype(p_.kv_dtype)
-        .shape(std::span(extents).first(a_.k.rank), "the axes of k, with v_head_dim")
-        .rows();
+  void check_keys(std::initializer_list<std::int64_t> leading, const char* axes) const {
+    check_format(p_, keys_of(a_), p_.head_dim, leading, axes, device_);
+    check_format(p_, values_of(a_), p_.v_head_dim, std::span(a_.k.shape).first(leading.size()),
+                 "the axes of k, with v_head_dim", device_);
+  }
+
+  void check_pages() const {
+    check_keys({any, p_.whole_sequences() ? any : p_.page_size, p_.kv_heads},
+               "pages, page_size, kv_heads, head_dim");
+  }
+
+  void check_pool() {
+    check_pages();
+    bounds_.batch = bounds_.q_tokens = a_.q.shape[0];
   }
 
   void check_dense() {
     bounds_.batch = a_.q.shape[0];
-    check_keys({bounds_.batch, any, p_.kv_heads, p_.head_dim}, "batch, keys, kv_heads, head_dim");
+    check_keys({bounds_.batch, any, p_.kv_heads}, "batch, keys, kv_heads, head_dim");
     bounds_.q_tokens = bounds_.batch * a_.q.shape[1];
     bounds_.kv_tokens = bounds_.batch * a_.k.shape[1];
   }
 
   void check_varlen() {
-    check_keys({any, p_.kv_heads, p_.head_dim}, "keys, kv_heads, head_dim");
+    check_keys({any, p_.kv_heads}, "keys, kv_heads, head_dim");
     check_indices("cu_seqlens_q", a_.cu_seqlens_q, any, "batch + 1");
     bounds_.batch = a_.cu_seqlens_q.shape[0] - 1;
     if (bounds_.batch < 0) refuse("cu_seqlens_q", "is empty; even with no sequence it holds a 0");
@@ -137,8 +159,7 @@ class Validator {
 
   void check_paged() {
     const bool whole = p_.whole_sequences();
-    check_keys({any, whole ? any : p_.page_size, p_.kv_heads, p_.head_dim},
-               "pages, page_size, kv_heads, head_dim");
+    check_pages();
     check("block_table", a_.block_table)
         .dtype(DType::int32, DType::int64)
         .shape({any, whole ? 1 : any}, "batch, pages of a sequence");
@@ -166,8 +187,7 @@ class Validator {
     };
     check_new("k_new", a_.k_new, p_.head_dim);
     check_new("v_new", a_.v_new, p_.v_head_dim);
-    check("k", a_.k).writable();
-    check("v", a_.v).writable();
+    check_writable(p_, keys_of(a_), values_of(a_), device_);
   }
 
   void check_unused_tensors() const {
@@ -232,8 +252,13 @@ class Validator {
 
   /// The tensor that is blamed is the one for which a copy would do, so that Python can make it.
   void check_overlaps() const {
+    const KvTensors k = keys_of(a_), v = values_of(a_);
+    const std::array cache{k.elements, k.scales, k.tail, v.elements, v.scales, v.tail};
+    const auto in_cache = [&](const Tensor& t) {
+      return std::ranges::any_of(cache, [&](const Named& part) { return &part.tensor == &t; });
+    };
     const auto is_written = [&](const Tensor& t) {
-      return &t == &a_.out || &t == &a_.lse || (a_.k_new && (&t == &a_.k || &t == &a_.v));
+      return &t == &a_.out || &t == &a_.lse || (a_.k_new && in_cache(t));
     };
     const auto for_each_overlap = [&](const Tensor& written, auto visit) {
       if (!written || !is_written(written)) return;
@@ -243,9 +268,9 @@ class Validator {
         if (overlap(written, other)) visit(name, other);
       });
     };
-    for (const auto& [pool, pages] : {std::pair{"k", &a_.k}, {"v", &a_.v}}) {
-      for_each_overlap(*pages, [&, pool = pool](const char* name, const Tensor& other) {
-        if ((&other == &a_.k || &other == &a_.v) && same_rows(a_.k, a_.v)) return;
+    for (const auto& [pool, pages] : cache) {
+      for_each_overlap(pages, [&, pool = pool](const char* name, const Tensor& other) {
+        if (in_cache(other)) return;
         if (is_written(other)) refuse(name, "overlaps {}, and both are written to", pool);
         refuse<ErrorCode::layout>(name, "overlaps {}, which is appended to; copy it", pool);
       });
@@ -268,8 +293,10 @@ class Validator {
     if (std::ranges::none_of(kernels, &KernelSpec::aligned)) return;
     const bool forwards = std::ranges::any_of(kernels, &KernelSpec::forward_strides);
     check("q", a_.q).aligned(forwards);
-    check("k", a_.k).aligned(forwards);
-    check("v", a_.v).aligned(forwards);
+    if (a_.q_tail) check("q_tail", a_.q_tail).aligned(forwards);
+    for (const auto& [name, rows] : {Named{"k", a_.k}, {"v", a_.v}, {"extra_k", a_.extra_k}}) {
+      if (rows && !p_.scaled()) check(name, rows).aligned(forwards);
+    }
     if (results) check("out", a_.out).aligned(false);
   }
 
@@ -286,7 +313,7 @@ void require_rows(const char* argument, const Tensor& tensor, int rank, const ch
     refuse(argument, "has {} axes; it must have {}, as [{}, heads, head_dim]", tensor.rank, rank,
            axes);
   }
-  if (tensor.dtype > DType::bf16 && !is_fp8(tensor.dtype)) {
+  if (tensor.dtype > DType::bf16 && !is_quantised(tensor.dtype)) {
     refuse(argument, "has dtype {}; use fp32, fp16, bf16 or fp8", name(tensor.dtype));
   }
   if (const auto longest = std::ranges::max(std::span(tensor.shape).first(rank));
@@ -297,7 +324,7 @@ void require_rows(const char* argument, const Tensor& tensor, int rank, const ch
 
 void check_scale(const char* name, const Scale& scale, DType of, std::int64_t batch,
                  std::int64_t heads, Device device) {
-  refuse_unless(is_fp8(of), scale.value != 1 || scale.tensor, name, "that tensor to be fp8");
+  refuse_unless(is_quantised(of), scale.value != 1 || scale.tensor, name, "that tensor to be fp8");
   if (!std::isfinite(scale.value) || scale.value == 0) {
     refuse(name, "is {}; it must be finite and not 0", scale.value);
   }
@@ -317,20 +344,25 @@ void check_scale(const char* name, const Scale& scale, DType of, std::int64_t ba
 
 Shape shape_for(Topology topology, const Arguments& a) {
   require_operands(topology, a);
-  return {
+  const bool slots = topology == Topology::paged && !a.block_table && !a.cache_lens;
+  Shape shape{
       .topology = topology,
       .q_heads = a.q.shape[a.q.rank - 2],
       .kv_heads = a.k.shape[a.k.rank - 2],
-      .head_dim = a.q.shape[a.q.rank - 1],
-      .v_head_dim = a.v.shape[a.v.rank - 1],
+      .head_dim = a.q.shape[a.q.rank - 1] + (a.q_tail ? a.q_tail.shape[a.q_tail.rank - 1] : 0),
       .page_size = topology == Topology::paged ? a.k.shape[1] : 0,
       .mask = a.window == Window{} ? Mask::full : Mask::window,
       .softcap = a.softcap != 0,
       .alibi = bool(a.alibi_slopes),
       .sinks = bool(a.sinks),
       .rope = a.rope_cos || a.rope_sin ? Rope::neox : Rope::none,
-      .kv_dtype = a.k.dtype,
-      .out_dtype = a.out && a.out.dtype == DType::fp8 ? std::optional(a.out.dtype) : std::nullopt};
+      .out_dtype = a.out && a.out.dtype == DType::fp8 ? std::optional(a.out.dtype) : std::nullopt,
+      .sparse = !a.key_indices       ? Sparse::none
+                : a.query_block != 0 ? Sparse::blocks
+                : slots              ? Sparse::slots
+                                     : Sparse::keys};
+  read_format(keys_of(a), values_of(a), shape);
+  return shape;
 }
 
 LaunchBounds validate(const Problem& problem, const Selection& kernels, const Arguments& arguments,

@@ -1,5 +1,6 @@
 #include "lib/kernels/append.h"
 #include "lib/launch/kernel.h"
+#include "lib/launch/kv_format.h"
 #include "lib/launch/validate.h"
 #include "lib/shape/overlap.h"
 #include "lib/shape/tensor_check.h"
@@ -8,15 +9,14 @@ namespace kiln {
 namespace {
 
 void check_write_overlaps(const WriteArguments& a) {
-  if (overlap(a.k_cache, a.v_cache) && !same_rows(a.k_cache, a.v_cache)) {
-    refuse("v_cache", "overlaps k_cache, and both are written to");
-  }
   for (const auto& [name, input] : {std::pair{"k", &a.k},
                                     {"v", &a.v},
                                     {"slots", &a.slots},
                                     {"k_scale", &a.k_scale.tensor},
                                     {"v_scale", &a.v_scale.tensor}}) {
-    if (overlap(*input, a.k_cache) || overlap(*input, a.v_cache)) {
+    for (const Tensor* written :
+         {&a.k_cache, &a.v_cache, &a.k_group_scales, &a.v_group_scales, &a.k_tail, &a.v_tail}) {
+      if (!overlap(*input, *written)) continue;
       refuse<ErrorCode::layout>(name, "overlaps a cache, which is written to; copy it");
     }
   }
@@ -30,14 +30,15 @@ void validate_write(const Problem& p, const WriteArguments& a, Device device) {
   rows("k", a.k, p.dtype, {any_extent, any_extent, p.head_dim}, "tokens, kv_heads, head_dim");
   const std::int64_t tokens = a.k.shape[0], heads = a.k.shape[1];
   rows("v", a.v, p.dtype, {tokens, heads, p.v_head_dim}, "the axes of k, with v_head_dim");
-  rows("k_cache", a.k_cache, p.kv_dtype,
-       {any_extent, p.whole_sequences() ? any_extent : p.page_size, heads, p.head_dim},
-       "pages, page_size, kv_heads, head_dim")
-      .writable();
-  rows("v_cache", a.v_cache, p.kv_dtype,
-       {a.k_cache.shape[0], a.k_cache.shape[1], heads, p.v_head_dim},
-       "the axes of k_cache, with v_head_dim")
-      .writable();
+  const KvTensors keys = keys_of(a), values = values_of(a);
+  for (const auto& [name, tensor] : {keys.scales, keys.tail, values.scales, values.tail}) {
+    if (tensor && !p.scaled()) refuse(name, "is given, but it needs Shape::scale_dtype");
+  }
+  const std::array pool{any_extent, p.whole_sequences() ? any_extent : p.page_size, heads};
+  check_format(p, keys, p.head_dim, pool, "pages, page_size, kv_heads, head_dim", device);
+  check_format(p, values, p.v_head_dim, std::span(a.k_cache.shape).first(pool.size()),
+               "the axes of k_cache, with v_head_dim", device);
+  check_writable(p, keys, values, device);
   TensorCheck("slots", a.slots, device)
       .dtype(DType::int32, DType::int64)
       .shape({any_extent}, "tokens");
@@ -59,12 +60,13 @@ Shape shape_for(const WriteArguments& a) {
   require_rows("k", a.k, 3, "tokens");
   require_rows("v", a.v, 3, "tokens");
   require_rows("k_cache", a.k_cache, 4, "pages, page_size");
-  return {.topology = Topology::paged,
-          .q_heads = a.k.shape[1],
-          .head_dim = a.k.shape[2],
-          .v_head_dim = a.v.shape[2],
-          .page_size = a.k_cache.shape[1],
-          .kv_dtype = a.k_cache.dtype};
+  Shape shape{.topology = Topology::paged,
+              .q_heads = a.k.shape[1],
+              .head_dim = a.k.shape[2],
+              .page_size = a.k_cache.shape[1]};
+  read_format(keys_of(a), values_of(a), shape);
+  shape.v_head_dim = a.v.shape[2];
+  return shape;
 }
 
 void WriteKernel::launch(const WriteArguments& arguments, Stream stream) const {

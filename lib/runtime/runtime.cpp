@@ -89,6 +89,12 @@ class Runtime::Impl {
     if (problem.shape.variant && !target.takes_variants()) {
       reject("the target {} runs kernels of its own, which take no variant", target.info().name);
     }
+    if (problem.listed() || problem.scaled()) {
+      reject(
+          "the target {} runs kernels of its own, which have no lists of keys or scales for each "
+          "token",
+          target.info().name);
+    }
     if (problem.shape.out_dtype || problem.kv_dtype > DType::fp8) {
       reject("the target {} runs kernels of its own, which have FP8 only as e4m3fn inputs",
              target.info().name);

@@ -20,10 +20,11 @@ constexpr auto names(Texts... texts) {
 }
 
 constexpr auto dtypes = names("fp32", "fp16", "bf16", "fp8", "int32", "int64", "bool", "uint8",
-                              "fp8_e5m2", "fp8_e4m3fnuz");
+                              "fp8_e5m2", "fp8_e4m3fnuz", "int8", "fp4", "ue8m0");
 constexpr auto topologies = names("dense", "varlen", "paged");
 constexpr auto masks = names("full", "causal", "window");
 constexpr auto ropes = names("none", "neox", "interleaved");
+constexpr auto sparsities = names("none", "keys", "slots", "blocks");
 constexpr auto device_kinds = names("cpu", "cuda", "hip", "external");
 constexpr auto error_codes = names("invalid_argument", "layout", "unavailable", "compile", "worker",
                                    "driver", "cache", "not_cached");
@@ -43,6 +44,9 @@ constexpr auto dtype_aliases = std::to_array<std::pair<std::string_view, DType>>
     {"e5m2", DType::fp8_e5m2},
     {"float8_e4m3fnuz", DType::fp8_e4m3fnuz},
     {"e4m3fnuz", DType::fp8_e4m3fnuz},
+    {"float4_e2m1fn_x2", DType::fp4},
+    {"e2m1", DType::fp4},
+    {"float8_e8m0fnu", DType::ue8m0},
 });
 
 template <class Enum>
@@ -63,6 +67,7 @@ std::string_view name(DType dtype) { return name_in(dtypes, dtype); }
 std::string_view name(Topology topology) { return name_in(topologies, topology); }
 std::string_view name(Mask mask) { return name_in(masks, mask); }
 std::string_view name(Rope rope) { return name_in(ropes, rope); }
+std::string_view name(Sparse sparse) { return name_in(sparsities, sparse); }
 std::string_view name(ErrorCode code) { return name_in(error_codes, code); }
 
 DType parse_dtype(std::string_view text) {
@@ -79,6 +84,7 @@ Topology parse_topology(std::string_view text) {
 }
 Mask parse_mask(std::string_view text) { return parse<Mask>(masks, "mask", text); }
 Rope parse_rope(std::string_view text) { return parse<Rope>(ropes, "rope", text); }
+Sparse parse_sparse(std::string_view text) { return parse<Sparse>(sparsities, "sparse", text); }
 
 std::string to_string(Device device) {
   if (device == Device{}) return "cpu";

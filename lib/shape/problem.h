@@ -23,7 +23,12 @@ struct Problem {
   bool dense() const { return shape.topology == Topology::dense; }
   bool paged() const { return shape.topology == Topology::paged; }
   bool whole_sequences() const { return page_size == whole_sequence; }
-  bool decodes() const { return has_decode(shape.topology); }
+  bool listed() const { return shape.sparse != Sparse::none; }
+  /// Whether each query has keys of its own, so that a tile has only its heads for rows.
+  bool lists_each_query() const { return listed() && shape.sparse != Sparse::blocks; }
+  bool has_table() const { return paged() && shape.sparse != Sparse::slots; }
+  bool scaled() const { return shape.scale_dtype.has_value(); }
+  bool decodes() const { return has_decode(shape); }
   /// Whether a variant narrows each query's range of keys.
   bool bounded() const {
     return shape.variant &&

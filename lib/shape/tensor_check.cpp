@@ -23,6 +23,15 @@ std::string strides_of(const Tensor& t) {
   return listed(std::span(t.strides).first(t.rank), false);
 }
 
+bool rows_start_on(const Tensor& tensor, int bytes) {
+  if (tensor.empty()) return true;
+  auto bits = reinterpret_cast<std::uintptr_t>(tensor.data);
+  for (int axis = 0; axis + 1 < tensor.rank; ++axis) {
+    if (tensor.shape[axis] > 1) bits |= tensor.strides[axis] * size_of(tensor.dtype);
+  }
+  return (bits & (bytes - 1)) == 0;
+}
+
 }  // namespace
 
 TensorCheck::TensorCheck(const char* name, const Tensor& tensor, Device device)
@@ -100,13 +109,15 @@ int row_alignment(const Tensor& tensor) {
   return is_fp8(tensor.dtype) && tensor.shape[tensor.rank - 1] % 16 != 0 ? 8 : 16;
 }
 
+const TensorCheck& TensorCheck::aligned_to(int bytes) const {
+  if (rows_start_on(tensor_, bytes)) return *this;
+  refuse<ErrorCode::layout>(name_,
+                            "is at {} with strides {}, but each row must be aligned to {} bytes",
+                            fmt::ptr(tensor_.data), strides_of(tensor_), bytes);
+}
+
 bool rows_aligned(const Tensor& tensor) {
-  if (!tensor || tensor.empty()) return true;
-  auto bits = reinterpret_cast<std::uintptr_t>(tensor.data);
-  for (int axis = 0; axis + 1 < tensor.rank; ++axis) {
-    if (tensor.shape[axis] > 1) bits |= tensor.strides[axis] * size_of(tensor.dtype);
-  }
-  return (bits & (row_alignment(tensor) - 1)) == 0;
+  return !tensor || rows_start_on(tensor, row_alignment(tensor));
 }
 
 }  // namespace kiln

@@ -33,6 +33,8 @@ class TensorCheck {
   const TensorCheck& writable() const;
   /// Rows start on multiples of `row_alignment`; with `forwards`, no stride is negative.
   const TensorCheck& aligned(bool forwards) const;
+  /// Rows start on multiples of so many bytes, whatever the kernel.
+  const TensorCheck& aligned_to(int bytes) const;
 
  private:
   const char* name_;

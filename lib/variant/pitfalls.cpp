@@ -179,4 +179,13 @@ void refuse_pitfalls(const char* part, std::string_view text,
   PitfallSearch(part, text, parameters).run();
 }
 
+bool has_token(std::string_view text, std::string_view name) {
+  while (!(text = trimmed(text)).empty()) {
+    const std::string_view token = text.substr(0, token_size(text));
+    if (token == name) return true;
+    text.remove_prefix(token.size());
+  }
+  return false;
+}
+
 }  // namespace kiln

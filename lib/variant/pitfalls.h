@@ -12,4 +12,7 @@ namespace kiln {
 void refuse_pitfalls(const char* part, std::string_view text,
                      std::span<const VariantParameter> parameters);
 
+/// Whether a text has that name as a token. Allocates nothing.
+bool has_token(std::string_view text, std::string_view name);
+
 }  // namespace kiln

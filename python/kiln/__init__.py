@@ -9,10 +9,12 @@ from kiln._attention import (
     attention,
     attention_paged,
     attention_varlen,
+    block_mask,
     merge,
     schedule,
     write_cache,
 )
+from kiln._block_mask import BlockMask
 from kiln._error import Error
 from kiln._kernel import Binary, Kernel, Shape, Stats, get_kernel, stats
 from kiln._prewarm import PrewarmReport, get_kernel_async, prewarm
@@ -23,6 +25,7 @@ __version__ = _core.version()
 
 __all__ = [
     "Binary",
+    "BlockMask",
     "Error",
     "Kernel",
     "Options",
@@ -34,6 +37,7 @@ __all__ = [
     "attention",
     "attention_paged",
     "attention_varlen",
+    "block_mask",
     "get_kernel",
     "get_kernel_async",
     "merge",

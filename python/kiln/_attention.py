@@ -3,6 +3,8 @@
 from typing import Any, Literal, TypedDict, Unpack
 
 from kiln import _dispatch
+from kiln._block_mask import BlockMask
+from kiln._error import Error
 from kiln._frameworks import Tensor
 from kiln._schedule import Schedule
 from kiln._variant import Variant
@@ -32,7 +34,7 @@ class Options(TypedDict, total=False):
     k_scale: float | Tensor | None
     v_scale: float | Tensor | None
     kv_dtype: object
-    """For k and v of uint8, the FP8 that they hold: "fp8", "fp8_e5m2" or "fp8_e4m3fnuz"."""
+    """For k and v of uint8, what they hold: "fp8", "fp8_e5m2", "fp8_e4m3fnuz", "int8" or "fp4"."""
     out: Tensor | None
     """Receives the result, and is returned. If it is FP8, the result is quantised."""
     out_scale: float | Tensor | None
@@ -55,6 +57,30 @@ class Options(TypedDict, total=False):
     """Paged, `[B]`: each sequence's row of `block_table`, which may then have any count of rows."""
     table_starts: Tensor | None
     """Paged, `[B]`: the column of that row at which its pages start."""
+    q_tail: Tensor | None
+    """The columns of the queries past the count that v has, which q then lacks."""
+    k_group_scales: Tensor | None
+    """Scales for each token: the axes of k, with a column for each group of its values."""
+    v_group_scales: Tensor | None
+    k_tail: Tensor | None
+    """With those: the last columns of the keys, in the type of q. k holds only the others."""
+    v_tail: Tensor | None
+    key_indices: Tensor | None
+    """int32: the keys that each query sees, as `[..., K]` or `[..., heads, K]`. In a paged call
+    whose table and lengths are None, they are slots of the pool."""
+    index_block: int
+    """The keys that an entry stands for."""
+    index_lens: Tensor | None
+    """int32, without the last axis: the entries that count."""
+    extra_indices: Tensor | None
+    """A second list, likewise: of `extra_k`, if they are slots."""
+    extra_lens: Tensor | None
+    extra_k: Tensor | None
+    """A second pool, in the format of the first. Its first columns are its values."""
+    extra_k_group_scales: Tensor | None
+    extra_k_tail: Tensor | None
+    block_mask: object
+    """A `BlockMask`, or FlexAttention's."""
 
 
 def attention(q: Tensor, k: Tensor, v: Tensor, **options: Unpack[Options]) -> Any:
@@ -86,8 +112,8 @@ def attention_paged(
     q: Tensor,
     k_cache: Tensor,
     v_cache: Tensor,
-    block_table: Tensor,
-    cache_lens: Tensor,
+    block_table: Tensor | None,
+    cache_lens: Tensor | None,
     cu_seqlens_q: Tensor | None = None,
     k_new: Tensor | None = None,
     v_new: Tensor | None = None,
@@ -135,6 +161,43 @@ def _paged(options: Options, *tensors: Tensor | None) -> dict[str, object]:
     )
 
 
+def block_mask(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    cu_seqlens_q: Tensor | None = None,
+    cu_seqlens_k: Tensor | None = None,
+    block_table: Tensor | None = None,
+    cache_lens: Tensor | None = None,
+    longest: tuple[int, int] | None = None,
+    block_size: tuple[int, int] = (128, 128),
+    **options: Unpack[Options],
+) -> BlockMask:
+    """Lists, on the device, the blocks that a variant's mask leaves to an attention call.
+
+    It takes that call's arguments, reads no q, k or v, and serves every call with the same lengths
+    and masks. Unless they are dense, `longest` gives the most queries and keys of any sequence.
+    """
+    keywords = dict(
+        options,
+        cu_seqlens_q=cu_seqlens_q,
+        cu_seqlens_k=cu_seqlens_k,
+        block_table=block_table,
+        cache_lens=cache_lens,
+    )
+    if cu_seqlens_k is None and block_table is None:
+        if longest is not None or len(q.shape) != 4 or len(k.shape) != 4:
+            raise Error("with no cu_seqlens_k or block_table, q and k have 4 axes, and no longest")
+        topology, extents = "dense", (q.shape[0], q.shape[1], k.shape[1])
+    elif longest is None:
+        raise Error("longest is missing; give the most queries and keys of any sequence")
+    else:
+        batch = q.shape[0] if cu_seqlens_q is None else cu_seqlens_q.shape[0] - 1
+        topology, extents = "varlen" if block_table is None else "paged", (batch, *longest)
+    return _dispatch.block_mask(topology, q, k, v, keywords, extents, block_size)
+
+
 def write_cache(
     k: Tensor,
     v: Tensor,
@@ -146,6 +209,10 @@ def write_cache(
     *,
     kv_dtype: object = None,
     any_page_size: bool = False,
+    k_group_scales: Tensor | None = None,
+    v_group_scales: Tensor | None = None,
+    k_tail: Tensor | None = None,
+    v_tail: Tensor | None = None,
 ) -> None:
     """Stores row t of k and v `[T, Hkv, D]` in page `slots[t] // page_size` of the caches.
 
@@ -158,6 +225,10 @@ def write_cache(
         "v_scale": v_scale,
         "kv_dtype": kv_dtype,
         "any_page_size": any_page_size,
+        "k_group_scales": k_group_scales,
+        "v_group_scales": v_group_scales,
+        "k_tail": k_tail,
+        "v_tail": v_tail,
     }
     _dispatch.write_cache(k, v, k_cache, v_cache, keywords)
 

@@ -26,6 +26,9 @@ def attend(
 def schedule(
     kernel: Kernel | None, q: Tensor, k: Tensor, v: Tensor, keywords: Mapping[str, object], /
 ) -> tuple[Tensor | None, list[int]]: ...
+def map_blocks(
+    topology: str, q: Tensor, k: Tensor, v: Tensor, keywords: Mapping[str, object], /
+) -> None: ...
 def merge(
     out_a: Tensor,
     lse_a: Tensor,

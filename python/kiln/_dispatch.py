@@ -1,12 +1,15 @@
 """A call goes straight to the extension, unless PyTorch must know of it. Imports no library."""
 
 import sys
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
-from kiln import _core
+from kiln import _block_mask, _core
+from kiln._block_mask import BlockMask
 from kiln._frameworks import NeedsTorch, Tensor
 from kiln._schedule import Schedule
+
+Made = TypeVar("Made")
 
 
 def attend(
@@ -19,10 +22,12 @@ def attend(
 ) -> Any:
     """With the kernel of this topology that the arguments call for, or with a loaded one, for which
     a graph holds the `request`."""
+    if "block_mask" in keywords:
+        keywords = _block_mask.as_lists(keywords)
     watched = _is_watched(q)
     if not watched:
         try:
-            return _core.attend(kernel, q, k, v, keywords)
+            return _block_mask.attend(kernel, q, k, v, keywords)
         except NeedsTorch:
             pass
     from kiln import _torch
@@ -33,14 +38,23 @@ def attend(
 def schedule(
     kernel: _core.Kernel | None, q: Tensor, k: Tensor, v: Tensor, keywords: Mapping[str, Any]
 ) -> Schedule:
-    if not _is_watched(q):
+    return _between_graphs(_fill, q, kernel, q, k, v, keywords)
+
+
+def block_mask(topology: str, q: Tensor, *rest: Any) -> BlockMask:
+    return _between_graphs(_block_mask.make, q, topology, q, *rest)
+
+
+def _between_graphs(make: Callable[..., Made], lead: Tensor, *arguments: Any) -> Made:
+    if not _is_watched(lead):
         try:
-            return _fill(kernel, q, k, v, keywords)
+            return make(*arguments)
         except NeedsTorch:
             pass
     from kiln import _torch
 
-    return _torch.untraced(_fill, kernel, q, k, v, keywords)
+    made: Made = _torch.untraced(make, *arguments)
+    return made
 
 
 def _fill(

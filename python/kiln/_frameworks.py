@@ -19,7 +19,7 @@ None in place of the first says that the tensor is writable, and has DLPack's C 
 """
 
 
-_FP8 = "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz"
+_NARROW = "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e8m0fnu", "float4_e2m1fn_x2"
 
 
 class NeedsTorch(BaseException):
@@ -66,7 +66,7 @@ class NumPy(Framework):
     def export(self, tensor: Tensor, written: bool) -> Exported:
         # These come from ml_dtypes, and NumPy exports only its own types.
         dtype = tensor.dtype.type.__name__
-        if dtype == "bfloat16" or dtype in _FP8:
+        if dtype == "bfloat16" or dtype in _NARROW:
             return tensor.view(f"u{tensor.itemsize}"), dtype, None
         return tensor, None, None
 
@@ -95,7 +95,7 @@ class Torch(Framework):
         # Several times quicker than `__dlpack__`, and it takes tensors on any GPU.
         self._to_dlpack = module.utils.dlpack.to_dlpack
         self._plain = module.Tensor
-        self._fp8 = {getattr(module, name): name for name in _FP8}
+        self._narrow = {getattr(module, name): name for name in _NARROW if hasattr(module, name)}
         self._exchanges = hasattr(module.Tensor, "__dlpack_c_exchange_api__")  # Quicker still.
 
     def export(self, tensor: Tensor, written: bool) -> Exported:
@@ -109,8 +109,12 @@ class Torch(Framework):
             return self._to_dlpack(tensor.resolve_neg()), None, None
         storage = tensor.untyped_storage()
         memory = storage.data_ptr(), storage.nbytes()
-        if tensor.dtype in self._fp8:  # Only recent versions export these.
-            return self._to_dlpack(tensor.view(self._torch.uint8)), self._fp8[tensor.dtype], memory
+        if tensor.dtype in self._narrow:  # Only recent versions export these.
+            return (
+                self._to_dlpack(tensor.view(self._torch.uint8)),
+                self._narrow[tensor.dtype],
+                memory,
+            )
         return None if self._exchanges else self._to_dlpack(tensor), None, memory
 
     def detach(self, tensor: Tensor) -> Tensor:

@@ -35,6 +35,16 @@ class Shape:
     """Its values give their types, and serve the calls that pass no variant."""
     out_dtype: object = "auto"
     """Or "fp8", for a result that is quantised as it is stored."""
+    sparse: Literal["none", "keys", "slots", "blocks"] = "none"
+    """What lists name: a query's keys, slots of the pool, or the blocks of a block mask."""
+    index_block: int = 0
+    """The keys that an entry of a list stands for. 0: one."""
+    scale_dtype: object = "auto"
+    """Or "fp32", "fp8" or "ue8m0", if k and v have scales for each token."""
+    scale_group: int = 0
+    """The values that share such a scale. 0: all of a head's."""
+    kv_tail: int = 0
+    """The last columns of k, which are then stored apart in the type of q."""
 
 
 @dataclass(frozen=True)
@@ -112,6 +122,7 @@ def _fields(shape: Shape) -> dict[str, Any]:
         vars(shape),
         kv_dtype=_name_or_none(shape.kv_dtype),
         out_dtype=_name_or_none(shape.out_dtype),
+        scale_dtype=_name_or_none(shape.scale_dtype),
     )
 
 

@@ -7,11 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kiln import _core, _torch_ops
+from kiln import _block_mask, _core, _torch_ops
 from kiln._autograd import forward_only
 from kiln._error import Error
 from kiln._frameworks import intercepts
-from kiln._schedule import Schedule
 
 
 def attend(
@@ -25,7 +24,7 @@ def attend(
 ) -> Any:
     arguments = _torch_ops.flatten(q, k, v, keywords)
     written = [arguments[name] for name in _torch_ops.written_names(keywords)]
-    launch: Any = _core.attend
+    launch: Any = _block_mask.attend
     if _needs_operator(watched, arguments.values()):
         launch, kernel = _torch_ops.attend, request or kernel
     return forward_only(lambda: launch(kernel, q, k, v, keywords), arguments.values(), written)
@@ -51,15 +50,16 @@ def merge(tensors: tuple[Any, ...], watched: bool) -> tuple[Tensor, Tensor]:
     return forward_only(lambda: launch(*tensors), tensors)
 
 
-def untraced(fill: Callable[..., Schedule], *arguments: Any) -> Schedule:
-    """A schedule is made between graphs: those that follow take its memory as an input."""
-    made: Schedule = torch.compiler.disable(_eagerly)(fill, *arguments)
-    return made
+def untraced(fill: Callable[..., Any], *arguments: Any) -> Any:
+    """A schedule or a block mask is made between graphs, and is an input of those that follow."""
+    return torch.compiler.disable(_eagerly)(fill, *arguments)
 
 
-def _eagerly(fill: Callable[..., Schedule], *arguments: Any) -> Schedule:
+def _eagerly(fill: Callable[..., Any], *arguments: Any) -> Any:
     if torch._C._is_tracing() or torch._C._len_torch_dispatch_stack() > 0:
-        raise Error("a schedule cannot be traced; make it beforehand, and pass it in")
+        raise Error(
+            "a block mask or a schedule cannot be traced; make it beforehand, and pass it in"
+        )
     with _torch_ops.below_dispatch():
         return fill(*arguments)
 

@@ -8,13 +8,14 @@ import contextlib
 import functools
 import itertools
 import json
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from kiln import _core
+from kiln import _block_mask, _core
 from kiln._error import Error
 from kiln._frameworks import NeedsTorch
 from kiln._schedule import Schedule
@@ -26,13 +27,15 @@ _GROUPS = (
     "str names, Tensor(a!)[] written, Tensor[] read, bool[] flags, SymInt[] integers, "
     "float[] reals, str[] texts"
 )
+_CACHE_PARTS = ("k_group_scales", "v_group_scales", "k_tail", "v_tail")
 _VARIANT_PARTS = ("score", "mask", "first_key", "last_key", "is_tensor_mask")
 
 
 def written_names(keywords: Mapping[str, object]) -> list[str]:
     """Of the arguments that an attention call writes to."""
-    names = ["k", "v"] if keywords.get("k_new") is not None else []
-    return names + [name for name in ("out", "lse") if keywords.get(name) is not None]
+    appends = keywords.get("k_new") is not None
+    optional = ["out", "lse", *(_CACHE_PARTS if appends else ())]
+    return ["k", "v"] * appends + [name for name in optional if keywords.get(name) is not None]
 
 
 def attend(topology: str, q: Tensor, k: Tensor, v: Tensor, keywords: Mapping[str, object]) -> Any:
@@ -51,7 +54,7 @@ def write_cache(
 ) -> None:
     """Likewise `_core.write_cache`."""
     flat = _parts({"k": k, "v": v, "k_cache": k_cache, "v_cache": v_cache, **keywords})
-    _write_cache(*_grouped(flat, ["k_cache", "v_cache"]))
+    _write_cache(*_grouped(flat, ["k_cache", "v_cache", *_CACHE_PARTS]))
 
 
 def merge(*tensors: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -145,7 +148,7 @@ def _attend(topology: str, names: str, *groups: list[Any]) -> tuple[Tensor, Tens
     q, k, v = keywords.pop("q"), keywords.pop("k"), keywords.pop("v")
     kernel = topology if topology.isalpha() else _requested_kernel(topology, q.device)
     with below_dispatch():
-        result = _core.attend(kernel, q, k, v, keywords)
+        result = _block_mask.attend(kernel, q, k, v, keywords)
     out, lse = result if keywords.get("return_lse") else (result, q.new_empty(0))
     return q.new_empty(0) if "out" in keywords else out, q.new_empty(
         0
@@ -161,10 +164,18 @@ def _(topology: str, names: str, *groups: list[Any]) -> tuple[Tensor, Tensor]:
         dtype = torch.bfloat16 if q.dtype == torch.float8_e4m3fn else q.dtype
         if not topology.isalpha() and json.loads(topology)[0].get("out_dtype") == "fp8":
             dtype = torch.float8_e4m3fn
-        out = q.new_empty((*q.shape[:-1], v.shape[-1]), dtype=dtype)
+        out = q.new_empty((*q.shape[:-1], _value_dim(topology, v, arguments)), dtype=dtype)
     if arguments.get("return_lse") and "lse" not in arguments:
         lse = q.new_empty(q.shape[:-1], dtype=torch.float32)
     return out, lse
+
+
+def _value_dim(topology: str, v: Tensor, arguments: Mapping[str, Any]) -> int:
+    if not topology.isalpha():
+        return int(json.loads(topology)[0]["v_head_dim"])
+    pairs = re.search("fp4|e2m1", f"{v.dtype} {arguments.get('kv_dtype')}".lower()) is not None
+    tail: int = arguments["v_tail"].shape[-1] if "v_tail" in arguments else 0
+    return v.shape[-1] * (2 if pairs else 1) + tail
 
 
 @torch.library.custom_op("kiln::write_cache", mutates_args={"written"}, schema=f"({_GROUPS}) -> ()")

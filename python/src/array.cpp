@@ -40,6 +40,10 @@ constexpr auto encodings = std::to_array<Encoding>({
     {DType::uint8, Code::UInt, "uint8"},
     {DType::fp8_e5m2, Code::Float8_E5M2, "float8_e5m2"},
     {DType::fp8_e4m3fnuz, Code::Float8_E4M3FNUZ, "float8_e4m3fnuz"},
+    {DType::int8, Code::Int, "int8"},
+    // DLPack has no code for a pair.
+    {DType::fp4, Code::UInt, "float4_e2m1fn_x2"},
+    {DType::ue8m0, Code::Float8_E8M0FNU, "float8_e8m0fnu"},
 });
 
 std::optional<DType> decode(nb::dlpack::dtype type) {

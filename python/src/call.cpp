@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <utility>
+#include "base/stored_row.h"
 
 #include "base/fail.h"
 
@@ -34,8 +35,8 @@ void Call::bind_cache(const char* name, nb::handle object, Tensor& slot, Access 
                       std::optional<DType> format) {
   bind(name, object, slot, access);
   if (slot.dtype == DType::uint8) {
-    if (!format || !is_fp8(*format))
-      refuse(name, "is uint8; say which FP8 it holds, with kv_dtype");
+    if (!format || !is_quantised(*format))
+      refuse(name, "is uint8; say which FP8 or other format it holds, with kv_dtype");
     slot.dtype = *format;
   } else if (format && format != slot.dtype) {
     refuse(name, "has dtype {}, but kv_dtype is {}", kiln::name(slot.dtype), kiln::name(*format));

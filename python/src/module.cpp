@@ -83,6 +83,11 @@ void define(nb::module_& module) {
   module.def("attend", attend_inferred, nb::arg(), any, any, any, nb::arg());
   module.def("attend", attend_with, nb::arg(), any, any, any, nb::arg());
   module.def("schedule", schedule, any, any, any, any, nb::arg());
+  module.def(
+      "map_blocks",
+      [](const std::string& topology, nb::handle q, nb::handle k, nb::handle v,
+         const nb::dict& keywords) { map_blocks(parse_topology(topology), q, k, v, keywords); },
+      nb::arg(), any, any, any, nb::arg());
   module.def("merge", merge, any, any, any, any, any, any);
   module.def("write_cache", write_cache, any, any, any, any, nb::arg());
   module.def("stats", stats);

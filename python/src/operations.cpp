@@ -1,5 +1,6 @@
 #include "python/src/operations.h"
 
+#include "base/stored_row.h"
 #include "python/src/options.h"
 
 namespace kiln::python {
@@ -25,6 +26,7 @@ Shape with_keywords(Shape shape, Options& options) {
   if (shape.rope != Rope::none) shape.rope = options.rope_style.value_or(shape.rope);
   if (options.any_page_size) shape.page_size = whole_sequence;
   shape.variant = options.variant.compiled;
+  shape.index_block = options.index_block.value_or(0);
   return shape;
 }
 
@@ -41,6 +43,9 @@ void fit_to_shape(const Shape& shape, Options& options) {
   }
   if (options.any_page_size && shape.page_size != whole_sequence) {
     refuse("any_page_size", "contradicts the kernel, whose page_size is {}", shape.page_size);
+  }
+  if (options.index_block && *options.index_block != std::max<std::int64_t>(shape.index_block, 1)) {
+    refuse("index_block", "contradicts the kernel, whose index_block is {}", shape.index_block);
   }
   if (options.variant.compiled != shape.variant) {
     refuse("variant", "differs from the kernel's in a text, name or type: that is {}",
@@ -135,16 +140,18 @@ void with_kernel(const Shape& shape, const Arguments& a, const auto& use) {
   }
 }
 
-enum class Operation : std::uint8_t { attend, schedule };
+enum class Operation : std::uint8_t { attend, schedule, map_blocks };
 
 nb::object run(Operation operation, Topology topology, const Kernel* kernel, nb::handle q,
                nb::handle k, nb::handle v, const nb::dict& keywords) try {
   Options options;
   Arguments& a = options.arguments;
   Call call("q", q, a.q);
-  read_options(keywords, options, call);
+  read_options(keywords, options, call, operation == Operation::map_blocks);
+  if (options.index_block < 1 && options.index_block)
+    refuse("index_block", "is {}; it must be at least 1", *options.index_block);
   const Access keys = a.k_new && topology == Topology::paged ? Access::update : Access::read;
-  if (kernel != nullptr && !options.kv_dtype && is_fp8(*kernel->shape().kv_dtype)) {
+  if (kernel != nullptr && !options.kv_dtype && is_quantised(*kernel->shape().kv_dtype)) {
     options.kv_dtype = kernel->shape().kv_dtype;
   }
   call.bind_cache("k", k, a.k, keys, options.kv_dtype);
@@ -163,6 +170,9 @@ nb::object run(Operation operation, Topology topology, const Kernel* kernel, nb:
   nb::object result = attends ? results(shape, options, call) : nb::none();
   const auto use = [&](const Kernel& found) {
     if (attends) return launch(found, a, call);
+    if (operation == Operation::map_blocks) {
+      return call.run([&](Stream stream) { without_gil([&] { found.map_blocks(a, stream); }); });
+    }
     const nb::object memory = fill_schedule(found, options, call);
     result = nb::make_tuple(memory, a.schedule.made_for);
   };
@@ -190,6 +200,11 @@ nb::object schedule(const Kernel* kernel, nb::handle q, nb::handle k, nb::handle
                     const nb::dict& keywords) {
   const Topology topology = kernel != nullptr ? kernel->shape().topology : Topology::paged;
   return run(Operation::schedule, topology, kernel, q, k, v, keywords);
+}
+
+void map_blocks(Topology topology, nb::handle q, nb::handle k, nb::handle v,
+                const nb::dict& keywords) {
+  run(Operation::map_blocks, topology, nullptr, q, k, v, keywords);
 }
 
 nb::object merge(nb::handle out_a, nb::handle lse_a, nb::handle out_b, nb::handle lse_b,
@@ -227,6 +242,12 @@ void write_cache(nb::handle k, nb::handle v, nb::handle k_cache, nb::handle v_ca
   call.bind("slots", keyword("slots"), a.slots);
   call.bind_scale("k_scale", keyword("k_scale"), a.k_scale);
   call.bind_scale("v_scale", keyword("v_scale"), a.v_scale);
+  for (const auto& [name, slot] : {std::pair{"k_group_scales", &a.k_group_scales},
+                                   {"v_group_scales", &a.v_group_scales},
+                                   {"k_tail", &a.k_tail},
+                                   {"v_tail", &a.v_tail}}) {
+    if (!keyword(name).is_none()) call.bind(name, keyword(name), *slot, Access::update);
+  }
   Shape shape = shape_for(a);
   if (to_flag("any_page_size", keywords["any_page_size"])) shape.page_size = whole_sequence;
   const WriteKernel kernel = find_for_pages(shape, a.k_cache, [&](const Shape& wanted) {

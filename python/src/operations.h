@@ -24,4 +24,8 @@ nb::object merge(nb::handle out_a, nb::handle lse_a, nb::handle out_b, nb::handl
 void write_cache(nb::handle k, nb::handle v, nb::handle k_cache, nb::handle v_cache,
                  const nb::dict& keywords);
 
+/// Fills the lists that the keywords give.
+void map_blocks(Topology topology, nb::handle q, nb::handle k, nb::handle v,
+                const nb::dict& keywords);
+
 }  // namespace kiln::python

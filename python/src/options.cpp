@@ -80,6 +80,10 @@ constexpr auto readers = std::to_array<Reader>({
     {"num_splits",
      [](const Keyword& k) { k.options.arguments.num_splits = k.as<int>("an int32"); }},
     {"batch_invariant", [](auto& k) { k.options.arguments.batch_invariant = k.flag(); }},
+    {"index_block",
+     [](const Keyword& k) { k.options.index_block = k.as<std::int64_t>("an integer"); }},
+    {"query_block",
+     [](const Keyword& k) { k.options.arguments.query_block = k.as<std::int64_t>("an integer"); }},
     {"schedule", read_schedule},
     {"any_page_size", [](auto& k) { k.options.any_page_size = k.flag(); }},
     {"variant",
@@ -94,6 +98,16 @@ std::pair<const char*, Tensor*> find_tensor(std::string_view name, Arguments& ar
   };
   for_each_tensor_field(match, arguments);
   return found;
+}
+
+Access access_to(const Tensor& slot, const Arguments& a, const nb::dict& keywords,
+                 bool fills_lists) {
+  const auto is_among = [&](const auto&... slots) { return ((&slot == &slots) || ...); };
+  const bool written =
+      is_among(a.k_group_scales, a.v_group_scales, a.k_tail, a.v_tail)
+          ? !keywords.get("k_new", nb::none()).is_none()
+          : fills_lists && is_among(a.key_indices, a.index_lens, a.extra_indices, a.extra_lens);
+  return written ? Access::update : Access::read;
 }
 
 [[noreturn]] void reject_keyword(std::string_view name) {
@@ -112,14 +126,21 @@ std::optional<DType> read_kv_dtype(nb::handle name) {
   return parse_field<std::optional<DType>>(nb::str(nb::getattr(name, "__name__", name)).c_str());
 }
 
-void read_options(const nb::dict& keywords, Options& options, Call& call) {
+void read_options(const nb::dict& keywords, Options& options, Call& call, bool fills_lists) {
   for (const auto [key, value] : keywords) {
     const auto name = convert<std::string_view>("a keyword", key, "a string");
     if (const auto* reader = std::ranges::find(readers, name, &Reader::name);
         reader != readers.end()) {
       if (!value.is_none()) reader->read({reader->name, value, options, call});
     } else if (const auto [tensor, slot] = find_tensor(name, options.arguments); slot != nullptr) {
-      if (!value.is_none()) call.bind(tensor, value, *slot);
+      if (value.is_none()) continue;
+      const Arguments& a = options.arguments;
+      if (slot == &a.extra_k) {
+        call.bind_cache(tensor, value, *slot, Access::read,
+                        read_kv_dtype(keywords.get("kv_dtype", nb::none())));
+      } else {
+        call.bind(tensor, value, *slot, access_to(*slot, a, keywords, fills_lists));
+      }
     } else {
       reject_keyword(name);
     }

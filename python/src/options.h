@@ -14,6 +14,7 @@ struct Options {
   std::optional<Rope> rope_style{};
   BoundVariant variant{};
   std::optional<DType> kv_dtype{};
+  std::optional<std::int64_t> index_block;
   nb::handle out{}, lse{};  ///< Not yet bound.
   Tensor schedule{};        ///< The memory of `arguments.schedule`.
   bool return_lse = false;
@@ -24,6 +25,6 @@ struct Options {
 std::optional<DType> read_kv_dtype(nb::handle name);
 
 /// Fills `options`, and binds the tensors among them to `call`. None stands for the default.
-void read_options(const nb::dict& keywords, Options& options, Call& call);
+void read_options(const nb::dict& keywords, Options& options, Call& call, bool fills_lists);
 
 }  // namespace kiln::python

@@ -21,6 +21,22 @@ struct View {
   }
 };
 
+/// Where K or V is stored. Only a format with scales for each token has the other two views.
+struct Store : View {
+  View scales, tail;
+};
+
+/// If not 0, queries may come in two parts, of which the first has this many columns. In latent
+/// attention those meet the values.
+constexpr int query_split(int head_dim, int v_head_dim) {
+  return head_dim > v_head_dim && v_head_dim % 32 == 0 && head_dim % 16 == 0 ? v_head_dim : 0;
+}
+
+/// Whether a kernel has a path for `Params::latent`.
+constexpr bool may_be_latent(int head_dim, int v_head_dim) {
+  return head_dim > 256 && v_head_dim <= head_dim;
+}
+
 struct Query {
   int token, head;
 };
@@ -193,6 +209,30 @@ struct Queue {
   Run dense[dense_runs];  ///< Each stands for the same queries of every sequence.
 };
 
+/// Entries that each name `Config::index_block` keys. Its rows are queries, or blocks of them.
+struct KeyList {
+  View entries, lengths;
+  int width;
+};
+
+/// A launch of listed keys. Each list has the same count of pieces: see schedule/lists.h.
+struct Lists {
+  KeyList first, second;
+  int queries;  ///< That share a list.
+  int height;   ///< Rows of each sequence, if those are blocks of queries.
+  int heads;    ///< That share a list and a KV head.
+  int places, parts;
+  Divisor by_heads, by_places, by_row_tiles, by_parts;
+  u32 pieces;
+};
+
+/// Pools whose slots the lists name.
+struct Pools {
+  Store extra;  ///< The second list's keys, whose first columns are its values.
+  int extra_tokens;
+  Divisor by_page_size, by_extra_page_size;
+};
+
 /// Which results get zeros in the rows of no sequence, and which blocks write those.
 struct Padding {
   bool out, lse;
@@ -215,7 +255,8 @@ struct VariantValues {
 
 struct Params {
   GridMap grid;
-  View q, k, v, out, lse;
+  View q, q_tail, out, lse;
+  Store k, v;
   Indices cu_seqlens_q, cu_seqlens_k, cache_lens, block_table, table_rows, table_starts;
   int batch;
   int q_tokens;   ///< Dense: in each sequence. Otherwise in all.
@@ -229,12 +270,15 @@ struct Params {
   Sinks sinks;
   bool appends;           ///< The new keys count towards each length.
   bool aligned;           ///< Every row of q, k and v can be read in packs of 8.
+  bool latent;            ///< Each row of v is the first columns of its row of k.
   bool out_is_fp16;       ///< For FP8 queries alone, whose output may be either 16-bit type.
   bool next_runs_beside;  ///< The next kernel will not wait for this one: see vendor/nvidia/pdl.h.
   Decode decode;
   Partials partials;
   Padding padding;
   Queue queue;
+  Lists lists;
+  Pools pools;
   VariantValues variant;
 };
 
@@ -246,6 +290,13 @@ struct AppendParams : Params {
   bool tables_are_fp32 = false;
   Indices slots{};  ///< If it has data, this is the public write, which has no sequences.
   Divisor by_page_size{};
+};
+
+/// Of the kernel that lists the blocks that a mask leaves. It writes both of `lists`.
+struct BlockMapParams : Params {
+  bool compacts = false;  ///< The second step. The first classifies each block.
+  int tried_heads = 1;    ///< Of those that share a list: all, if the mask tells them apart.
+  int list_heads = 1;
 };
 
 /// Of the public merge. Tensors are [outer, row, head, dim].

@@ -26,7 +26,7 @@ struct PartialRows {
       weights[part] = exp2(state[part][row].row_max - total.row_max);
     }
 
-    const RowWriter<Config> writer(p, work, row, total, first == 0);
+    const RowWriter<Config> writer = work.writer(p, row, total, first == 0);
 #pragma unroll 4
     for (int column = first; column < Config::v_head_dim; column += span) {
       float sum = 0;

@@ -8,9 +8,14 @@
 
 namespace kiln::device {
 
-/// Says that all the keys in hand were cached: they come before the sequence's queries.
-template <bool Value>
-struct Cached {};
+/// What a kernel knows of all the keys in hand, which lets it skip a variant's mask.
+enum class Fact : u8 {
+  none,
+  cached,  ///< They come before the sequence's queries.
+  shown,   ///< A block mask says that every query sees them.
+};
+template <Fact>
+struct Knowing {};
 
 /// The score function of one query.
 template <class Config>
@@ -51,19 +56,21 @@ class Score {
   /// Whether this query's sequence had `count` keys from `first` on before its own queries.
   KILN_FN bool has_cached(int first, int count) const { return count <= first_new() - i64(first); }
 
-  /// Calls `apply(Cached<cached>)`, where that makes a difference. The mask of a tree of drafts
+  /// Calls `apply(Knowing<fact>)`, where that makes a difference. The mask of a tree of drafts
   /// shows every cached key. The compiler can see which those are, and so drops it from their
   /// blocks.
-  template <class AllCached, class Apply>
-  KILN_FN static void by_age(AllCached cached, Apply apply) {
-    if constexpr (Variant::has_mask) {
-      if (cached()) return apply(Cached<true>{});
+  template <class Keys, class AllCached, class Apply>
+  KILN_FN static void with_facts(const Keys& keys, int first_slot, AllCached cached, Apply apply) {
+    if constexpr (Variant::has_mask && Keys::listed) {
+      if (keys.shown_whole(first_slot)) return apply(Knowing<Fact::shown>{});
+    } else if constexpr (Variant::has_mask) {
+      if (cached()) return apply(Knowing<Fact::cached>{});
     }
-    apply(Cached<false>{});
+    apply(Knowing<Fact::none>{});
   }
 
-  template <bool IsCached = false>
-  KILN_FN float adjust(const Params& p, float dot, KeyIndex index, Cached<IsCached> = {}) const {
+  template <Fact Known = Fact::none>
+  KILN_FN float adjust(const Params& p, float dot, KeyIndex index, Knowing<Known> = {}) const {
     float x = dot * gain_;
     if constexpr (Config::softcap) {
       x = cap_ * (same<typename Config::Q, fp32> ? tanh(x) : fast_tanh(x));
@@ -73,18 +80,19 @@ class Score {
     }
     [[maybe_unused]] int key = index.value();
     // The same value, from a distance whose sign the compiler can see.
-    if constexpr (IsCached) key = first_new() + ((key - first_new()) | int(0x80000000));
+    if constexpr (Known == Fact::cached)
+      key = first_new() + ((key - first_new()) | int(0x80000000));
     if constexpr (Variant::has_score) x = Variant::score_of(p.variant, place_, head_, key, x);
-    if constexpr (Variant::has_mask) {
+    if constexpr (Variant::has_mask && Known != Fact::shown) {
       x = Variant::mask_of(p.variant, place_, head_, key) ? x : minus_infinity();
     }
     return x;
   }
 
   /// Both steps at once.
-  template <bool IsCached = false>
-  KILN_FN float logit(const Params& p, float dot, KeyIndex index, Cached<IsCached> age = {}) const {
-    return adjust(p, dot, index, age) * (log2_e / unit);
+  template <Fact Known = Fact::none>
+  KILN_FN float logit(const Params& p, float dot, KeyIndex index, Knowing<Known> facts = {}) const {
+    return adjust(p, dot, index, facts) * (log2_e / unit);
   }
 
  private:

@@ -32,6 +32,15 @@ struct fp8_e5m2 {
 struct fp8_e4m3fnuz {
   u8 bits;
 };
+using int8 = signed char;
+/// Two e2m1 values, the first in the low half: no infinity or NaN, largest value 6.
+struct fp4 {
+  u8 bits;
+};
+/// The exponent of an fp32, alone.
+struct ue8m0 {
+  u8 bits;
+};
 
 template <class A, class B>
 inline constexpr bool same = false;

@@ -44,38 +44,18 @@ class Append {
   }
 
  private:
-  struct Token {
-    Sequence sequence;
-    int index;  ///< In its sequence; negative if there is no such token.
-  };
-
   template <int Width>
   KILN_FN static void move_token(const AppendParams& p, GridIndex block) {
     if constexpr (Topology::page_size != 0 && Config::rope == Rope::none) {
       if (p.slots.data != nullptr) return write_slot<Width>(p, block);
     }
-    const Token query = find_token(p, block.y, /*keys=*/false);
+    const Token query = find_token<Topology>(p, p.cu_seqlens_q, p.q_tokens, block.y);
     if (p.q_source.data != nullptr && query.index >= 0) rotate_queries<Width>(p, block, query);
     if constexpr (Topology::page_size != 0) {
       if (p.appends && query.index >= 0) append<Width>(p, block, query);
     } else {
-      const Token key = find_token(p, block.y, /*keys=*/true);
+      const Token key = find_token<Topology>(p, p.cu_seqlens_k, p.kv_tokens, block.y);
       if (key.index >= 0) rotate_keys<Width>(p, block, key);
-    }
-  }
-
-  KILN_FN static Token find_token(const Params& p, i64 row, bool keys) {
-    const int tokens = keys ? p.kv_tokens : p.q_tokens;
-    if constexpr (Topology::uniform) {
-      if (row >= i64(p.batch) * tokens) return {{}, -1};
-      return {Topology::sequence(p, int(row / tokens)), int(row % tokens)};
-    } else {
-      const Indices& offsets = keys ? p.cu_seqlens_k : p.cu_seqlens_q;
-      const auto start = [&](int s) { return span_of(offsets, s, tokens).start; };
-      const int s = find_sequence(offsets, p.batch, row, start);
-      const i64 index = row - start(s);
-      return {Topology::sequence(p, s),
-              index < span_of(offsets, s, tokens).length ? int(index) : -1};
     }
   }
 
@@ -118,14 +98,12 @@ class Append {
   KILN_FN static void restage_rows(const AppendParams& p, GridIndex block, const Token& token,
                                    const View& source, const View& staged, const PerHead& scale) {
     const Sequence& sequence = token.sequence;
-    const int key = token.index;
+    const KvPlace at = Topology::place(p, sequence, token.index);
     for_each_pack<Config, Width, Dim>(block, p.kv_heads, [&](int head, int column) {
       float x[Width];
-      load_rotated<Style, Q>(
-          x, p, Topology::template kv_row<Element>(p, source, sequence, key, head), column, key);
-      store_rotated<Element>(
-          Topology::template kv_row<Rotated>(p, staged, sequence, key, head) + column, x, scale,
-          sequence, head);
+      load_rotated<Style, Q>(x, p, source.at<Element>(at.outer, at.row, head), column, token.index);
+      store_rotated<Element>(staged.at<Rotated>(at.outer, at.row, head) + column, x, scale,
+                             sequence, head);
     });
   }
 
@@ -164,12 +142,14 @@ class Append {
 
   template <int Width, int Dim, Rope Style>
   KILN_FN static void store_rows(const AppendParams& p, GridIndex block, Place place,
-                                 const View& source, const View& pages, const PerHead& scale) {
-    for_each_pack<Config, Width, Dim>(block, p.kv_heads, [&](int head, int column) {
-      float x[Width];
-      load_rotated<Style, Q>(x, p, source.at<const Q>(0, block.y, head), column, place.position);
-      KV::template store<Q>(pages.at<Element>(place.page, place.row, head), column, x,
-                            scale.at(place.sequence, head));
+                                 const View& source, const Store& pages, const PerHead& scale) {
+    constexpr int run = KV::template run<Dim, Width>;
+    for_each_pack<Config, run, Dim>(block, p.kv_heads, [&](int head, int first) {
+      const auto read = [&](float(&x)[Width], int column) {
+        load_rotated<Style, Q>(x, p, source.at<const Q>(0, block.y, head), column, place.position);
+      };
+      KV::template store<Q, Dim, Width>(KV::row(pages, {true, int(place.page), place.row}, head),
+                                        first, read, scale.at(place.sequence, head));
     });
   }
 };

@@ -7,15 +7,11 @@ namespace kiln::device {
 
 template <class Config>
 struct RangeKeys {
-  static constexpr bool contiguous = true, irregular = bounded<Config>;
+  static constexpr bool listed = false, contiguous = true, irregular = bounded<Config>;
 
-  using Unmasked = KeyRange;
-
-  struct Visible {
+  struct BlockMask {
     KeyRange keys;
 
-    KILN_FN Visible within(KeyRange slots) const { return {keys.within(slots)}; }
-    KILN_FN Visible from(int slot) const { return {keys.from(slot)}; }
     /// No slot lies before a range that starts at 0, so most masks take one comparison.
     KILN_FN bool has(int offset) const {
       constexpr bool starts_late = Config::mask == Mask::window || Config::Variant::has_first_key;
@@ -26,6 +22,7 @@ struct RangeKeys {
   KeyRange slots;
   bool gaps = false;  ///< A variant's bounds leave out keys between those of two queries.
 
+  /// What a tile visits. `Lanes` work it out: a warp, or one.
   template <int Lanes = lanes>
   KILN_FN static RangeKeys of(const Params& p, Queries queries) {
     if constexpr (irregular) {
@@ -43,7 +40,7 @@ struct RangeKeys {
     return of(p, queries).slots;
   }
 
-  KILN_FN Unmasked unmasked(const Params& p, Queries queries) const {
+  KILN_FN KeyRange unmasked(const Params& p, Queries queries) const {
     if constexpr (irregular) {
       return join_each<lanes>(p, queries,
                               [](RangeKeys a, RangeKeys b) { return a.within(b.slots); })
@@ -53,14 +50,23 @@ struct RangeKeys {
     }
   }
 
-  KILN_FN Visible visible(const Params& p, const Sequence& sequence, int token) const {
-    return {visible_keys<Config>(p, sequence, token)};
+  KILN_FN KeyRange visible(const Params& p, const Sequence& sequence, int token) const {
+    return visible_keys<Config>(p, sequence, token);
   }
 
+  KILN_FN KeyRange clip(KeyRange keys) const { return keys.within(slots); }
+  KILN_FN BlockMask mask(KeyRange visible, int first_slot) const {
+    return {visible.from(first_slot)};
+  }
+  KILN_FN bool covers(KeyRange unmasked, int first_slot, int count) const {
+    return unmasked.covers(first_slot, count);
+  }
+  KILN_FN bool shown_whole(int /*first_slot*/) const { return false; }
+
   /// All that the sequence sees, where that is cheap to tell: fewer blocks then need cleaning.
-  KILN_FN KeyRange loadable(const Params& p, const Sequence& sequence) const {
-    if constexpr (irregular) return slots;
-    return unmasked_keys<Config::mask>(p, sequence, 0, sequence.q_len - 1);
+  KILN_FN KeyRange loadable(const Params& p, const Sequence& sequence, int first_slot) const {
+    if constexpr (irregular) return slots.from(first_slot);
+    return unmasked_keys<Config::mask>(p, sequence, 0, sequence.q_len - 1).from(first_slot);
   }
 
   KILN_FN bool has_gaps() const { return irregular && gaps; }

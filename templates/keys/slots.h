@@ -1,20 +1,24 @@
 // Which keys a piece of work visits. A main loop walks a run of *slots*, a block at a time, and
 // asks `Config::Keys` which key is in each and which rows see it. That is a small value, with:
 //
-//   of<Lanes>(p, queries)        static: what a tile visits. `Lanes` work it out: a warp, or one
 //   slots                        the run to walk
 //   within(slots)                the same with fewer, for split-KV
 //   key(first_slot, offset)      the key in a slot
-//
 //   needed_by(p, queries)        the slots that some of these queries need
-//   unmasked(p, queries)         an `Unmasked`: no mask is needed where it `.covers(slot, count)`
-//   visible(p, sequence, token)  a `Visible`: the mask is `.from(first_slot).has(offset)`
 //
-//   loadable(p, sequence)        the slots whose values may be used. The others can hold NaN
+//   visible(p, sequence, token)  the keys in a query's range, and
+//   unmasked(p, queries)         those in the range of every one of these
+//   clip(keys)                   either of those, for a piece that ends where `slots` does
+//   mask(visible, first_slot)    a block's mask, which `.has(offset)`
+//   covers(unmasked, slot, n)    whether n slots need no mask. Run by whole warps
+//   shown_whole(first_slot)      whether the block needs no variant's mask
+//
+//   loadable(p, sequence, slot)  the offsets whose values may be used. The others can hold NaN
 //   has_gaps(), in_gap(...)      so can those in a gap. A weight of 0 does not cancel it
 //
-//   contiguous                   slots that follow one another hold keys that do, so TMA can serve
-//   irregular                    `of` takes a step for each query, and any block can hold NaN
+//   listed                       schedule/lists.h makes its pieces
+//   contiguous                   a block's slots hold keys that follow one another, so TMA can
+//   serve irregular                    a tile's keys take steps to find, and any block can hold NaN
 #pragma once
 
 #include "common/mask.h"

@@ -11,7 +11,14 @@ namespace kiln::device {
 template <class T>
 struct PlainKv {
   using Element = T;  ///< What strides count.
-  using Value = T;    ///< The narrowest type that holds a value, and that a kernel can multiply.
+  using Value = T;    ///< The narrowest type that holds a value.
+  using Row = T*;     ///< A head's key or value. It starts as null, and tests false if it is.
+
+  KILN_FN static Row row(const Store& store, KvPlace place, int head) {
+    return store.at<T>(place.outer, place.row, head);
+  }
+  /// One whose every part lies in these bytes.
+  KILN_FN static Row row_within(void* bytes) { return static_cast<T*>(bytes); }
 
   // For a query head: what its scores, and its sums of values, must still be multiplied by.
   KILN_FN static float key_scale(const Params& /*p*/, const Sequence& /*s*/, int /*head*/) {
@@ -47,11 +54,25 @@ struct PlainKv {
     copy_rows<Rows, Dim, Depth>(row, place);
   }
 
-  /// Appends N values that came as `From`, under the tensor's `scale`.
-  template <class From, int N>
-  KILN_FN static void store(Element* row, int column, float (&values)[N], float /*scale*/) {
+  /// The columns of a row of `Dim` that one thread must append together, if it reads N at a time.
+  template <int Dim, int N>
+  static constexpr int run = N;
+
+  /// Appends the run that starts at `column`, under the tensor's `scale`. `read(values, column)`
+  /// gives N values that came as `From`.
+  template <class From, int Dim, int N, class Read>
+  KILN_FN static void store(Row row, int column, Read read, float /*scale*/) {
+    float values[N];
+    read(values, column);
     store_floats(row + column, values);
   }
 };
+
+/// A head's row of `p.k` or `p.v`, or null.
+template <class KV>
+KILN_FN typename KV::Row row_at(const Params& p, const Store& store, KvPlace place, int head) {
+  if (!place.exists) return {};
+  return place.extra ? KV::row(p.pools.extra, place, head) : KV::row(store, place, head);
+}
 
 }  // namespace kiln::device

@@ -47,6 +47,13 @@ constexpr u32 in_mixed_order(u32 number, u32 mixed) {
   return number / 2 >= mixed ? number : number / 2 + number % 2 * mixed;
 }
 
+/// A prefill's keys are cut at whole blocks.
+template <class Config>
+inline constexpr int key_granule = [] {
+  if constexpr (requires { Config::keys; }) return int(Config::keys);
+  return lanes;
+}();
+
 /// One of `parts` near-equal parts of `slots`, cut at multiples of `granule` from the first.
 KILN_FN KeyRange part_of(KeyRange slots, int part, int parts, int granule) {
   if (parts == 1) return slots;
@@ -80,11 +87,6 @@ KILN_FN Destination destination_of(const Params& p, const Run& run, int copy, in
 struct Owner {
   Sequence sequence;
   Query query;
-
-  template <class T>
-  KILN_FN const T* q_row(const Params& p) const {
-    return sequence.row<const T>(p.q, query);
-  }
 };
 
 /// `query` is in the terms of the run, which differ if that is `shared`.

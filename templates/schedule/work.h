@@ -5,8 +5,11 @@
 // rows and keys, and in where results go.
 #pragma once
 
-#include "common/output.h"
 #include "common/padding.h"
+#include "common/query_row.h"
+#include "kv/plain.h"
+#include "schedule/lists.h"
+#include "schedule/row_writer.h"
 #include "schedule/stream_k.h"
 
 namespace kiln::device {
@@ -18,7 +21,7 @@ template <class Config>
 struct Work {
   using Topology = typename Config::Topology;
   using Keys = typename Config::Keys;
-  using Element = typename Config::KV::Element;
+  using KV = typename Config::KV;
 
   Sequence sequence;
   int kv_head;
@@ -26,13 +29,15 @@ struct Work {
   int rows;
   Keys keys;
   Destination to;
-  bool shared;  ///< As its run.
+  bool shared;         ///< As its run.
+  int first_head = 0;  ///< Listed keys: of the heads that share the list, which stand for a group.
 
   /// Rows past the last repeat it, so that padding lanes need no branch until the store.
   KILN_FN Query query(const Params& p, int row) const {
     const u32 packed = u32(first_in_group) + min(row, rows - 1);
-    return {first_token + int(p.by_group.quotient(packed)),
-            kv_head * p.group + int(p.by_group.remainder(packed))};
+    const Divisor& by = Keys::listed ? p.lists.by_heads : p.by_group;
+    return {first_token + int(by.quotient(packed)),
+            (Keys::listed ? first_head : kv_head * p.group) + int(by.remainder(packed))};
   }
 
   KILN_FN Owner owner(const Params& p, int row) const {
@@ -52,110 +57,58 @@ struct Work {
 
   // As `Keys` has them, within this work's slots. Those of `count` rows are run by whole warps.
   /// Only a work that can end inside a block of keys, and before its rows' last key, is `split`.
-  KILN_FN auto visible(const Params& p, int row, bool split = true) const {
-    const auto seen = keys.visible(p, sequence, query(p, row).token);
-    return split ? seen.within(keys.slots) : seen;
+  KILN_FN KeyRange visible(const Params& p, int row, bool split = true) const {
+    const KeyRange seen = keys.visible(p, sequence, query(p, row).token);
+    return split ? keys.clip(seen) : seen;
   }
   KILN_FN KeyRange needed_by(const Params& p, int row, int count) const {
     return keys.needed_by(p, queries(p, row, count)).within(keys.slots);
   }
-  KILN_FN auto unmasked(const Params& p, int row, int count) const {
-    return keys.unmasked(p, queries(p, row, count)).within(keys.slots);
+  KILN_FN KeyRange unmasked(const Params& p, int row, int count) const {
+    return keys.clip(keys.unmasked(p, queries(p, row, count)));
   }
 
-  KILN_FN const typename Config::Q* q_row(const Params& p, int row) const {
-    return owner(p, row).template q_row<typename Config::Q>(p);
+  KILN_FN QueryRow<Config> q_row(const Params& p, int row) const { return {p, owner(p, row)}; }
+
+  KILN_FN RowWriter<Config> writer(const Params& p, int row, Softmax<> total, bool leader) const {
+    return {p, sequence, query(p, row), to, total, leader};
   }
 
-  /// The first half of `kv_row`, for a kernel that starts it early.
+  /// The first half of `place`, for a kernel that starts it early.
   KILN_FN PageEntry look_up(const Params& p, u32 slot) const {
     if constexpr (Topology::page_size == 0) {
       return {};
     } else {
       if (keys.slots.size() == 0) return {};
-      return Topology::entry_of(p, sequence, key_in(min(slot, u32(keys.slots.end - 1))));
+      const int key = key_in(min(slot, u32(keys.slots.end - 1)));
+      return Topology::entry_of(p, sequence, Keys::listed ? min(key, sequence.kv_len - 1) : key);
     }
   }
 
-  /// A row of `p.k` or `p.v`, or null if it must not be read. Null rows count as zeros.
-  KILN_FN const Element* kv_row(const Params& p, const View& view, u32 slot,
-                                PageEntry entry) const {
-    if (slot >= u32(keys.slots.end) || keys.in_gap(p, queries(p), int(slot))) return nullptr;
-    if constexpr (Topology::page_size == 0) {
-      return Topology::template kv_row<const Element>(p, view, sequence, key_in(slot), kv_head);
-    } else {
-      return Topology::template kv_row<const Element>(p, view, entry, key_in(slot), kv_head);
-    }
+  /// None if it must not be read. Such a key and its value count as zeros.
+  KILN_FN KvPlace place(const Params& p, u32 slot, PageEntry entry) const {
+    if (slot >= u32(keys.slots.end) || keys.in_gap(p, queries(p), int(slot))) return {};
+    return Topology::place(p, sequence, key_in(slot), entry);
+  }
+  KILN_FN KvPlace place(const Params& p, u32 slot) const {
+    return place(p, slot, look_up(p, slot));
   }
 
-  KILN_FN const Element* kv_row(const Params& p, const View& view, u32 slot) const {
-    return kv_row(p, view, slot, look_up(p, slot));
+  KILN_FN typename KV::Row kv_row(const Params& p, const Store& store, KvPlace place) const {
+    return row_at<KV>(p, store, place, kv_head);
   }
 
   KILN_FN int key_in(u32 slot) const { return keys.key(int(slot)).value(); }
 };
 
-/// Stores one row of a `Work`: to the output, or as a partial result for the merge.
-template <class Config>
-class RowWriter {
- public:
-  /// `total` covers all of the work's keys. Exactly one thread of the row passes `leader`.
-  KILN_FN RowWriter(const Params& p, const Work<Config>& work, int row, Softmax<> total,
-                    bool leader)
-      : p_(p), partial_(work.to.is_partial()) {
-    const Query query = work.query(p, row);
-    const float row_max = total.row_max;
-    if (partial_) {
-      const i64 slot = work.to.slot(p, query);
-      offset_ = slot * Config::v_head_dim;
-      if (leader) p.partials.lse[slot] = to_lse(total);
-    } else {
-      total = with_sink<Config>(p, query.head, total);
-      offset_ = work.sequence.offset(p.out, query);
-      if (leader) store_lse<Config>(p, work.sequence, query, total);
-    }
-    factor_ = share_of(total, row_max) * Config::KV::value_scale(p, work.sequence, query.head);
-    if (!partial_) factor_ *= out_gain<Config>(p);
-  }
-
-  /// Calls `write(store)`, which calls `store(column, sums...)`. The sums are of values weighed
-  /// against `total.row_max`. More than one need aligned rows.
-  template <class Write>
-  KILN_FN void with_store(Write write) const {
-    if (partial_) {
-      write([&](int column, auto... sums) {
-        store_floats(p_.partials.out + offset_ + column, {sums * factor_...});
-      });
-    } else {
-      write([&](int column, auto... sums) {
-        store_output<Config>(p_, offset_ + column, {sums * factor_...});
-      });
-    }
-  }
-
-  KILN_FN void store(int column, float sum) const {
-    with_store([&](auto store) { store(column, sum); });
-  }
-
- private:
-  const Params& p_;
-  bool partial_;
-  i64 offset_;
-  float factor_;
-};
-
-/// The works of one block, each of at most `Config::rows` rows.
+/// For keys that are a range.
 ///
 ///   prefill   x: KV head                      y: piece
 ///   decode    x: KV head, row tile, split     y: sequence, or share of the batch
 template <class Config>
-class WorkQueue {
+class RangeQueue {
  public:
-  /// Run by whole warps.
-  KILN_FN WorkQueue(const Params& p, GridIndex block) : p_(p) {
-    if (!Topology::uniform && p.padding.blocks > 0) {
-      zero_padding<Config>(p, block, warp_index(), Config::threads / lanes);
-    }
+  KILN_FN RangeQueue(const Params& p, GridIndex block) : p_(p) {
     if (decodes()) {
       start_decode(block);
     } else {
@@ -163,7 +116,6 @@ class WorkQueue {
     }
   }
 
-  /// Likewise. False if none is left.
   KILN_FN bool pop(Work<Config>& work) {
     while (row_ >= end_) {
       if (!decodes() || !parts_.next(p_, part_)) return false;
@@ -183,7 +135,8 @@ class WorkQueue {
     if (decodes()) {
       row_ += i64(p_.decode.row_tiles) * Config::rows;
     } else {
-      work.keys = work.keys.within(part_of(work.keys.slots, cut_.part, cut_.parts, granule));
+      work.keys =
+          work.keys.within(part_of(work.keys.slots, cut_.part, cut_.parts, key_granule<Config>));
       row_ = end_;
     }
     return true;
@@ -191,12 +144,6 @@ class WorkQueue {
 
  private:
   using Topology = typename Config::Topology;
-
-  /// A prefill's keys are cut at whole blocks.
-  static constexpr int granule = [] {
-    if constexpr (requires { Config::keys; }) return int(Config::keys);
-    return lanes;
-  }();
 
   KILN_FN bool decodes() const {
     if constexpr (Config::phase == Phase::either) return p_.decode.step == Step::decode;
@@ -256,5 +203,42 @@ class WorkQueue {
   int kv_head_ = 0, row_tile_ = 0;
   i64 row_ = 0, end_ = 0;
 };
+
+/// For listed keys. x: piece.
+template <class Config>
+class ListQueue {
+ public:
+  KILN_FN ListQueue(const Params& p, GridIndex block) : p_(p), number_(u32(block.x)) {}
+
+  KILN_FN bool pop(Work<Config>& work) {
+    if (number_ >= p_.lists.pieces) return false;
+    const ListedPiece<Config> piece(p_, number_, thread_index() == 0);
+    number_ = p_.lists.pieces;
+    work = {.sequence = piece.sequence,
+            .kv_head = int(p_.by_group.quotient(piece.head)),
+            .first_token = piece.first_token,
+            .first_in_group = piece.first_in_pack,
+            .rows = piece.rows,
+            .keys = piece.keys,
+            .to = piece.to,
+            .shared = false,
+            .first_head = piece.head};
+    return piece.rows > 0;
+  }
+
+ private:
+  const Params& p_;
+  u32 number_;
+};
+
+/// The works of one block, each of at most `Config::rows` rows. `pop(work)` is false if none is
+/// left. Run by whole warps.
+template <class Config>
+KILN_FN auto work_queue(const Params& p, GridIndex block) {
+  if (!Config::Topology::uniform && p.padding.blocks > 0) {
+    zero_padding<Config>(p, block, warp_index(), Config::threads / lanes);
+  }
+  return Choose<Config::Keys::listed, ListQueue<Config>, RangeQueue<Config>>(p, block);
+}
 
 }  // namespace kiln::device

@@ -6,17 +6,16 @@
 namespace kiln::device {
 
 struct Dense {
-  static constexpr bool uniform = true;
+  static constexpr bool uniform = true, has_pages = false;
   static constexpr int page_size = 0;
 
   KILN_FN static Sequence sequence(const Params& p, int index) {
     return {index, 0, p.q_tokens, 0, p.kv_tokens};
   }
 
-  template <class T>
-  KILN_FN static T* kv_row(const Params& /*p*/, const View& view, const Sequence& sequence, int key,
-                           int head) {
-    return view.at<T>(sequence.index, key, head);
+  KILN_FN static KvPlace place(const Params& /*p*/, const Sequence& sequence, int key,
+                               PageEntry /*entry*/ = {}) {
+    return {true, sequence.index, u32(key)};
   }
 
   KILN_FN static TileSlot find_tile(const Params& p, i64 slot, int group, int rows) {

@@ -7,6 +7,7 @@ namespace kiln::device {
 
 template <int PageSize>
 struct Paged : Ragged {
+  static constexpr bool has_pages = true;
   static constexpr int page_size = PageSize;
 
   /// The tokens in the pages before this call, cut to a range in which sums cannot overflow.
@@ -42,16 +43,10 @@ struct Paged : Ragged {
     return entry.high == 0 && entry.low < u32(p.pages) ? int(entry.low) : -1;
   }
 
-  template <class T>
-  KILN_FN static T* kv_row(const Params& p, const View& view, PageEntry entry, int key, int head) {
+  KILN_FN static KvPlace place(const Params& p, const Sequence& /*sequence*/, int key,
+                               PageEntry entry) {
     const int page = page_of(p, entry);
-    return page < 0 ? nullptr : view.at<T>(page, u32(key) % PageSize, head);
-  }
-
-  template <class T>
-  KILN_FN static T* kv_row(const Params& p, const View& view, const Sequence& sequence, int key,
-                           int head) {
-    return kv_row<T>(p, view, entry_of(p, sequence, key), key, head);
+    return {page >= 0, page, u32(key) % PageSize};
   }
 };
 

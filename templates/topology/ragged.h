@@ -35,6 +35,26 @@ KILN_FN int find_sequence(const Indices& offsets, int count, i64 target, First f
   return low;
 }
 
+/// A row of packed queries or keys, as its sequence knows it.
+struct Token {
+  Sequence sequence;
+  int index;  ///< Negative if there is no such token.
+};
+
+/// `offsets` and `tokens` are those of q, or of k.
+template <class Topology>
+KILN_FN Token find_token(const Params& p, const Indices& offsets, int tokens, i64 row) {
+  if constexpr (Topology::uniform) {
+    if (row >= i64(p.batch) * tokens) return {{}, -1};
+    return {Topology::sequence(p, int(u32(row) / tokens)), int(u32(row) % tokens)};
+  } else {
+    const auto start = [&](int s) { return span_of(offsets, s, tokens).start; };
+    const int s = offsets.data != nullptr ? find_sequence(offsets, p.batch, row, start) : int(row);
+    const i64 index = row - start(s);
+    return {Topology::sequence(p, s), index < span_of(offsets, s, tokens).length ? int(index) : -1};
+  }
+}
+
 struct Ragged {
   static constexpr bool uniform = false;
 

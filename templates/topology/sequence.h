@@ -1,11 +1,12 @@
 // What a topology tells a kernel. A topology is a struct of static members:
 //
 //   sequence(p, index)                      where a sequence lies, with lengths made safe
-//   kv_row<T>(p, view, sequence, key, head) the address of a key or value; null if there is none
+//   place(p, sequence, key, entry)          where a key and its value lie
 //   find_tile(p, slot, group, rows)         the tile of query rows that a block stands for
-//   uniform, page_size
+//   uniform, has_pages, page_size
 //
 // One with a page size also has `cached`, and `entry_of` and `page_of`: the two steps of a lookup.
+// The others need no `entry`.
 #pragma once
 
 #include "common/params.h"
@@ -16,6 +17,14 @@ namespace kiln::device {
 /// are used.
 struct PageEntry {
   u32 low, high;
+};
+
+/// Along the first two axes of K and V.
+struct KvPlace {
+  bool exists = false;
+  int outer = 0;
+  u32 row = 0;
+  bool extra = false;  ///< It is in the second pool.
 };
 
 /// `tile` can lie outside the sequence: the host knows only an upper bound on the tiles.

@@ -6,6 +6,7 @@
 namespace kiln::device {
 
 struct Varlen : Ragged {
+  static constexpr bool has_pages = false;
   static constexpr int page_size = 0;
 
   KILN_FN static Sequence sequence(const Params& p, int index) {
@@ -15,10 +16,9 @@ struct Varlen : Ragged {
     return {index, q.start, q.length, kv.start, int(clamp<i64>(used, 0, kv.length))};
   }
 
-  template <class T>
-  KILN_FN static T* kv_row(const Params& /*p*/, const View& view, const Sequence& sequence, int key,
-                           int head) {
-    return view.at<T>(0, sequence.kv_start + key, head);
+  KILN_FN static KvPlace place(const Params& /*p*/, const Sequence& sequence, int key,
+                               PageEntry /*entry*/ = {}) {
+    return {true, 0, u32(sequence.kv_start + key)};
   }
 };
 

@@ -42,30 +42,34 @@ TEST(CAbi, FieldsStayWhereTheyAre) {
   EXPECT_TRUE(laid_out(v, 56, v.struct_size, v.score, v.mask, v.first_key, v.last_key, v.parameters,
                        v.parameter_count));
   const kiln_shape s{};
-  EXPECT_TRUE(laid_out(s, 96, s.struct_size, s.q_heads, s.kv_heads, s.head_dim, s.v_head_dim,
+  EXPECT_TRUE(laid_out(s, 128, s.struct_size, s.q_heads, s.kv_heads, s.head_dim, s.v_head_dim,
                        s.page_size, s.topology, s.dtype, s.kv_dtype, s.mask, s.rope, s.softcap,
-                       s.alibi, s.sinks, s.variant, s.out_dtype, s.reserved));
+                       s.alibi, s.sinks, s.variant, s.out_dtype, s.sparse, s.index_block,
+                       s.scale_group, s.kv_tail, s.scale_dtype, s.reserved));
   const kiln_kernel_options k{};
   EXPECT_TRUE(laid_out(k, 40, k.struct_size, k.target, k.device, k.prefill, k.decode));
   const kiln_kernel_info i{};
   EXPECT_TRUE(laid_out(i, 32, i.struct_size, i.target, i.device, i.binaries, i.compiled));
   const kiln_arguments a{};
   EXPECT_TRUE(laid_out(
-      a, 1960, a.struct_size, a.q, a.k, a.v, a.out, a.lse, a.cu_seqlens_q, a.cu_seqlens_k,
+      a, 3016, a.struct_size, a.q, a.k, a.v, a.out, a.lse, a.cu_seqlens_q, a.cu_seqlens_k,
       a.block_table, a.cache_lens, a.k_new, a.v_new, a.has_scale, a.scale, a.softcap, a.has_window,
       a.window_left, a.window_right, a.alibi_slopes, a.sinks, a.rope_cos, a.rope_sin,
       a.q_scale_tensor, a.k_scale_tensor, a.v_scale_tensor, a.q_scale, a.k_scale, a.v_scale,
       a.num_splits, a.batch_invariant, a.reserved, a.workspace, a.workspace_size, a.variant_values,
       a.zero_padding_out, a.zero_padding_lse, a.schedule, a.table_rows, a.table_starts,
-      a.out_scale_tensor, a.out_scale, a.reserved_2));
+      a.out_scale_tensor, a.out_scale, a.query_block, a.q_tail, a.k_group_scales, a.v_group_scales,
+      a.k_tail, a.v_tail, a.key_indices, a.index_lens, a.extra_indices, a.extra_lens, a.extra_k,
+      a.extra_k_group_scales, a.extra_k_tail));
   const kiln_schedule plan{};
   EXPECT_TRUE(laid_out(plan, 208, plan.memory, plan.size, plan.made_for));
   const kiln_launch_bounds b{};
   EXPECT_TRUE(laid_out(b, 40, b.struct_size, b.batch, b.q_tokens, b.kv_tokens, b.num_splits,
                        b.batch_invariant));
   const kiln_write_arguments c{};
-  EXPECT_TRUE(laid_out(c, 632, c.struct_size, c.k, c.v, c.k_cache, c.v_cache, c.slots,
-                       c.k_scale_tensor, c.v_scale_tensor, c.k_scale, c.v_scale));
+  EXPECT_TRUE(laid_out(c, 984, c.struct_size, c.k, c.v, c.k_cache, c.v_cache, c.slots,
+                       c.k_scale_tensor, c.v_scale_tensor, c.k_scale, c.v_scale, c.k_group_scales,
+                       c.v_group_scales, c.k_tail, c.v_tail));
   const kiln_merge_arguments m{};
   EXPECT_TRUE(laid_out(m, 536, m.struct_size, m.out_a, m.lse_a, m.out_b, m.lse_b, m.out, m.lse));
   const kiln_prewarm_options p{};

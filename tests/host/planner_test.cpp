@@ -66,7 +66,7 @@ class Planned {
     Schedule<Config>::run(p_, {}, shared.data());
     for (i64 piece = 0; piece < runs_.back().pieces_end; ++piece) {
       const u32 number = in_mixed_order(piece, mixed_);
-      WorkQueue<Config> queue(p_, {0, number, 0, true});
+      RangeQueue<Config> queue(p_, {0, number, 0, true});
       for (Work<Config> work{}; queue.pop(work);) works_.push_back(work);
     }
   }
@@ -82,7 +82,7 @@ class Planned {
       for (int row = 0; row < work.rows; ++row) {
         const auto [sequence, query] = work.owner(p_, row);
         const std::size_t at = std::size_t(sequence.q_start + query.token) * p_.group + query.head;
-        const KeyRange keys = work.visible(p_, row).keys;
+        const KeyRange keys = work.visible(p_, row);
         if (keys.size() > 0) ranges.at(at).emplace_back(keys.begin, keys.end);
         if (work.shared && keys.size() > 0) expect_same_pages(work.sequence, sequence, keys);
         work.to.is_partial() ? slots[at].push_back(work.to.slot(p_, work.query(p_, row)))

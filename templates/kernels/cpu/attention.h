@@ -24,7 +24,7 @@ class CpuAttention {
     if constexpr (Config::phase == Phase::either) {
       if (p.decode.step == Step::merge) return MergeSplits<Config>::run(p, block, scratch);
     }
-    WorkQueue<Config> queue(p, block);
+    auto queue = work_queue<Config>(p, block);
     for (Work<Config> work; queue.pop(work);) {
       if (work.rows > narrow_rows) {
         attend<Wide, Config::rows>(p, work, 1, scratch);

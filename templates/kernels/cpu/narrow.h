@@ -21,12 +21,12 @@ class RowStream {
   using Element = typename KV::Element;
 
  public:
-  KILN_FN void load(const Params& p, const Work<Config>& work, const View& view, int heads,
+  KILN_FN void load(const Params& p, const Work<Config>& work, const Store& store, int heads,
                     int first) {
     heads_ = heads;
-    if (first == work.keys.slots.begin) find(p, work, view, first);
+    if (first == work.keys.slots.begin) find(p, work, store, first);
     KILN_MEMCPY(rows_, next_, sizeof(rows_));
-    find(p, work, view, u32(first) + streamed_keys);
+    find(p, work, store, u32(first) + streamed_keys);
   }
 
   KILN_FN Floats vector(int head, int key, int j) const {
@@ -39,17 +39,17 @@ class RowStream {
   }
 
  private:
-  KILN_FN void find(const Params& p, const Work<Config>& work, const View& view, u32 first) {
+  KILN_FN void find(const Params& p, const Work<Config>& work, const Store& store, u32 first) {
     for (int key = 0; key < streamed_keys; ++key) {
-      const Element* row = work.kv_row(p, view, first + key);
+      const KvPlace place = work.place(p, first + key);
       for (int head = 0; head < heads_; ++head) {
         next_[key * heads_ + head] =
-            row != nullptr ? row + head * view.head : zero_row<Element, Dim>;
+            or_zeros<KV, Dim>(row_at<KV>(p, store, place, work.kv_head + head));
       }
     }
   }
 
-  const Element *rows_[streamed_keys * joint_heads], *next_[streamed_keys * joint_heads];
+  typename KV::Row rows_[streamed_keys * joint_heads], next_[streamed_keys * joint_heads];
   int heads_;
 };
 
@@ -77,13 +77,13 @@ class NarrowProducts {
   static constexpr int key_step = vector_floats / rows;
   using Lanes = Vector<float, rows>;
 
-  template <class QueryRow>
-  KILN_FN void start(int head, QueryRow query_row) {
+  template <class RowOf>
+  KILN_FN void start(int head, RowOf query_row) {
     head_ = head;
     for (int r = 0; r < rows; ++r) {
-      const auto* q = query_row(r);
+      const QueryRow<Config> q = query_row(r);
       for (int j = 0; j < k_vectors; ++j)
-        q_[j][r] = widen_vector<PlainKv<typename Config::Q>, Config::head_dim>(q, j);
+        q_[j][r] = widen_vector<QueryFormat<Config>, Config::head_dim>(q, j);
     }
     __builtin_memset(out_, 0, sizeof(out_));
   }

@@ -45,7 +45,7 @@ class Panel {
     alignas(64) float rescale[rows];
     products_.score(scores, block, skipped, keys);
     to_logits(p, visited, scores, first_slot, keys);
-    if (!unmasked_.covers(first_slot, keys)) mask(scores, first_slot, keys);
+    if (!visited.covers(unmasked_, first_slot, keys)) mask(visited, scores, first_slot, keys);
     softmax_step(scores, keys, rescale);
     products_.accumulate(scores, block, skipped, keys, rescale);
   }
@@ -53,8 +53,8 @@ class Panel {
   KILN_FN void store(const Params& p, const Work<Config>& work, int first_row) const {
     products_.finish(min(rows, work.rows - first_row), [&](int r, const float* sums) {
       const Softmax<Lanes>& state = softmax_[r / width];
-      const RowWriter<Config> writer(p, work, first_row + r,
-                                     {state.row_max[r % width], state.row_sum[r % width]}, true);
+      const RowWriter<Config> writer =
+          work.writer(p, first_row + r, {state.row_max[r % width], state.row_sum[r % width]}, true);
       for (int d = 0; d < Config::v_head_dim; ++d) writer.store(d, sums[d]);
     });
   }
@@ -71,30 +71,33 @@ class Panel {
       }
     } else {
       const auto cached = [&] {
-        bool all = Keys::contiguous;
+        bool all = true;
         for (const auto& score : score_)
           all &= score.has_cached(visited.key(first_slot).value(), keys);
         return all;
       };
-      Score<Config>::by_age(cached, [&](auto age) {
+      Score<Config>::with_facts(visited, first_slot, cached, [&](auto facts) {
         for (int key = 0; key < keys; ++key) {
+          const KeyIndex index = visited.key(first_slot, key);
 #pragma clang loop vectorize(assume_safety) unroll(disable)
           for (int r = 0; r < rows; ++r) {
-            scores[key][r] = score_[r].logit(p, scores[key][r], visited.key(first_slot, key), age);
+            scores[key][r] = score_[r].logit(p, scores[key][r], index, facts);
           }
         }
       });
     }
   }
 
-  KILN_FN void mask(Scores& __restrict scores, int first_slot, int keys) const {
+  KILN_FN void mask(const Keys& visited, Scores& __restrict scores, int first_slot,
+                    int keys) const {
     KILN_NO_UNROLL
     for (int r = 0; r < rows; r += width) {
       KILN_NO_UNROLL
       for (int key = 0; key < keys; ++key) {
+        const int index = visited.key(first_slot, key).value();
 #pragma clang loop vectorize(assume_safety) vectorize_width(width) unroll(disable)
         for (int i = r; i < r + width; ++i) {
-          scores[key][i] = visible_[i].has(first_slot + key) ? scores[key][i] : minus_infinity();
+          scores[key][i] = visible_[i].has(index) ? scores[key][i] : minus_infinity();
         }
       }
     }
@@ -120,9 +123,7 @@ class Panel {
   Softmax<Lanes> softmax_[rows / width];
   Score<Config> score_[rows];
   alignas(Lanes) float gain_[rows];
-  typename Keys::Visible visible_[rows];
-  KeyRange needed_;
-  typename Keys::Unmasked unmasked_;
+  KeyRange visible_[rows], needed_, unmasked_;
 };
 
 }  // namespace kiln::device::cpu

@@ -17,7 +17,7 @@ constexpr int scratch_bytes(int rows, int keys, int head_dim, int v_head_dim) {
   constexpr int widest_panel = 64, state_per_row = 16;
   const int row_pair = row_stride(head_dim) + row_stride(v_head_dim);
   rows = max(rows, joint_heads * widest_panel / 2);
-  return 4 * ((rows + keys) * row_pair + keys * widest_panel + rows * state_per_row) + 1024;
+  return 4 * ((rows + keys) * row_pair + keys * widest_panel + rows * state_per_row) + (16 << 10);
 }
 
 }  // namespace kiln::device::cpu

@@ -1,6 +1,7 @@
 // What the CPU's matrix products are made of, for any width of vector.
 #pragma once
 
+#include "common/query_row.h"
 #include "kv/plain.h"
 
 namespace kiln::device::cpu {
@@ -52,7 +53,7 @@ inline void transpose(float* to, int to_stride, const float* from, int from_stri
 
 /// Vector `j` of a row of `Dim` values, at any alignment. Past the row's end it is zero.
 template <class Format, int Dim>
-KILN_FN Floats widen_vector(const typename Format::Element* row, int j) {
+KILN_FN Floats widen_vector(const typename Format::Row& row, int j) {
   Pack<typename Format::Value, vector_floats> values{};
   if (Dim % vector_floats == 0 || j < Dim / vector_floats) {
     Format::template unpack<vector_floats>(values.at, row, j * vector_floats);
@@ -62,9 +63,24 @@ KILN_FN Floats widen_vector(const typename Format::Element* row, int j) {
   return widen(values);
 }
 
-/// Stands in for a row of K or V that must not be read.
-template <class T, int Dim>
-inline constexpr T zero_row[Dim]{};
+/// As a `Format` for `widen_vector`.
+template <class Config>
+struct QueryFormat {
+  using Value = typename Config::Q;
+  using Row = QueryRow<Config>;
+
+  template <int Count>
+  KILN_FN static void unpack(Value* to, const Row& row, int column) {
+    PlainKv<Value>::template unpack<Count>(to, row.at(column), 0);
+  }
+};
+
+/// Zeros stand in for a row of K or V that must not be read.
+template <class KV, int Dim>
+KILN_FN typename KV::Row or_zeros(const typename KV::Row& row) {
+  alignas(64) static constexpr float zeros[Dim]{};
+  return row ? row : KV::row_within(const_cast<float*>(zeros));
+}
 
 /// Sums `Scalars` x `Vectors` outer products in registers: element (i, j) is the sum over k of the
 /// word `a(i, k)` times the vector `b(j, k)`. Calls `finish(i, j, sum)`.

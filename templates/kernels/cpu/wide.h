@@ -14,7 +14,7 @@ using Word = Choose<(Config::v_head_dim < 8), FloatWord,
 
 /// Packs a row of Q or K into words, each with adjacent dims.
 template <class Word, class Format, int Dim>
-KILN_FN void pack_row(float* words, const typename Format::Element* row) {
+KILN_FN void pack_row(float* words, const typename Format::Row& row) {
   constexpr int vectors = ceil_div(Dim, vector_floats);
   for (int j = 0; j < vectors; j += Word::depth, words += vector_floats) {
     const Floats x = widen_vector<Format, Dim>(row, j);
@@ -42,7 +42,7 @@ class PackedKeys {
 
   KILN_FN void load(const Params& p, const Work<Config>& work, int /*heads*/, int first) {
     for (int key = 0; key < min(size, work.keys.slots.end - first); key += depth) {
-      const Element* values[depth];
+      typename KV::Row values[depth];
       for (int i = 0; i < depth; ++i) {
         const u32 own = u32(first) + key + i;
         pack_row<Word<Config>, KV, Config::head_dim>(k[key + i],
@@ -62,15 +62,14 @@ class PackedKeys {
 
  private:
   template <int Dim>
-  KILN_FN static const Element* row(const Params& p, const Work<Config>& work, const View& view,
-                                    u32 key) {
+  KILN_FN static typename KV::Row row(const Params& p, const Work<Config>& work, const Store& store,
+                                      u32 key) {
     // The rows of a head lie pages of memory apart, where the hardware does not prefetch.
     constexpr int distance = 8, line = 64 / sizeof(Element);
-    if (const Element* ahead = work.kv_row(p, view, key + distance)) {
+    if (const auto ahead = work.kv_row(p, store, work.place(p, key + distance))) {
       for (int d = 0; d < Dim; d += line) __builtin_prefetch(KV::address(ahead, d));
     }
-    const Element* own = work.kv_row(p, view, key);
-    return own != nullptr ? own : zero_row<Element, Dim>;
+    return or_zeros<KV, Dim>(work.kv_row(p, store, work.place(p, key)));
   }
 };
 
@@ -86,13 +85,13 @@ class WideProducts {
   static constexpr int key_step = 6;
   static_assert(key_step % depth == 0);
 
-  template <class QueryRow>
-  KILN_FN void start(int /*head*/, QueryRow query_row) {
+  template <class RowOf>
+  KILN_FN void start(int /*head*/, RowOf query_row) {
     for (int first = 0; first < rows; first += vector_floats) {
       alignas(64) float words[vector_floats][q_words];
       for (int r = 0; r < vector_floats; ++r) {
-        pack_row<Word<Config>, PlainKv<typename Config::Q>, Config::head_dim>(words[r],
-                                                                              query_row(first + r));
+        pack_row<Word<Config>, QueryFormat<Config>, Config::head_dim>(words[r],
+                                                                      query_row(first + r));
       }
       for (int d = 0; d < q_words; d += vector_floats) {
         transpose(&q_[d][first], rows, &words[0][d], q_words);

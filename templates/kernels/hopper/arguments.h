@@ -5,6 +5,8 @@
 
 namespace kiln::device::hopper {
 
+inline constexpr int warpgroup = 128;
+
 /// Tiles are cut into slabs of this many bytes a row: the span of the swizzle.
 inline constexpr int slab_bytes = 128;
 
@@ -22,6 +24,9 @@ constexpr bool copies_whole_rows(int page_size, int page_rows, int dim, int elem
 /// Blocks of native FP8 values that can wait to be transposed.
 inline constexpr int raw_stages = 2;
 
+/// A tile of so many rows has head dims over 256, and two warpgroups share out its columns.
+inline constexpr int wide_rows = 64;
+
 struct Footprint {
   int rows = 0, keys = 0;
   int q_stages, stages, head_dim, v_head_dim, operand_bytes;
@@ -29,6 +34,12 @@ struct Footprint {
   constexpr int bytes() const {
     constexpr int barriers = 1024;
     const int k_slabs = slabs(head_dim, operand_bytes);
+    if (rows == wide_rows) {
+      const int widest = slabs(max(head_dim, v_head_dim), operand_bytes);
+      const int handover = warpgroup * (keys + 8);
+      return (q_stages * rows * k_slabs + stages * keys * widest) * slab_bytes +
+             round_up(handover, barriers) + 2 * barriers;
+    }
     const int v_rows = operand_bytes == 1 ? round_up(v_head_dim, 16) * slabs(keys, 1)
                                           : keys * slabs(v_head_dim, operand_bytes);
     const int raw_rows = operand_bytes == 1 ? raw_stages * keys * slabs(v_head_dim, 1) : 0;

@@ -1,153 +1,13 @@
-// Attention on Hopper: persistent and warp-specialised.
-//
-// One warpgroup loads (loader.h). Each of the others computes 64 rows of the tile. They ping-pong
-// on the tensor cores: a turn is one block's product with V and the next block's with K.
+// Attention on Hopper: persistent and warp-specialised. One warpgroup loads, and the others
+// compute.
 #pragma once
 
 #include "common/padding.h"
-#include "kernels/hopper/epilogue.h"
+#include "kernels/hopper/consumer.h"
 #include "kernels/hopper/loader.h"
+#include "kernels/hopper/wide.h"
 
 namespace kiln::device {
-namespace hopper {
-
-template <class Config>
-class Consumer {
-  using Memory = Shared<Config>;
-  using T = typename Config::Q;
-  using Tile = TileOf<Config>;
-  using Rows = RowSoftmax<Config>;
-  using Sums = float[Memory::out_columns / 2];
-  static constexpr int depth = Memory::depth;
-
- public:
-  KILN_FN Consumer(const Arguments& p, Memory& shared, int warp)
-      : p_(p),
-        shared_(shared),
-        warp_(warp),
-        ping_pong_(warp / 4),
-        tiles_(shared.tile_pipeline),
-        q_(shared.q_pipeline),
-        k_(shared.k_pipeline),
-        v_(shared.v_pipeline) {}
-
-  KILN_FN void run() {
-    for (;;) {
-      const Tile& tile = shared_.receive(tiles_);
-      const int blocks = uniform(tile.blocks), first_row = warp_ / 4 * 64;
-      if (blocks < 0) return;
-      if (uniform(tile.first_row < first_row + 64 && tile.end_row > first_row) != 0) {
-        attend(tile, blocks);
-      } else if (blocks > 0) {
-        sit_out(blocks);
-      }
-      sync_warp();
-      tiles_.release();
-    }
-  }
-
- private:
-  KILN_FN void attend(const Tile& tile, int blocks) {
-    Rows rows(p_, tile, warp_);
-    Sums out = {};
-    if (blocks > 0) {
-      q_.await_full();
-      if (!tile.boxed) fence_async();
-      attend_blocks(uniform(tile.first_slot), blocks, rows, out);
-    }
-    const Epilogue<Config> epilogue(p_, tile, rows, warp_);
-    mma_wait<0>(out);
-    if (blocks > 0) v_.release();
-    epilogue.store(out, shared_.out[warp_]);
-  }
-
-  /// With no rows of its own, a warpgroup only passes its turns and the stages on. That leaves the
-  /// tensor cores to the others, and one alone keeps up with memory.
-  KILN_FN void sit_out(int blocks) {
-    const auto skip = [](auto& cursor) {
-      cursor.await_full();
-      sync_warp();
-      cursor.release();
-    };
-    skip(q_);
-    KILN_NO_UNROLL
-    for (;; --blocks) {
-      ping_pong_.take();
-      ping_pong_.pass();
-      if (blocks == 0) return;
-      skip(k_);
-      skip(v_);
-    }
-  }
-
-  /// From last to first, as the loader brings them. Leaves the last product in flight.
-  KILN_FN void attend_blocks(int first_slot, int blocks, Rows& rows, Sums& out) {
-    const int last_slot = first_slot + (blocks - 1) * Config::keys;
-    ping_pong_.take();
-    KILN_NO_UNROLL
-    for (int slot = last_slot;; slot -= Config::keys) {
-      typename Rows::Scores scores;
-      start_scores(scores);
-      ping_pong_.pass();
-      if (slot != last_slot) {
-        mma_wait<1>(out);
-        v_.release();
-      }
-      // Asking takes some fifty cycles, which here cost nothing.
-      const bool values_landed = v_.is_full();
-      mma_wait<0>(scores);
-      pin(out);
-      k_.release();
-      if (slot == first_slot) q_.release();
-
-      typename Rows::Weights weights;
-      rows.softmax_step(weights, scores, out, slot, last_slot - slot);
-
-      if (!values_landed) v_.await_full();
-      ping_pong_.take();
-      start_values(out, weights);
-      if (slot == first_slot) break;
-    }
-    ping_pong_.pass();
-  }
-
-  KILN_FN void start_scores(typename Rows::Scores& scores) {
-    const Descriptor q = shared_.q->descriptor(q_.stage(), warp_ / 4 * 64);
-    const Descriptor k = shared_.k->descriptor(k_.stage());
-    k_.await_full();
-    if constexpr (Memory::route == Route::gather) fence_async();
-    leave_undefined(scores);
-    mma_fence();
-    mma<T, false>(scores, q, k);
-    KILN_UNROLL
-    for (int step = 1; step < ceil_div(Config::head_dim, depth); ++step) {
-      mma<T, true>(scores, q + Memory::QTile::along_row(step), k + Memory::KTile::along_row(step));
-    }
-    mma_commit();
-  }
-
-  KILN_FN void start_values(Sums& out, const typename Rows::Weights& weights) {
-    if constexpr (Memory::route == Route::gather && !Memory::transposes) fence_async();
-    const Descriptor v = shared_.v->descriptor(v_.stage());
-    pin(out);
-    mma_fence();
-    KILN_UNROLL
-    for (int step = 0; step < Config::keys / depth; ++step) {
-      mma<T>(out, weights + 4 * step, v + Memory::value_step(step));
-    }
-    mma_commit();
-  }
-
-  const Arguments& p_;
-  Memory& shared_;
-  int warp_;  ///< Among the computing ones.
-  PingPong<Memory::groups> ping_pong_;
-  Cursor<tile_stages> tiles_;
-  Cursor<Config::q_stages> q_;
-  Cursor<Config::stages> k_, v_;
-};
-
-}  // namespace hopper
 
 template <class Config>
 struct HopperAttention {
@@ -156,6 +16,7 @@ struct HopperAttention {
 
   // The block's 64K registers, shared so that neither side spills.
   static constexpr int loader_registers = [] {
+    if (Memory::wide) return Memory::route == hopper::Route::convert ? 88 : 72;
     if (Memory::route == hopper::Route::tma && !Config::Keys::irregular) {
       return Memory::groups == 3 ? 32 : 40;
     }
@@ -164,7 +25,7 @@ struct HopperAttention {
   }();
   static constexpr int consumer_registers = (512 - loader_registers) / Memory::groups / 8 * 8;
 
-  static_assert(Config::rows == 128 || Config::rows == 192);
+  static_assert(Config::rows == 64 || Config::rows == 128 || Config::rows == 192);
   static_assert(Config::threads == (Memory::groups + 1) * hopper::warpgroup);
   static_assert(Config::keys * sizeof(typename Config::Q) % 32 == 0);
   static_assert(sizeof(Memory) <= Config::shared_bytes);
@@ -183,7 +44,9 @@ struct HopperAttention {
       if constexpr (!Config::Topology::uniform) {
         zero_padding<Config>(p, block, warp - 4, 4 * Memory::groups);
       }
-      hopper::Consumer<Config>(p, shared, warp - 4).run();
+      Choose<Memory::wide, hopper::WideConsumer<Config>, hopper::Consumer<Config>>(p, shared,
+                                                                                   warp - 4)
+          .run();
     }
   }
 };

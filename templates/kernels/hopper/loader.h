@@ -1,6 +1,7 @@
 // The loading warpgroup: takes tiles from the scheduler, and keeps the pipelines full.
 #pragma once
 
+#include "common/query_row.h"
 #include "kernels/hopper/shared.h"
 #include "kernels/hopper/transpose.h"
 
@@ -8,7 +9,8 @@ namespace kiln::device::hopper {
 
 /// There are four jobs: tiles, queries, keys and values. With TMA each has a warp of
 /// its own, so that none waits for another's lookups; but if values must be transposed, two warps
-/// do that, and the others take two jobs each. Other routes need all four warps.
+/// do that, and the others take two jobs each. Other routes need all four warps. In a wide tile,
+/// keys and values are one job.
 template <class Config>
 class Loader {
   using Memory = Shared<Config>;
@@ -79,16 +81,15 @@ class Loader {
           own_key_ = next_key_;
           next_key_ = look_up(block - 1);
         }
-        if (keys) load_keys(block);
-        if (values) {
-          if constexpr (Memory::transposes) {
-            load_values(shared_.raw, raw_, block);
-          } else {
-            load_values(shared_.v, v_, block);
-          }
-        }
-        if constexpr (Memory::transposes) {
+        if constexpr (Memory::wide) {
+          if (keys) load_wide(block);
+        } else if constexpr (Memory::transposes) {
+          if (keys) load_keys(shared_.k[k_.stage()], block, false);
+          if (values) load_values(shared_.raw[raw_.stage()], raw_, block, false);
           if (transposes) transpose_values(block);
+        } else {
+          if (keys) load_keys(shared_.k[k_.stage()], block, false);
+          if (values) load_values(shared_.v[v_.stage()], v_, block, true);
         }
       }
       sync_warp();
@@ -117,7 +118,7 @@ class Loader {
     if (tile_->blocks == 0) return;
     auto& to = shared_.q[q_.stage()];
     q_.await_free();
-    if (!tile_->boxed) {
+    if (!tile_->by_tma(p_)) {
       gather_queries(to);
       q_.full().arrive_after_copies();
     } else if (lane_index() == 0) {
@@ -133,34 +134,39 @@ class Loader {
 
   /// Each lane finds one of 32 rows. Spare rows keep what they held.
   KILN_FN void gather_queries(typename Memory::QTile& to) const {
-    using Q = typename Config::Q;
-    using Walk = RowWalk<Q, lanes, Config::head_dim, Memory::depth>;
     KILN_NO_UNROLL
     for (int first = 0; first < tile_->end_row; first += lanes) {
-      const Q* source = tile_->owner(p_, first + lane_index()).template q_row<Q>(p_);
+      const QueryRow<Config> own(p_, tile_->owner(p_, first + lane_index()));
       KILN_NO_UNROLL
-      for (int row = 0; row < min(tile_->end_row - first, lanes); row += Walk::row_step) {
-        Walk(source, row).copy([&](int r, int column) { return to.at(first + r, column); });
+      for (int row = 0; row < min(tile_->end_row - first, lanes); row += own.row_step) {
+        own.template copy<lanes, Memory::depth>(
+            row, [&](int r, int column) { return to.at(first + r, column); });
       }
     }
   }
 
-  KILN_FN void load_keys(int block) {
-    auto& to = shared_.k[k_.stage()];
-    if constexpr (Memory::route == Route::tma) {
-      copy_by_tma(to, k_, k_.full(), p_.k_map, p_.k, key_in(first_slot(block)));
-    } else {
-      load_rows<Config::head_dim>(to, k_, own_row(p_.k));
-    }
-    k_.advance();
+  KILN_FN void load_wide(int block) {
+    load_keys(shared_.k[k_.stage()].k, block, p_.latent);
+    if (!p_.latent) load_values(shared_.k[k_.stage()].v, k_, block, true);
   }
 
+  KILN_FN void load_keys(typename Memory::KTile& to, int block, bool cleans) {
+    load_block(to, k_, p_.k_map, p_.k, block, cleans);
+  }
+
+  template <int Stages>
+  KILN_FN void load_values(typename Memory::RawTile& to, Cursor<Stages>& cursor, int block,
+                           bool cleans) {
+    load_block(to, cursor, p_.v_map, p_.v, block, cleans);
+  }
+
+  /// If it `cleans`, stray rows are zeros by the time that the stage is full.
   template <class To, int Stages>
-  KILN_FN void load_values(To (&stages)[Stages], Cursor<Stages>& cursor, int block) {
-    To& to = stages[cursor.stage()];
+  KILN_FN void load_block(To& to, Cursor<Stages>& cursor, const TensorMap& map, const Store& store,
+                          int block, bool cleans) {
     if constexpr (Memory::route == Route::tma) {
-      const bool ready = Memory::transposes || !has_strays(block);
-      copy_by_tma(to, cursor, ready ? cursor.full() : shared_.v_landed, p_.v_map, p_.v,
+      const bool ready = !cleans || !has_strays(block);
+      copy_by_tma(to, cursor, ready ? cursor.full() : shared_.v_landed, map, store,
                   key_in(first_slot(block)));
       if (!ready) {
         shared_.v_landed.wait(cleaned_++ % 2);
@@ -168,7 +174,7 @@ class Loader {
         if (lane_index() == 0) cursor.full().arrive();
       }
     } else {
-      load_rows<Config::v_head_dim>(to, cursor, own_row(p_.v));
+      load_rows(to, cursor, own_row(store));
     }
     cursor.advance();
   }
@@ -197,7 +203,7 @@ class Loader {
 
   /// As rows of the block.
   KILN_FN KeyRange loadable(int block) const {
-    return tile_->keys.loadable(p_, tile_->sequence).from(first_slot(block));
+    return tile_->keys.loadable(p_, tile_->sequence, first_slot(block));
   }
 
   template <class To>
@@ -297,23 +303,19 @@ class Loader {
     return own;
   }
 
-  KILN_FN const Element* own_row(const View& view) const {
+  KILN_FN typename KV::Row own_row(const Store& store) const {
     const auto [key, entry] = own_key_;
-    if (key < 0) return nullptr;
-    if constexpr (Memory::paged) {
-      return Topology::template kv_row<const Element>(p_, view, entry, key, kv_head_);
-    } else {
-      return Topology::template kv_row<const Element>(p_, view, tile_->sequence, key, kv_head_);
-    }
+    if (key < 0) return {};
+    return row_at<KV>(p_, store, Topology::place(p_, tile_->sequence, key, entry), kv_head_);
   }
 
-  template <int Dim, class To, int Stages>
-  KILN_FN void load_rows(To& to, const Cursor<Stages>& cursor, const Element* source) {
+  template <class To, int Stages>
+  KILN_FN void load_rows(To& to, const Cursor<Stages>& cursor, const typename KV::Row& source) {
     const auto place = [&](int row, int column) {
       return to.at(warp_ * Memory::share + row, column);
     };
     cursor.await_free();
-    KV::template stage<typename Config::Q, Memory::share, Dim, Memory::depth>(source, place);
+    KV::template stage<typename Config::Q, Memory::share, To::dim, Memory::depth>(source, place);
     if constexpr (Memory::route == Route::gather) {
       cursor.full().arrive_after_copies();
     } else {

@@ -6,8 +6,6 @@
 
 namespace kiln::device::hopper {
 
-inline constexpr int warpgroup = 128;
-
 /// An mbarrier. A phase ends when all arrivals, and all expected bytes, have come.
 class Barrier {
  public:

@@ -2,8 +2,7 @@
 #pragma once
 
 #include "kernels/hopper/pipeline.h"
-#include "keys/slots.h"
-#include "schedule/pieces.h"
+#include "schedule/lists.h"
 
 namespace kiln::device::hopper {
 
@@ -22,6 +21,9 @@ struct TileOf {
   bool shared;  ///< As its run.
   bool boxed;   ///< Its queries are a box of `q_map`.
 
+  KILN_FN bool by_tma(const Params& p) const {
+    return boxed && (query_split(Config::head_dim, Config::v_head_dim) == 0 || !p.q_tail.data);
+  }
   KILN_FN bool has(int row) const { return row >= first_row && row < end_row; }
 
   /// A spare row counts as the nearest query.
@@ -77,9 +79,13 @@ class Scheduler {
       }
       at_.started = true;
     });
-    const u32 number = mixed(at_.number);
-    if (number - at_.first >= at_.pieces) find_run_of(number);
-    if (number - at_.first < at_.pieces) return make_tile(tile, number - at_.first);
+    if constexpr (Config::Keys::listed) {
+      if (at_.number < p_.lists.pieces) return make_listed_tile(tile);
+    } else {
+      const u32 number = mixed(at_.number);
+      if (number - at_.first >= at_.pieces) find_run_of(number);
+      if (number - at_.first < at_.pieces) return make_tile(tile, number - at_.first);
+    }
     by_leader([&] {
       tile.blocks = -1;
       if (p_.counter != nullptr && atomicAdd(&p_.counter->finished, 1) == blocks() - 1)
@@ -193,6 +199,25 @@ class Scheduler {
       tile.keys = keys;
       tile.first_slot = slots.begin;
       tile.blocks = ceil_div(slots.size(), Config::keys);
+    });
+  }
+
+  KILN_FN void make_listed_tile(Tile& tile) const {
+    const ListedPiece<Config> piece(p_, at_.number, lane_index() == 0);
+    by_leader([&] {
+      tile = {.sequence = piece.sequence,
+              .head = piece.head,
+              .first_token = piece.first_token,
+              .first_in_pack = piece.first_in_pack,
+              .by_heads = p_.lists.by_heads,
+              .first_row = 0,
+              .end_row = piece.rows,
+              .first_slot = piece.keys.slots.begin,
+              .blocks = ceil_div(piece.keys.slots.size(), Config::keys),
+              .keys = piece.keys,
+              .to = piece.to,
+              .shared = false,
+              .boxed = false};
     });
   }
 

@@ -16,17 +16,26 @@ enum class Route : u8 {
 /// Tiles that can be under way: with short ones, the loader is several ahead of the results.
 inline constexpr int tile_stages = 4;
 
+/// What a thread of a wide tile's first warpgroup hands to the same thread of the second.
+template <int Keys>
+struct Handover {
+  Pack<u32, 4> weights[Keys / 16][warpgroup];
+  Pack<float, 2> numbers[warpgroup];  ///< One for each of its rows.
+};
+
 template <class Config>
 struct Shared {
   using T = typename Config::Q;
   using Tile = TileOf<Config>;
 
-  static constexpr int groups = Config::rows / 64;  ///< Computing warpgroups.
-  static constexpr int depth = 32 / sizeof(T);      ///< Of one wgmma.
+  static constexpr bool wide = Config::rows == wide_rows;
+  static constexpr int groups = wide ? 2 : Config::rows / 64;  ///< Computing warpgroups.
+  static constexpr int depth = 32 / sizeof(T);                 ///< Of one wgmma.
   static constexpr int out_columns = round_up(Config::v_head_dim, 16);
   static constexpr bool paged = Config::Topology::page_size != 0;
 
-  static constexpr bool scattered = !Config::Keys::contiguous || (paged && Config::page_rows == 0);
+  static constexpr bool scattered =
+      !Config::Keys::contiguous || (Config::Topology::has_pages && Config::page_rows == 0);
   static constexpr Route route = !Config::KV::template copies_to<T> ? Route::convert
                                  : scattered                        ? Route::gather
                                                                     : Route::tma;
@@ -51,16 +60,36 @@ struct Shared {
     return transposes ? VTile::along_row(step) : VTile::down_column(step);
   }
 
+  /// Starts q.k for 64 rows.
+  KILN_FN static void start_scores(float (&scores)[Config::keys / 2], Descriptor q, Descriptor k) {
+    leave_undefined(scores);
+    mma_fence();
+    mma<T, false>(scores, q, k);
+    KILN_UNROLL
+    for (int step = 1; step < ceil_div(Config::head_dim, depth); ++step) {
+      mma<T, true>(scores, q + QTile::along_row(step), k + KTile::along_row(step));
+    }
+    mma_commit();
+  }
+
+  /// A wide tile has room for only two blocks. Its keys and values take turns in them, and latent
+  /// ones are a single block.
+  union Either {
+    KTile k;
+    VTile v;
+  };
+
   QTile q[Config::q_stages];
-  KTile k[Config::stages];
-  VTile v[Config::stages];
-  OutTile out[4 * groups];  ///< One for each computing warp.
+  Choose<wide, Either, KTile> k[Config::stages];
+  Choose<wide, char, VTile> v[Config::stages];
+  Choose<wide, Handover<Config::keys>, OutTile[4 * groups]> out;  ///< One for each computing warp.
   Choose<transposes, RawTile, char> raw[raw_stages];
 
   Pipeline<tile_stages> tile_pipeline;
   Pipeline<Config::q_stages> q_pipeline;
   Pipeline<Config::stages> k_pipeline, v_pipeline;
   Pipeline<raw_stages> raw_pipeline;
+  Pipeline<1> handover_pipeline;
   Barrier v_landed;       ///< For a block that the loader must clean before it is full.
   Barrier wants_tile[2];  ///< The loader is near the end of an even one, or an odd one.
   Tile tiles[tile_stages];
@@ -76,7 +105,8 @@ struct Shared {
     progress.start(first_tile);
     tile_pipeline.init(1, Config::threads / lanes);
     for (Barrier& each : wants_tile) each.init(1);
-    q_pipeline.init(lanes, 4 * groups);
+    q_pipeline.init(lanes, Config::rows / 16);
+    if constexpr (wide) handover_pipeline.init(warpgroup, 4);
     constexpr int fillers = route == Route::tma ? 1 : warpgroup;
     k_pipeline.init(fillers, 4 * groups);
     v_pipeline.init(transposes ? transposers * lanes : fillers, 4 * groups);

@@ -35,10 +35,7 @@ class RowSoftmax {
       limit_[r] = tile.has(row(r)) ? Precision<T>::limit : -minus_infinity();
     }
     // The compiler would otherwise work these out again, between each product and its softmax.
-    auto words = bit_cast<Pack<int, sizeof(unmasked_) / 4>>(unmasked_);
-    KILN_UNROLL
-    for (int& word : words.at) word = uniform(word);
-    unmasked_ = bit_cast<decltype(unmasked_)>(words);
+    unmasked_ = {uniform(unmasked_.begin), uniform(unmasked_.end)};
   }
 
   KILN_FN int row(int r) const { return row_ + 8 * r; }
@@ -49,7 +46,7 @@ class RowSoftmax {
   KILN_FN void softmax_step(Weights& weights, Scores& s, float (&out)[N], int first_slot,
                             int done) {
     const int lane_slot = first_slot + lane_index() % 4 * 2;
-    const bool masked = !unmasked_.covers(first_slot, Config::keys);
+    const bool masked = !tile_.keys.covers(unmasked_, first_slot, Config::keys);
     if constexpr (!Score<Config>::linear) adjust(s, first_slot, lane_slot);
     float gain = score_[0].late_gain();  // The rows share a KV head, and so their gain.
     const auto rescale_all = [&] {
@@ -77,6 +74,7 @@ class RowSoftmax {
     for (int r = 0; r < 2; ++r) rows_[r].row_sum += sum[r];
   }
 
+  KILN_FN float row_max(int r) const { return rows_[r].row_max; }
   KILN_FN Softmax<> total(int r) const {
     return {rows_[r].row_max, sum_across<row_lanes>(rows_[r].row_sum)};
   }
@@ -87,22 +85,23 @@ class RowSoftmax {
   KILN_FN void adjust(Scores& s, int first_slot, int lane_slot) const {
     const auto cached = [&] {
       const int first = tile_.keys.key(first_slot).value();
-      return Config::Keys::contiguous && !any_lane(!score_[0].has_cached(first, Config::keys) ||
-                                                   !score_[1].has_cached(first, Config::keys));
+      return !any_lane(!score_[0].has_cached(first, Config::keys) ||
+                       !score_[1].has_cached(first, Config::keys));
     };
-    Score<Config>::by_age(cached, [&](auto age) {
+    Score<Config>::with_facts(tile_.keys, first_slot, cached, [&](auto facts) {
       KILN_UNROLL
       for (int i = 0; i < values; ++i) {
-        s[i] = score_[row_of(i)].adjust(p_, s[i], tile_.keys.key(lane_slot, column_of(i)), age);
+        s[i] = score_[row_of(i)].adjust(p_, s[i], tile_.keys.key(lane_slot, column_of(i)), facts);
       }
     });
   }
 
   KILN_FN void mask(Scores& s, int lane_slot) const {
     const auto visible = [&](int r) {
-      return tile_.keys.visible(p_, tile_.sequence, tile_.query(row(r)).token).from(lane_slot);
+      const int token = tile_.query(row(r)).token;
+      return tile_.keys.mask(tile_.keys.visible(p_, tile_.sequence, token), lane_slot);
     };
-    const typename Config::Keys::Visible seen[]{visible(0), visible(1)};
+    const typename Config::Keys::BlockMask seen[]{visible(0), visible(1)};
     KILN_UNROLL
     for (int i = 0; i < values; ++i) {
       if (!seen[row_of(i)].has(column_of(i))) s[i] = minus_infinity();
@@ -128,7 +127,7 @@ class RowSoftmax {
   const Arguments& p_;
   const Tile& tile_;
   int row_;  ///< This thread's first, in the tile.
-  typename Config::Keys::Unmasked unmasked_;
+  KeyRange unmasked_;
   Score<Config> score_[2];
   float limit_[2];
   Softmax<> rows_[2];  ///< `row_sum` covers this thread's keys alone.

@@ -31,12 +31,6 @@ class TileAttention {
   /// Whether a lane's results come in pairs of adjacent columns, which are then stored as one.
   static constexpr bool paired = Operands::in_order && Mma::column(1) == 1 && Mma::slot(1) == 0;
 
-  /// A warp that has keys of its own brings them itself, and need not keep pace with the others.
-  static constexpr bool alone = Config::key_warps == Config::threads / lanes;
-  /// Blocks in flight. With a stage to spare, one barrier says both that a block has landed and
-  /// that the stage before it is free.
-  static constexpr int ahead = alone ? Config::stages : max(Config::stages - 1, 1);
-
   static_assert(Config::threads ==
                 Config::row_warps * Config::key_warps * Config::column_warps * lanes);
   static_assert(Config::rows % (16 * Config::row_warps) == 0);
@@ -50,7 +44,7 @@ class TileAttention {
   using Arguments = Params;
 
   KILN_FN static void run(const Params& p, GridIndex block, void* shared) {
-    WorkQueue<Config> queue(p, block);
+    auto queue = work_queue<Config>(p, block);
     Feed feed(p, shared);
     Work<Config> work{};
     if constexpr (Config::phase == Phase::prefill) {
@@ -75,27 +69,27 @@ class TileAttention {
       : p_(p), work_(work), feed_(feed) {}
 
   KILN_FN void attend(const Work<Config>& next) {
-    feed_.template start<ahead>(work_, next);
+    feed_.start(work_, next);
     start_rows();
     // A warp with no rows only helps to load. The vote shows the compiler that it stays together.
     const bool computes = Config::phase != Phase::prefill || any_lane(first_row() < work_.rows);
 
     for (int step = 0; step < Feed::blocks_of(work_); ++step) {
-      await_copies<ahead - 1>();
+      feed_.template await<1>();
       sync_keys();
-      if constexpr (ahead < Config::stages) feed_.load_block(work_, next, step + ahead);
+      if (feed_.has_spare()) feed_.load_block(work_, next, step + feed_.ahead());
 
       if (computes) {
         Scores scores = {};
         Weights weights;
-        multiply_keys(scores, feed_.block(step));
+        multiply_keys(scores, feed_.keys(step));
         softmax_step(weights, scores, step);
-        multiply_values(weights, feed_.block(step));
+        multiply_values(weights, feed_.values(step));
       }
 
-      if constexpr (ahead == Config::stages) {
+      if (!feed_.has_spare()) {
         sync_keys();
-        feed_.load_block(work_, next, step + ahead);
+        feed_.load_block(work_, next, step + feed_.ahead());
       }
     }
 
@@ -128,9 +122,9 @@ class TileAttention {
     unmasked_ = work_.unmasked(p_, first_row(), row_tiles * 16);
   }
 
-  KILN_FN static void sync_keys() { alone ? sync_warp() : sync_block(); }
+  KILN_FN static void sync_keys() { Feed::alone ? sync_warp() : sync_block(); }
 
-  KILN_FN void multiply_keys(Scores& scores, typename Operands::Block& block) const {
+  KILN_FN void multiply_keys(Scores& scores, typename Operands::KTile& keys) const {
     KILN_UNROLL
     for (int d = 0; d < depth_tiles; ++d) {
       typename Mma::Operand q[row_tiles];
@@ -140,7 +134,7 @@ class TileAttention {
       }
       KILN_UNROLL
       for (int n = 0; n < key_tiles; ++n) {
-        const auto k = Mma::load_keys(block.k, first_key() + 16 * n, 16 * d);
+        const auto k = Mma::load_keys(keys, first_key() + 16 * n, 16 * d);
         KILN_UNROLL
         for (int m = 0; m < row_tiles; ++m) Mma::multiply(scores[m][n], q[m], k);
       }
@@ -150,7 +144,7 @@ class TileAttention {
   KILN_FN void softmax_step(Weights& weights, Scores& scores, int step) {
     const int warp_slot = work_.first_slot(step, Config::keys) + first_key();
     const int lane_slot = warp_slot + Mma::lane_column();
-    const bool masked = !unmasked_.covers(warp_slot, key_tiles * 16);
+    const bool masked = !work_.keys.covers(unmasked_, warp_slot, key_tiles * 16);
     float gain[row_tiles][lane_rows], sum[row_tiles][lane_rows];
     for_each_row([&](int m, int r) { gain[m][r] = rows_[m][r].score.late_gain(); });
     if constexpr (!Score<Config>::linear) adjust(scores, warp_slot);
@@ -187,17 +181,17 @@ class TileAttention {
 
   KILN_FN void adjust(Scores& scores, int warp_slot) const {
     const auto cached = [&] {
-      bool all = Config::Keys::contiguous;
+      bool all = true;
       for_each_row([&](int m, int r) {
         all &= rows_[m][r].score.has_cached(work_.key_in(warp_slot), key_tiles * 16);
       });
       return !any_lane(!all);
     };
-    Score<Config>::by_age(cached, [&](auto age) {
+    Score<Config>::with_facts(work_.keys, warp_slot, cached, [&](auto facts) {
       for_each_row([&](int m, int r) {
         for_each_value(scores[m], r, [&](float& x, int key) {
           x = rows_[m][r].score.adjust(p_, x, work_.keys.key(warp_slot + Mma::lane_column(), key),
-                                       age);
+                                       facts);
         });
       });
     });
@@ -207,7 +201,8 @@ class TileAttention {
     for_each_row([&](int m, int r) {
       // A prefill is cut at whole blocks.
       constexpr bool split = Config::phase != Phase::prefill;
-      const auto visible = feed_.recall(work_).visible(p_, row_index(m, r), split).from(lane_slot);
+      const Work<Config>& work = feed_.recall(work_);
+      const auto visible = work.keys.mask(work.visible(p_, row_index(m, r), split), lane_slot);
       for_each_value(scores[m], r,
                      [&](float& x, int key) { x = visible.has(key) ? x : minus_infinity(); });
     });
@@ -225,13 +220,13 @@ class TileAttention {
     });
   }
 
-  KILN_FN void multiply_values(const Weights& weights, typename Operands::Block& block) {
+  KILN_FN void multiply_values(const Weights& weights, typename Operands::VTile& values) {
     KILN_UNROLL
     for (int n = 0; n < key_tiles; ++n) {
       KILN_UNROLL
       for (int c = 0; c < column_tiles; ++c) {
         const int column = min(first_column() + 16 * c, 16 * (all_column_tiles - 1));
-        const auto v = Mma::load_values(block.v, first_key() + 16 * n, column);
+        const auto v = Mma::load_values(values, first_key() + 16 * n, column);
         KILN_UNROLL
         for (int m = 0; m < row_tiles; ++m) Mma::multiply(out_[m][c], weights[m][n], v);
       }
@@ -243,7 +238,7 @@ class TileAttention {
     for_each_row([&](int m, int r) {
       const Softmax<> total = total_of(rows_[m][r]);
       if (row_index(m, r) >= work.rows) return;
-      const RowWriter<Config> writer(p_, work, row_index(m, r), total, leads_row());
+      const RowWriter<Config> writer = work.writer(p_, row_index(m, r), total, leads_row());
       writer.with_store([&](auto store) {
         [[maybe_unused]] float even = 0;
         for_each_output(m, r, [&](float x, int column) {
@@ -306,7 +301,7 @@ class TileAttention {
   const Work<Config> work_;
   Feed& feed_;
   Row rows_[row_tiles][lane_rows];
-  typename Config::Keys::Unmasked unmasked_;
+  KeyRange unmasked_;
   Sums out_[row_tiles][column_tiles] = {};
 };
 

@@ -11,16 +11,20 @@ namespace kiln::device::tile {
 /// which takes the fewest instructions, so the queries that meet them become fp16 too.
 template <class Config>
 struct Operands {
-  using Value = typename Config::KV::Value;
+  /// Values that no narrower type holds are rounded to that of the queries as they arrive.
+  using Value = Choose<same<typename Config::KV::Value, float>, typename Config::Q,
+                       typename Config::KV::Value>;
   static constexpr bool widens = is_fp8<Value>;
   using T = Choose<widens, fp16, Value>;
   static constexpr bool in_order = !widens;  ///< Else see `dim_of`.
 
   using Results = PartialRows<Config, Config::key_warps>;
 
+  using KTile = RowTile<Value, Config::keys, Config::head_dim>;
+  using VTile = RowTile<Value, Config::keys, value_tile_dim(Config::head_dim, Config::v_head_dim)>;
   struct Block {
-    RowTile<Value, Config::keys, Config::head_dim> k;
-    RowTile<Value, Config::keys, Config::v_head_dim> v;
+    KTile k;
+    VTile v;
   };
   union Stage {
     Block block;
@@ -41,13 +45,20 @@ struct Operands {
 /// One thread's part in filling the operands. Each block, and each tile of queries, is a group of
 /// copies. With `Config::streams` the copies run on from one work into the next, so that memory
 /// stays busy while results are stored.
+///
+/// Latent values are read from their keys' tile, so each stage then holds two blocks.
 template <class Config>
 class Feed {
   using Memory = Operands<Config>;
   using Q = typename Config::Q;
   static constexpr int warps = Config::threads / lanes;
+  static constexpr bool may_share = may_be_latent(Config::head_dim, Config::v_head_dim);
+  static_assert(!may_share || !Config::streams);
 
  public:
+  /// A warp that has keys of its own brings them itself, and need not keep pace with the others.
+  static constexpr bool alone = Config::key_warps == warps;
+
   KILN_FN Feed(const Params& p, void* shared) : p_(p), memory_(*static_cast<Memory*>(shared)) {}
 
   /// A stream has no gaps, so a work with no keys gets one block, of zeros.
@@ -62,9 +73,36 @@ class Feed {
 
   KILN_FN auto& queries() const { return memory_.q[q_stage_]; }
   KILN_FN float query_unit(int row) const { return Memory::widens ? memory_.q_unit[row] : 1; }
-  KILN_FN auto& block(int index) const {
-    return memory_.stages[u32(first_stage_ + index) % Config::stages].block;
+  KILN_FN typename Memory::KTile& keys(int index) const {
+    if constexpr (may_share) {
+      if (latent()) return index % 2 == 0 ? block(index / 2).k : block(index / 2).v;
+    }
+    return block(index).k;
   }
+  KILN_FN typename Memory::VTile& values(int index) const {
+    if constexpr (may_share) {
+      if (latent()) return keys(index);
+    }
+    return block(index).v;
+  }
+
+  /// Blocks in flight.
+  KILN_FN int ahead() const {
+    return latent() ? ahead_of(2 * Config::stages) : ahead_of(Config::stages);
+  }
+  /// With room to spare, one barrier says both that a block has landed and that the one before it
+  /// is free.
+  KILN_FN bool has_spare() const { return !alone && (Config::stages > 1 || latent()); }
+
+  /// Until all but `ahead() - Landed` groups have landed.
+  template <int Landed>
+  KILN_FN void await() const {
+    if constexpr (may_share) {
+      if (latent()) return await_copies<ahead_of(2 * Config::stages) - Landed>();
+    }
+    await_copies<ahead_of(Config::stages) - Landed>();
+  }
+
   /// Free once every warp is past the last block.
   KILN_FN auto& results(const Work<Config>& work) const {
     void* room = &memory_;
@@ -72,9 +110,8 @@ class Feed {
     return *static_cast<typename Memory::Results*>(room);
   }
 
-  /// Returns when the queries are ready for all, with `Ahead` blocks in flight. A `next` with no
-  /// rows stands for none.
-  template <int Ahead>
+  /// Returns when the queries are ready for all, with blocks in flight. A `next` with no rows
+  /// stands for none.
   KILN_FN void start(const Work<Config>& work, const Work<Config>& next) {
     if (Config::phase == Phase::prefill && thread_index() == 0) memory_.work = work;
     if (!begun_) {
@@ -85,8 +122,8 @@ class Feed {
       entry_ = next.look_up(p_, own_slot(next, 0));
     }
     KILN_NO_UNROLL
-    for (int index = begun_ ? 1 : 0; index < Ahead; ++index) load_block(work, next, index);
-    await_copies<Ahead>();
+    for (int index = begun_ ? 1 : 0; index < ahead(); ++index) load_block(work, next, index);
+    await<0>();
     if constexpr (Memory::widens) convert_queries();
     sync_block();
   }
@@ -102,11 +139,12 @@ class Feed {
     if (left > 0 || crosses) {
       const Work<Config> from = crosses ? next : work;
       const u32 slot = own_slot(from, crosses ? 0 : index);
-      const auto *k = from.kv_row(p_, p_.k, slot, entry_), *v = from.kv_row(p_, p_.v, slot, entry_);
+      const KvPlace place = from.place(p_, slot, entry_);
+      const auto k = from.kv_row(p_, p_.k, place), v = from.kv_row(p_, p_.v, place);
       entry_ = Config::streams && left == 1 ? next.look_up(p_, own_slot(next, 0))
                                             : from.look_up(p_, slot + Config::keys);
-      load_keys(k, block(index).k);
-      load_keys(v, block(index).v);
+      load_rows<Config::head_dim>(k, keys(index));
+      if (!latent()) load_rows<Config::v_head_dim>(v, block(index).v);
     }
     commit_copies();
   }
@@ -120,6 +158,13 @@ class Feed {
   }
 
  private:
+  static constexpr int ahead_of(int room) { return alone ? room : max(room - 1, 1); }
+
+  KILN_FN bool latent() const { return may_share && p_.latent; }
+  KILN_FN auto& block(int index) const {
+    return memory_.stages[u32(first_stage_ + index) % Config::stages].block;
+  }
+
   KILN_FN static u32 own_slot(const Work<Config>& work, int index) {
     return u32(work.keys.slots.begin) + index * Config::keys + own_row<Config::keys>();
   }
@@ -131,10 +176,10 @@ class Feed {
     return warp_index() * (Rows / warps) + lane_index() % (Rows / warps);
   }
 
-  template <class Tile>
-  KILN_FN static void load_keys(const typename Config::KV::Element* source, Tile& to) {
+  template <int Dim, class Tile>
+  KILN_FN static void load_rows(const typename Config::KV::Row& source, Tile& to) {
     constexpr int share = Config::keys / warps;
-    Config::KV::template stage<typename Memory::Value, share, Tile::dim>(
+    Config::KV::template stage<typename Memory::Value, share, Dim>(
         source, [&](int row, int column) { return to.at(warp_index() * share + row, column); });
   }
 
@@ -146,9 +191,12 @@ class Feed {
 
   KILN_FN void load_queries(const Work<Config>& work, int stage) {
     constexpr int share = Config::rows / warps;
-    copy_rows<share, Config::head_dim>(
-        work.q_row(p_, own_row<Config::rows>()),
-        [&](int row, int dim) { return arrival(stage, warp_index() * share + row, dim); });
+    const QueryRow<Config> own = work.q_row(p_, own_row<Config::rows>());
+    KILN_UNROLL
+    for (int first = 0; first < share; first += QueryRow<Config>::row_step) {
+      own.template copy<share, 16>(
+          first, [&](int row, int dim) { return arrival(stage, warp_index() * share + row, dim); });
+    }
     commit_copies();
   }
 

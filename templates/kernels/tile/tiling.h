@@ -1,9 +1,15 @@
 // The tile kernel's shared memory. The host includes this too, to choose a tiling that fits.
 #pragma once
 
+#include "common/params.h"
 #include "common/row_tile.h"
 
 namespace kiln::device::tile {
+
+/// Of the tile that holds values. Where they can be latent, it can hold keys in their stead.
+constexpr int value_tile_dim(int head_dim, int v_head_dim) {
+  return may_be_latent(head_dim, v_head_dim) ? head_dim : v_head_dim;
+}
 
 struct Footprint {
   int rows = 0, keys = 0, key_warps = 1;
@@ -18,9 +24,10 @@ struct Footprint {
 
   constexpr int bytes() const {
     const int q = rows * row_bytes(head_dim, 2);
-    const int kv = keys * (row_bytes(head_dim, kv_bytes) + row_bytes(v_head_dim, kv_bytes));
+    const int kv = keys * (row_bytes(head_dim, kv_bytes) +
+                           row_bytes(value_tile_dim(head_dim, v_head_dim), kv_bytes));
     const int stage = round_up(streams ? max(kv, result_bytes()) : kv, 128);
-    const int notes = round_up(4 * rows, 128) + 128;
+    const int notes = round_up(4 * rows + 160, 128);
     return max((streams ? 2 : 1) * q + stages * stage + notes, result_bytes());
   }
 };

@@ -15,7 +15,7 @@ namespace kiln::device {
 template <class Config>
 class WarpAttention {
   using KV = typename Config::KV;
-  using Row = const typename KV::Element*;
+  using Row = typename KV::Row;
   static constexpr int rows = Config::rows, warps = Config::threads / lanes;
   static constexpr int head_dim = Config::head_dim, v_head_dim = Config::v_head_dim;
   static constexpr int columns = ceil_div(v_head_dim, lanes);
@@ -29,13 +29,14 @@ class WarpAttention {
     float q[head_dim][rows];
     PartialRows<Config, warps> results;
   };
-  static_assert(sizeof(Shared) <= warp::shared_bytes(rows, warps, lanes, head_dim, v_head_dim));
+  static_assert(sizeof(Shared) <=
+                warp::shared_bytes(rows, warps, lanes, head_dim, v_head_dim, sizeof(Row) > 8));
 
  public:
   using Arguments = Params;
 
   KILN_FN static void run(const Params& p, GridIndex block, void* shared) {
-    WorkQueue<Config> queue(p, block);
+    auto queue = work_queue<Config>(p, block);
     for (Work<Config> work; queue.pop(work);) {
       WarpAttention(p, work, *static_cast<Shared*>(shared)).attend();
       if (prefills) return;
@@ -59,7 +60,9 @@ class WarpAttention {
     for (int step = warp_index(); step < work_.blocks(lanes); step += warps) {
       const int first_slot = work_.first_slot(step, lanes);
       float dots[rows] = {}, rescale[rows];
-      multiply_key(dots, work_.kv_row(p_, p_.k, u32(first_slot) + lane_index()));
+      const KvPlace place = work_.place(p_, u32(first_slot) + lane_index());
+      multiply_key(dots, work_.kv_row(p_, p_.k, place));
+      shared_.v_rows[warp_index()][lane_index()] = work_.kv_row(p_, p_.v, place);
       softmax_step(dots, first_slot, rescale);
       sync_warp();
       add_values(rescale, min(lanes, work_.keys.slots.end - first_slot));
@@ -72,15 +75,15 @@ class WarpAttention {
 
   KILN_FN void load_queries() {
     for (int r = 0; r < rows; ++r) {
-      const auto* q = work_.q_row(p_, r);
+      const QueryRow<Config> q = work_.q_row(p_, r);
       for (int d = thread_index(); d < head_dim; d += Config::threads) {
-        shared_.q[d][r] = widen(q[d]);
+        shared_.q[d][r] = widen(*q.at(d));
       }
     }
   }
 
   KILN_FN void multiply_key(float (&dots)[rows], Row key) const {
-    if (key == nullptr) return;
+    if (!key) return;
     if (head_dim % 8 == 0 && p_.aligned) {
       multiply_key_by<8>(dots, key);
     } else {
@@ -102,12 +105,12 @@ class WarpAttention {
     }
   }
 
-  /// Leaves this lane's key in shared memory: a weight for each row, and its value's address.
+  /// Leaves in shared memory the weight of this lane's key, for each row.
   KILN_FN void softmax_step(const float (&dots)[rows], int first_slot, float (&rescale)[rows]) {
     const int lane = lane_index();
     KILN_UNROLL
     for (int r = 0; r < rows; ++r) {
-      const float logit = visible_[r].from(first_slot).has(lane)
+      const float logit = work_.keys.mask(visible_[r], first_slot).has(lane)
                               ? score_[r].logit(p_, dots[r], work_.keys.key(first_slot, lane))
                               : minus_infinity();
       rescale[r] = softmax_[r].raise_max(max_across(logit));
@@ -115,7 +118,6 @@ class WarpAttention {
       softmax_[r].row_sum += weight;
       shared_.weights[warp_index()][lane][r] = weight;
     }
-    shared_.v_rows[warp_index()][lane] = work_.kv_row(p_, p_.v, u32(first_slot) + lane);
   }
 
   /// Sums each step apart before adding it, which keeps fp32 accurate over long sequences.
@@ -127,7 +129,7 @@ class WarpAttention {
       for (int key = 0; key < keys; ++key) {
         Row v = shared_.v_rows[warp_index()][key];
         float value[1] = {};
-        if (v != nullptr) KV::load(value, v, column);
+        if (v) KV::load(value, v, column);
         KILN_UNROLL
         for (int r = 0; r < rows; ++r) sums[r] += shared_.weights[warp_index()][key][r] * value[0];
       }
@@ -153,7 +155,7 @@ class WarpAttention {
   const Work<Config> work_;
   Shared& shared_;
   Score<Config> score_[rows];
-  typename Config::Keys::Visible visible_[rows];
+  KeyRange visible_[rows];
   Softmax<> softmax_[rows];  ///< `row_sum` covers this lane's keys alone.
   float out_[rows][columns] = {};
 };

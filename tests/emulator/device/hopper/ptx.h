@@ -8,8 +8,6 @@ namespace kiln::device::hopper {
 
 using emulator::shared_address;
 
-inline constexpr int warpgroup = 128;
-
 class Barrier {
  public:
   void init(int arrivals) { emulator::mbarrier_init(this, arrivals); }

@@ -1,0 +1,138 @@
+"""Block masks: for each block of queries, the blocks of keys that it attends to."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from kiln import _core
+from kiln._error import Error
+from kiln._frameworks import Tensor, framework_of
+from kiln._variant import Variant
+
+
+@dataclass(frozen=True, eq=False)
+class BlockMask:
+    """Its fields are those of FlexAttention's, which serves in its place. Tensors are int32."""
+
+    kv_num_blocks: Tensor | None
+    """`[B or 1, heads, blocks of queries]`. With None, every entry but the negative ones counts."""
+    kv_indices: Tensor
+    """`[B or 1, heads, blocks of queries, K]`. `heads` is 1, or from Hkv to H."""
+    full_kv_num_blocks: Tensor | None = None
+    full_kv_indices: Tensor | None = None
+    """Likewise, the blocks in which a variant's mask hides nothing, and is not tested."""
+    BLOCK_SIZE: tuple[int, int] = (128, 128)
+    """Queries and keys."""
+
+
+def as_lists(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """The keywords, with the extension's lists in place of `block_mask`."""
+    rest = dict(keywords)
+    mask = rest.pop("block_mask")
+    if mask is None:
+        return rest
+    if not hasattr(mask, "kv_indices"):
+        raise Error(f"block_mask is {type(mask).__name__}; give Kiln's, or FlexAttention's")
+    mask_mod = getattr(mask, "mask_mod", None)
+    if getattr(mask_mod, "__name__", "") != "noop_mask" and mask_mod and not _has_mask(rest):
+        raise Error(
+            "block_mask has a mask_mod, which Kiln cannot run; give the same mask as a variant, "
+            "or as causal or window"
+        )
+    lists = {
+        "key_indices": mask.kv_indices,
+        "index_lens": mask.kv_num_blocks,
+        "extra_indices": mask.full_kv_indices,
+        "extra_lens": mask.full_kv_num_blocks,
+        "query_block": mask.BLOCK_SIZE[0],
+        "index_block": mask.BLOCK_SIZE[1],
+    }
+    for name in lists:
+        if rest.get(name) is not None:
+            raise Error(f"{name} cannot go with block_mask")
+    return rest | lists
+
+
+def _has_mask(keywords: Mapping[str, Any]) -> bool:
+    window = tuple(keywords.get("window") or (-1, -1))
+    return bool(keywords.get("causal") or keywords.get("variant")) or window != (-1, -1)
+
+
+def make(
+    topology: str,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    keywords: Mapping[str, Any],
+    extents: tuple[int, int, int],
+    block_size: tuple[int, int],
+) -> BlockMask:
+    """`extents` are the count of sequences, and the most queries and keys of any."""
+    if min(block_size) < 1:
+        raise Error(f"block_size is {block_size}; each side must be at least 1")
+    batch, queries, keys = extents
+    heads = q.shape[-2] if _varies_by_head(keywords.get("variant")) else 1
+    rows = batch, heads, -(-queries // block_size[0])
+    width = max(-(-keys // block_size[1]), 1)
+    lengths, entries, full_lengths, full_entries = (
+        framework_of(type(q)).empty(q, shape, "int32") for shape in (rows, (*rows, width)) * 2
+    )
+    if entries is None:
+        raise Error(f"q is {type(q).__name__}, beside which Kiln cannot allocate a block mask")
+    mask = BlockMask(lengths, entries, full_lengths, full_entries, block_size)
+    _core.map_blocks(topology, q, k, v, as_lists({**keywords, "block_mask": mask}))
+    return mask
+
+
+def _varies_by_head(variant: object) -> bool:
+    if not isinstance(variant, Variant):
+        return False
+    if variant.is_tensor_mask:
+        shape = getattr(next(iter(variant.values.values())), "shape", ())
+        return len(shape) >= 3 and shape[-3] > 1
+    return re.search(r"\bh\b", variant.mask or "") is not None
+
+
+_not_prewarmed: set[object] = set()
+
+
+def attend(
+    kernel: str | _core.Kernel, q: Tensor, k: Tensor, v: Tensor, keywords: Mapping[str, Any]
+) -> Any:
+    """`_core.attend`, after a map of the variant's mask where that is likely to pay."""
+    if "variant" in keywords and kernel == "dense" and _repays_map(q, k, keywords):
+        shape = keywords["variant"].mask, q.dtype, *q.shape[2:], *k.shape[2:]
+        try:
+            if shape not in _not_prewarmed:
+                extents = *q.shape[:2], k.shape[1]
+                mask = make("dense", q, k, v, keywords, extents, (128, 128))
+                return _core.attend("dense", q, k, v, as_lists({**keywords, "block_mask": mask}))
+        except Error as error:
+            if error.code != "not_cached":
+                raise
+            _not_prewarmed.add(shape)
+    return _core.attend(kernel, q, k, v, keywords)
+
+
+def _repays_map(q: Tensor, k: Tensor, keywords: Mapping[str, Any]) -> bool:
+    """A map tests the mask once for all heads. A variant with bounds skips tiles already, and a
+    launch of listed blocks has no split-KV, so its tiles alone must fill the chip."""
+    variant, q_shape, k_shape = (
+        keywords["variant"],
+        getattr(q, "shape", ()),
+        getattr(k, "shape", ()),
+    )
+    if not (isinstance(variant, Variant) and len(q_shape) == len(k_shape) == 4):
+        return False
+    batch, queries, heads, _ = q_shape
+    return bool(
+        min(queries, k_shape[1]) >= 512
+        and heads >= 4
+        and batch * queries * heads >= 128 * 128
+        and isinstance(variant.mask, str)
+        and not (variant.first_key or variant.last_key or _varies_by_head(variant))
+        and keywords.get("key_indices") is None
+        and not any(keywords.get(name) for name in ("batch_invariant", "num_splits"))
+        and framework_of(type(q)).empty(q, (0,), "int32") is not None
+    )

@@ -1,0 +1,158 @@
+// Quantised keys and values with scales for each token. kv/plain.h gives the contract.
+#pragma once
+
+#include "kv/codes.h"
+#include "kv/fp8.h"
+
+namespace kiln::device {
+
+/// Each `Group` values of type `T`, or with 0 all of a row's, share a scale of type `S`. From
+/// column `TailStart` on they are stored as they are, in the type `Q` of the queries. The tensor's
+/// own scale applies on top.
+template <class T, class S, int Group, int TailStart, class Q>
+struct ScaledKv : Fp8Kv<T> {
+  using Value = float;
+
+  /// Values lie on multiples of 4 bytes, and the tail on multiples of 16.
+  struct Row {
+    u8* values = nullptr;
+    S* scales = nullptr;
+    Q* tail = nullptr;
+
+    KILN_FN explicit operator bool() const { return values != nullptr; }
+  };
+
+  KILN_FN static Row row(const Store& store, KvPlace place, int head) {
+    return {store.at<u8>(place.outer, place.row, head),
+            store.scales.at<S>(place.outer, place.row, head),
+            store.tail.at<Q>(place.outer, place.row, head)};
+  }
+  KILN_FN static Row row_within(void* bytes) {
+    return {static_cast<u8*>(bytes), static_cast<S*>(bytes), static_cast<Q*>(bytes)};
+  }
+
+  KILN_FN static const void* address(const Row& row, int column) {
+    if (column >= TailStart) return row.tail + (column - TailStart);
+    return word_at(row.values, column);
+  }
+
+  /// Up to 16, from a multiple of that count.
+  template <int Count>
+  KILN_FN static void unpack(float* to, const Row& row, int column) {
+    if (column >= TailStart) {
+      KILN_UNROLL
+      for (int i = 0; i < Count; ++i) to[i] = widen(row.tail[column - TailStart + i]);
+      return;
+    }
+    const u32* words = word_at(row.values, column);
+    const int first = Count % per_word == 0 ? 0 : int(u32(column) % per_word);
+    const float scale = widen(row.scales[group_of(column)]);
+    KILN_UNROLL
+    for (int i = 0; i < Count; ++i) {
+      to[i] = Code<T>::decode(words[i / per_word], first + i % per_word) * scale;
+    }
+  }
+
+  template <int N>
+  KILN_FN static void load(float (&to)[N], const Row& row, int column) {
+    unpack<N>(to, row, column);
+  }
+
+  template <class To>
+  static constexpr bool copies_to = false;
+
+  template <class To, int Rows, int Dim, int Depth = 16, class Place>
+  KILN_FN static void stage(const Row& row, Place place) {
+    static_assert(same<To, Q> && Dim % 16 == 0);
+    const bool aligned = !any_lane(bit_cast<u64>(row.values) % sizeof(UnitWords) != 0);
+    relay_rows<Rows, min(Dim, TailStart), 8>(
+        row.values,
+        [&](const auto& walk) {
+          const S* scales = shuffle_wide(row.scales, walk.row % lanes);
+          return [aligned, scales, values = walk.from](int column) {
+            return Unit{load_unit(word_at(values, column), aligned), scales[group_of(column)]};
+          };
+        },
+        [&](int r, int column, const Unit& unit) {
+          *reinterpret_cast<Words*>(place(r, column)) = dequantise(unit, 0);
+          *reinterpret_cast<Words*>(place(r, column + 8)) = dequantise(unit, 8);
+        });
+    if constexpr (Dim > TailStart) {
+      relay_rows<Rows, Dim - TailStart, 4>(
+          row ? row.tail : nullptr, [](const auto& walk) { return read_words(walk); },
+          [&](int r, int column, const Words& words) {
+            *reinterpret_cast<Words*>(place(r, TailStart + column)) = words;
+          });
+    }
+  }
+
+  template <int Dim, int N>
+  static constexpr int run = Group != 0 ? Group : min(Dim, TailStart);
+
+  template <class From, int Dim, int N, class Read>
+  KILN_FN static void store(const Row& row, int column, Read read, float tensor_scale) {
+    const auto for_each_value = [&](auto visit) {
+      KILN_NO_UNROLL
+      for (int first = column; first < min(column + run<Dim, N>, Dim); first += N) {
+        float values[N];
+        read(values, first);
+        KILN_UNROLL
+        for (int i = 0; i < N; ++i) visit(u32(first + i), values[i] / tensor_scale);
+      }
+    };
+    if (column >= TailStart) {
+      return for_each_value([&](u32 c, float x) { row.tail[c - TailStart] = narrow<Q>(x); });
+    }
+    float peak = 0;
+    for_each_value([&](u32 /*c*/, float x) { peak = fmax(peak, abs(x)); });
+    const float scale = widen(row.scales[group_of(column)] = scale_for<S>(peak / Code<T>::largest));
+    u32 word = 0;
+    for_each_value([&](u32 c, float x) {
+      word = word >> Code<T>::bits | Code<T>::encode(scale != 0 ? x / scale : 0)
+                                         << (32 - Code<T>::bits);
+      if (c % per_word == per_word - 1) *word_at(row.values, int(c)) = word;
+    });
+  }
+
+ private:
+  static constexpr int per_word = 32 / Code<T>::bits;
+  using UnitWords = Pack<u32, 16 / per_word>;
+
+  /// 16 values, which have one scale.
+  struct Unit {
+    UnitWords words;
+    S scale;
+  };
+
+  KILN_FN static u32 group_of(int column) { return Group != 0 ? u32(column) / max(Group, 1) : 0; }
+
+  template <class Byte>
+  KILN_FN static auto* word_at(Byte* values, int column) {
+    using Word = Choose<same<Byte, u8>, u32, const u32>;
+    return reinterpret_cast<Word*>(values) + u32(column) / per_word;
+  }
+
+  KILN_FN static UnitWords load_unit(const u32* from, bool aligned) {
+    if (aligned) return load_global(reinterpret_cast<const UnitWords*>(from));
+    UnitWords words;
+    KILN_UNROLL
+    for (int i = 0; i < 16 / per_word; ++i) words.at[i] = from[i];
+    return words;
+  }
+
+  /// Eight values, from that one on.
+  KILN_FN static Words dequantise(const Unit& unit, int first) {
+    const float scale = widen(unit.scale);
+    const auto value = [&](int i) {
+      return Code<T>::decode(unit.words.at[i / per_word], i % per_word) * scale;
+    };
+    Words wide;
+    KILN_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      wide.at[i] = narrow_pair<Q>(value(first + 2 * i), value(first + 2 * i + 1));
+    }
+    return wide;
+  }
+};
+
+}  // namespace kiln::device
