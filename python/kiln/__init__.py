@@ -51,11 +51,12 @@ __all__ = [
 if TYPE_CHECKING:
     from kiln import flash_attn as flash_attn
     from kiln import flash_attn_interface as flash_attn_interface
+    from kiln import flash_mla as flash_mla
     from kiln import records as records
     from kiln import transformers as transformers
 else:
 
     def __getattr__(name: str) -> object:
-        if name in ("flash_attn", "flash_attn_interface", "records", "transformers"):
+        if name in ("flash_attn", "flash_attn_interface", "flash_mla", "records", "transformers"):
             return importlib.import_module(f"kiln.{name}")
         raise AttributeError(f"module 'kiln' has no attribute {name!r}")
