@@ -7,6 +7,7 @@
 #include <string>
 
 #include "base/fail.h"
+#include "base/stored_row.h"
 #include "cli/report.h"
 
 namespace kiln::cli {
@@ -29,9 +30,15 @@ double available_memory() {
                    limit_in("/sys/fs/cgroup/memory/memory.limit_in_bytes")});
 }
 
-double bytes_per_key(const Shape& shape) {
-  return double(shape.kv_heads) * double((shape.head_dim + shape.v_head_dim) *
-                                         size_of(shape.kv_dtype.value_or(DType::fp32)));
+double bytes_per_key(const Shape& shape, bool latent = false) {
+  const auto row_bytes = [&](std::int64_t dim) {
+    const StoredRow row = stored_row(shape, dim);
+    return row.elements * size_of(*shape.kv_dtype) +
+           row.scales * size_of(shape.scale_dtype.value_or(DType::fp32)) +
+           row.tail * size_of(DType::bf16);
+  };
+  return double(shape.kv_heads) *
+         double(row_bytes(shape.head_dim) + (latent ? 0 : row_bytes(shape.v_head_dim)));
 }
 
 /// Errs on the high side: the tensors are held as they were, as they become and for the kernel, and
@@ -47,7 +54,9 @@ double memory_needed(const Shape& shape, DType dtype, const Sizes& sizes) {
   const auto row_bytes =
       double((shape.head_dim + shape.v_head_dim) * std::max(size_of(dtype), size_of(DType::bf16)) +
              (1 + sizes.num_splits * shape.v_head_dim) * sizeof(float));
-  return 4 * (rows * row_bytes + pages * (page * bytes_per_key(shape) + bookkeeping));
+  const double lists = batch * double(sizes.lengths.q) * double(sizes.list_heads) *
+                       double(sizes.entries) * sizeof(int);
+  return 4 * (lists + rows * row_bytes + pages * (page * bytes_per_key(shape) + bookkeeping));
 }
 
 /// The pairs (i, j) with j <= i + diagonal.
@@ -66,11 +75,13 @@ Cost launch_cost(const Shape& shape, const Sizes& sizes) {
     return given < 0 ? most : std::min(double(given), most);
   };
   const double left = side(sizes.visible.left, kv), right = side(sizes.visible.right, q);
-  const double pairs =
-      pairs_up_to(sizes.lengths, kv - q + right) - pairs_up_to(sizes.lengths, kv - q - left - 1);
+  const double listed =
+      sizes.entries > 0 ? q * double(sizes.entries * shape.index_block) : unlimited;
+  const double pairs = std::min(listed, pairs_up_to(sizes.lengths, kv - q + right) -
+                                            pairs_up_to(sizes.lengths, kv - q - left - 1));
   const auto batch = double(sizes.batch);
   return {2 * batch * double(shape.q_heads) * double(shape.head_dim + shape.v_head_dim) * pairs,
-          batch * std::min(kv, q + left) * bytes_per_key(shape)};
+          batch * std::min({kv, q + left, listed}) * bytes_per_key(shape, sizes.latent)};
 }
 
 Cost affordable_cost(const Shape& shape, DType dtype, std::span<const Sizes> sizes,

@@ -14,6 +14,8 @@ struct Sizes {
   reference::Lengths lengths;
   Window visible;  ///< The mask, as a window.
   int num_splits;
+  std::int64_t entries = 0, list_heads = 1;  ///< Of the lists of a query, if it has any.
+  bool latent = false;
 };
 
 /// Of one launch. Doubles, since sizes from a command line can overflow any integer.

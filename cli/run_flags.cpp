@@ -131,6 +131,9 @@ std::vector<Sizes> sizes_of(const RunFlags& flags) {
       reject("--seq has {} lengths, and --q-len has {}", keys.size(), queries.size());
     }
   }
+  const reference::ListSizes lists = lists_of(flags);
+  const bool drawn = flags.given.sparse != Sparse::none && !lists.mapped;
+  const std::int64_t entries = drawn ? lists.entries + lists.extra_entries : 0;
   std::vector<Sizes> all;
   for (std::size_t i = 0; i < count; ++i) {
     const Lengths lengths{queries[i % queries.size()], keys[i % keys.size()]};
@@ -141,7 +144,8 @@ std::vector<Sizes> sizes_of(const RunFlags& flags) {
     if (flags.given.topology == Topology::dense && i > 0 && lengths != all[0].lengths) {
       reject("the lengths of --seq or --q-len differ, which needs --topology varlen or paged");
     }
-    all.push_back({flags.batch, lengths, window_of(flags), flags.num_splits});
+    all.push_back({flags.batch, lengths, window_of(flags), flags.num_splits, entries, lists.heads,
+                   flags.latent});
   }
   return all;
 }

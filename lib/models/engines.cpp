@@ -31,6 +31,24 @@ KernelRequest writer_of(const Shape& shape) {
   return request;
 }
 
+/// As it attends to its cache, which for latent attention holds the latent itself.
+Shape cached(const Attention& layer) {
+  Shape shape = layer.shape;
+  if (layer.latent == 0) return shape;
+  shape.kv_heads = 1;
+  shape.head_dim = layer.latent + layer.latent_rope;
+  shape.v_head_dim = layer.latent;
+  return shape;
+}
+
+Shape listed(const Attention& layer, Sparse sparse) {
+  Shape shape = cached(layer);
+  shape.sparse = sparse;
+  shape.index_block = layer.index_block;
+  if (sparse == Sparse::slots) shape.mask = Mask::full;
+  return shape;
+}
+
 VariantSource in_chunks() {
   return {.first_key = "q_pos / chunk * chunk", .parameters = {{"chunk", DType::int32}}};
 }
@@ -45,16 +63,10 @@ Requests plain_kernels(Layers layers, Doubts& doubts) {
   Requests all;
   for (const Attention& layer : layers) {
     const Topology topology = layer.role == Role::decoder ? Topology::paged : Topology::varlen;
-    if (layer.latent != 0) {
-      // A prefill expands the keys, and a decode attends to the cached latent itself.
-      Shape absorbed = layer.shape;
-      absorbed.kv_heads = 1;
-      absorbed.head_dim = layer.latent + layer.latent_rope;
-      absorbed.v_head_dim = layer.latent;
-      all.insert(all.end(), {on(Topology::varlen, layer.shape), on(topology, absorbed)});
-      continue;
-    }
-    all.push_back(on(topology, layer.shape));
+    // A prefill expands latent keys.
+    if (layer.latent != 0) all.push_back(on(Topology::varlen, layer.shape));
+    all.push_back(on(topology, cached(layer)));
+    if (layer.sparse != Sparse::none) all.push_back(on(topology, listed(layer, layer.sparse)));
     if (!layer.chunked) continue;
     // No mask of Kiln's has chunks, so an engine needs a variant, or cuts its sequences.
     all.push_back(on(topology, layer.shape, layer.shape.mask, in_chunks()));
@@ -104,7 +116,13 @@ Requests sglang_kernels(Layers layers, Doubts& /*doubts*/) {
   return all;
 }
 
-Requests transformers_kernels(Layers layers, Doubts& /*doubts*/) {
+Requests transformers_kernels(Layers layers, Doubts& doubts) {
+  if (std::ranges::any_of(layers,
+                          [](const Attention& layer) { return layer.sparse != Sparse::none; })) {
+    doubts.warn(
+        "layers with an indexer bring masks of their own, whose kernels are not listed; "
+        "KILN_RECORD shows them");
+  }
   const VariantSource runs{
       .first_key = "first[b][q_idx]",
       .last_key = "last[b][q_idx]",

@@ -57,7 +57,8 @@ constexpr auto families = std::to_array<Kin>({
      "vivit voxtral_encoder wav2vec2 wav2vec2-conformer",
      {.encoder = true}},
     {"modernbert", {.encoder = true, .mixes = true}},
-    {"bart chatglm codegen cohere dbrx deepseek deepseek_v2 deepseek_v3 exaone falcon glm glm4 "
+    {"bart chatglm codegen cohere dbrx deepseek deepseek_v2 deepseek_v3 deepseek_v32 exaone falcon "
+     "glm glm4 glm_moe_dsa "
      "glm4_moe gpt2 gpt_bigcode gpt_neo gpt_neox gptj granite granitemoe internlm internlm2 "
      "internlm3 kimi_k2 minicpm minicpm3 ministral mixtral mpt nemotron olmo olmo2 olmoe "
      "opt phi phi3 phimoe qwen2_moe qwen2_vl qwen2_5_vl qwen3 qwen3_moe qwen3_next qwen3_vl "

@@ -90,6 +90,27 @@ void read_latent(Section& model, Attention& layer) {
   shape.v_head_dim = values ? *values : read_head_dim(model, shape.q_heads);
 }
 
+void read_indexer(Section& model, Attention& layer) {
+  // The sizes of the indexer itself, and how it chooses, bear on no kernel of Kiln's.
+  for (const char* key :
+       {"index_n_heads", "index_head_dim", "index_local_blocks", "index_kpool",
+        "index_kpool_always_select_tail", "index_topk_freq", "index_topk_pattern", "indexer_types",
+        "indexer_n_heads", "indexer_kv_heads", "indexer_head_dim", "indexer_rope_interleave"}) {
+    model.find(key);
+  }
+  const bool chooses = model.count({"index_topk"}) || model.count({"index_topk_blocks"}) ||
+                       model.count({"indexer_budget"});
+  auto block = model.count({"index_block_size", "indexer_compress_ratio"});
+  if (const auto nested = model.find("sparse_config"); nested && nested->value.is_object()) {
+    block = Section(*nested).count({"block_size"});
+  }
+  if (!chooses && !block) return;
+  // Compressed keys lie in a cache of their own, and have no positions.
+  const bool compresses = model.find("compress_rates") || model.find("compress_ratios");
+  layer.sparse = compresses ? Sparse::slots : Sparse::keys;
+  layer.index_block = block.value_or(1);
+}
+
 std::int64_t read_q_heads(Section& model) {
   return required(model, q_heads_keys,
                   "; it is no config of a model with attention, and no manifest");
@@ -141,6 +162,7 @@ std::vector<Attention> read_layer(Section& model, const Family& family, const La
                       .image_spans = spans && family.has_vision,
                       .latent = model.count({"kv_lora_rank"}).value_or(0)};
   if (attention.latent != 0) read_latent(model, attention);
+  read_indexer(model, attention);
   if (!encoder || !family.prefix_lm) return {attention};
 
   Attention generating = attention;

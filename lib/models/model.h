@@ -18,6 +18,9 @@ struct Attention {
   bool image_spans = false;      ///< The tokens of an image see one another.
   std::int64_t latent = 0;       ///< The width of MLA's cached value,
   std::int64_t latent_rope = 0;  ///< and what its key has beyond that.
+  /// What its indexer lists, and the keys of an entry. Short contexts may be attended whole.
+  Sparse sparse = Sparse::none;
+  std::int64_t index_block = 0;
 
   bool operator==(const Attention&) const = default;
 };

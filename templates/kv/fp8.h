@@ -17,13 +17,13 @@ struct Fp8Kv : PlainKv<T> {
     return p.v_scale.at(sequence.index, int(p.by_group.quotient(head)));
   }
 
-  template <class To, int Rows, int Dim, int Depth = 16, class Place>
+  template <class To, int Rows, int Dim, int Depth, int InFlight, class Place>
   KILN_FN static void stage(const T* row, Place place) {
     if constexpr (same<To, T>) {
       copy_rows<Rows, Dim, Depth>(row, place);
     } else {
       static_assert(Dim % 16 == 0);
-      relay_rows<Rows, Dim, 4>(
+      relay_rows<Rows, Dim, InFlight>(
           row, [](const auto& walk) { return read_words(walk); },
           [&](int r, int column, const Words& loaded) {
             KILN_UNROLL

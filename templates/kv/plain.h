@@ -47,8 +47,8 @@ struct PlainKv {
   static constexpr bool copies_to = same<To, T>;
 
   /// Brings a warp's rows to shared memory as `To`: see `copy_rows`. Unless `copies_to<To>`, they
-  /// have landed when it returns.
-  template <class To, int Rows, int Dim, int Depth = 16, class Place>
+  /// have landed when it returns, and a thread has had about `InFlight` loads going at a time.
+  template <class To, int Rows, int Dim, int Depth, int InFlight, class Place>
   KILN_FN static void stage(const Element* row, Place place) {
     static_assert(copies_to<To>);
     copy_rows<Rows, Dim, Depth>(row, place);

@@ -61,11 +61,11 @@ struct ScaledKv : Fp8Kv<T> {
   template <class To>
   static constexpr bool copies_to = false;
 
-  template <class To, int Rows, int Dim, int Depth = 16, class Place>
+  template <class To, int Rows, int Dim, int Depth, int InFlight, class Place>
   KILN_FN static void stage(const Row& row, Place place) {
     static_assert(same<To, Q> && Dim % 16 == 0);
     const bool aligned = !any_lane(bit_cast<u64>(row.values) % sizeof(UnitWords) != 0);
-    relay_rows<Rows, min(Dim, TailStart), 8>(
+    relay_rows<Rows, min(Dim, TailStart), InFlight>(
         row.values,
         [&](const auto& walk) {
           const S* scales = shuffle_wide(row.scales, walk.row % lanes);
@@ -78,7 +78,7 @@ struct ScaledKv : Fp8Kv<T> {
           *reinterpret_cast<Words*>(place(r, column + 8)) = dequantise(unit, 8);
         });
     if constexpr (Dim > TailStart) {
-      relay_rows<Rows, Dim - TailStart, 4>(
+      relay_rows<Rows, Dim - TailStart, InFlight>(
           row ? row.tail : nullptr, [](const auto& walk) { return read_words(walk); },
           [&](int r, int column, const Words& words) {
             *reinterpret_cast<Words*>(place(r, TailStart + column)) = words;

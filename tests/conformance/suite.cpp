@@ -82,9 +82,12 @@ Runtime& runtime() {
                                               .tall_tiles = family == emulator::Family::nvidia},
                                              cpu, family));
     }
-    fresh.add_target(emulator::make_target(
-        {.name = "emulator64", .lanes = 64, .shared_memory = 64 << 10, .grid = GridLimits::hip()},
-        cpu));
+    fresh.add_target(
+        emulator::make_target({.name = "emulator64",
+                               .lanes = 64,
+                               .shared_memory = 64 << 10,
+                               .grid = {{INT32_MAX, 63, 63}, GridLimits::hip().threads}},
+                              cpu));
     return fresh;
   }();
   return made;

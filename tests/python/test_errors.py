@@ -44,7 +44,7 @@ DENSE = [
     ({"scale": float("nan")}, "scale is nan"),
     ({"softcap": -1}, "softcap is -1"),
     ({"alibi_slopes": zeros(3, dtype=np.float32)}, "alibi_slopes has shape [3]"),
-    ({"sinks": zeros(4)}, "sinks has dtype fp16"),
+    ({"sinks": zeros(4, dtype=np.int32)}, "sinks has dtype int32"),
     ({"rope_cos": zeros(150, 32)}, "rope_sin is missing"),
     ({"rope_style": "none"}, "rope_style is 'none'"),
     ({"k_scale": 0.5}, "k_scale is given, but"),
@@ -89,7 +89,7 @@ def test_merge(backend):
     assert refusal(kiln.merge, out, None, out, lse).startswith("lse_a cannot be used")
 
 
-@pytest.mark.parametrize("dtype", [">f2", object, ml_dtypes.float8_e5m2, "f2,u1"])
+@pytest.mark.parametrize("dtype", [">f2", object, ml_dtypes.float8_e3m4, "f2,u1"])
 def test_arrays_that_numpy_cannot_export(rng, dtype):
     k = zeros(2, 150, 2, 64, dtype=dtype)
     arguments = problems.dense(rng) | {"k": k["f0"] if k.dtype.names else k}

@@ -123,8 +123,8 @@ def test_calls_from_many_threads(backend, rng):
 def test_no_tensor_is_kept(backend, rng):
     tensors = backend.put_all(problems.dense(rng))
     tensors["out"], tensors["lse"] = kiln.attention(**tensors, return_lse=True)
-    with pytest.raises(kiln.Error, match="no option 'lse'"):
-        kiln.attention(**tensors)
+    with pytest.raises(kiln.Error, match="no option 'unknown'"):
+        kiln.attention(**tensors, unknown=True)
     references = [weakref.ref(tensor) for tensor in tensors.values()]
     tensors.clear()
     assert all(ref() is None for ref in references)

@@ -110,7 +110,7 @@ def _attend(
     if position_bias is not None:
         plan = plan.under(position_bias)
     if indices is not None:
-        plan = plan.under(_masks.selection(indices, kv_len))
+        options["key_indices"] = _masks.key_lists(indices, q)
     if cu_seq_lens_q is not None or cu_seq_lens_k is not None:
         if cu_seq_lens_q is None or cu_seq_lens_k is None or q.shape[0] != 1:
             raise Error("cu_seq_lens_q and cu_seq_lens_k go together, with a batch of one row")

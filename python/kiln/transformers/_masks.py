@@ -79,12 +79,12 @@ def between(first: Tensor, last: Tensor, kv_len: int, seen: Tensor | None = None
     return mask if seen is None else mask & seen[:, None, None]
 
 
-def selection(indices: Tensor, kv_len: int) -> Tensor:
-    """The mask that shows the keys in `[B, Sq, n]` or `[B, H, Sq, n]`. One out of range is none."""
-    slots = torch.where((indices >= 0) & (indices < kv_len), indices, kv_len).long()
-    chosen = slots.new_zeros((*slots.shape[:-1], kv_len + 1), dtype=torch.bool)
-    chosen = chosen.scatter_(-1, slots, True)[..., :kv_len]
-    return chosen[:, None] if chosen.dim() == 3 else chosen
+def key_lists(indices: Tensor, q: Tensor) -> Tensor:
+    """`[B, Sq, n]` or `[B, H, Sq, n]` as `key_indices`, in which no key may repeat."""
+    keys = indices.clamp(-1, 2**31 - 1).int().sort(descending=True).values
+    keys[..., 1:] = torch.where(keys[..., 1:] == keys[..., :-1], -1, keys[..., 1:])
+    keys = keys if keys.dim() == 3 else keys.transpose(1, 2)
+    return keys.expand(*q.shape[:2], *keys.shape[2:])
 
 
 def documents(cu_seqlens_q: Tensor, cu_seqlens_k: Tensor, q: Tensor) -> tuple[Tensor, Tensor]:

@@ -315,7 +315,7 @@ class Loader {
       return to.at(warp_ * Memory::share + row, column);
     };
     cursor.await_free();
-    KV::template stage<typename Config::Q, Memory::share, To::dim, Memory::depth>(source, place);
+    KV::template stage<typename Config::Q, Memory::share, To::dim, Memory::depth, 4>(source, place);
     if constexpr (Memory::route == Route::gather) {
       cursor.full().arrive_after_copies();
     } else {

@@ -96,12 +96,33 @@ class RowSoftmax {
     });
   }
 
-  KILN_FN void mask(Scores& s, int lane_slot) const {
-    const auto visible = [&](int r) {
-      const int token = tile_.query(row(r)).token;
-      return tile_.keys.mask(tile_.keys.visible(p_, tile_.sequence, token), lane_slot);
-    };
-    const typename Config::Keys::BlockMask seen[]{visible(0), visible(1)};
+  KILN_FN KeyRange visible(int r) const {
+    return tile_.keys.visible(p_, tile_.sequence, tile_.query(row(r)).token);
+  }
+
+  /// There are no registers to look up all of a thread's keys at once.
+  KILN_FN void mask(Scores& s, int lane_slot) const
+    requires(!Config::Keys::contiguous)
+  {
+    const KeyRange seen[]{visible(0), visible(1)};
+    u32 shown[2] = {};
+#pragma unroll 2
+    for (int i = 0; i < values / 2; ++i) {
+      const int key = tile_.keys.key(lane_slot, i / 2 * 8 + i % 2).value();
+      KILN_UNROLL
+      for (int r = 0; r < 2; ++r) shown[r] |= u32(seen[r].has(key)) << i;
+    }
+    KILN_UNROLL
+    for (int i = 0; i < values; ++i) {
+      if ((shown[row_of(i)] >> (i / 4 * 2 + i % 2) & 1) == 0) s[i] = minus_infinity();
+    }
+  }
+
+  KILN_FN void mask(Scores& s, int lane_slot) const
+    requires Config::Keys::contiguous
+  {
+    const typename Config::Keys::BlockMask seen[]{tile_.keys.mask(visible(0), lane_slot),
+                                                  tile_.keys.mask(visible(1), lane_slot)};
     KILN_UNROLL
     for (int i = 0; i < values; ++i) {
       if (!seen[row_of(i)].has(column_of(i))) s[i] = minus_infinity();

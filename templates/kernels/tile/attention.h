@@ -49,6 +49,8 @@ class TileAttention {
     Work<Config> work{};
     if constexpr (Config::phase == Phase::prefill) {
       if (queue.pop(work)) TileAttention(p, work, feed).attend({});
+    } else if constexpr (!Config::streams) {
+      while (queue.pop(work)) TileAttention(p, work, feed).attend({});
     } else {
       do {
         Work<Config> next{};

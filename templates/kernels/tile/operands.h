@@ -179,7 +179,7 @@ class Feed {
   template <int Dim, class Tile>
   KILN_FN static void load_rows(const typename Config::KV::Row& source, Tile& to) {
     constexpr int share = Config::keys / warps;
-    Config::KV::template stage<typename Memory::Value, share, Dim>(
+    Config::KV::template stage<typename Memory::Value, share, Dim, 16, 8>(
         source, [&](int row, int column) { return to.at(warp_index() * share + row, column); });
   }
 
