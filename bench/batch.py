@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from custom import Custom
@@ -85,6 +85,14 @@ class Batch:
         k, v = (rows[self.kv_starts[sequence] : self.kv_starts[sequence + 1]] for rows in self.kv)
         return k, v
 
+    @property
+    def value_dim(self) -> int:
+        return self.dim
+
+    def shape_fields(self) -> dict[str, Any]:
+        """Those of its `kiln.Shape` that only some kinds of batch have."""
+        return {}
+
     def flops(self) -> int:
         pairs = 0
         for q_len, kv_len in zip(self.q_lens, self.kv_lens, strict=True):
@@ -103,6 +111,10 @@ class Batch:
 
     def kv_bytes(self) -> int:
         return sum(rows.nbytes for rows in self.kv)
+
+    def moved_bytes(self) -> int:
+        """With the queries and the result."""
+        return self.kv_bytes() + self.q.nbytes * (self.dim + self.value_dim) // self.dim
 
     def indices(self, values: Sequence[int]) -> Tensor:
         return torch.tensor(values, dtype=torch.int32, device=self.device)
@@ -148,7 +160,8 @@ class Batch:
     def check(self, run: Run, precision: torch.dtype) -> None:
         """Compares some rows of the first and the last sequence with float64."""
         results = run()
-        out = (torch.cat(results) if isinstance(results, tuple) else results).reshape(self.q.shape)
+        out = torch.cat(results) if isinstance(results, tuple) else results
+        out = out.reshape(*self.q.shape[:2], self.value_dim)
         for rows, wanted in self._samples:
             error = (out[rows].double() - wanted).norm() / wanted.norm()
             if not error <= TOLERANCE[precision]:
@@ -176,7 +189,7 @@ class Batch:
         if self.custom and self.custom.bias:
             heads = torch.arange(self.heads).to(tokens).view(self.kv_heads, -1, 1, 1)
             scores += self.custom.bias(heads, tokens[:, None], keys)
-        weights = scores.exp() * self._visible(tokens, q_len, kv_len)
+        weights = scores.exp() * self._seen(sequence, tokens)
         total = weights.sum(-1, keepdim=True)
         if self.sinks:
             total += self.sink_logits.exp().view(self.kv_heads, -1, 1, 1)
@@ -187,6 +200,10 @@ class Batch:
         x, y = rows.chunk(2, -1)
         return torch.cat([x * cos - y * sin, y * cos + x * sin], -1)
 
+    def _seen(self, sequence: int, tokens: Tensor) -> Tensor:
+        """It broadcasts to `[kv_heads, group, tokens, keys]`."""
+        return self._visible(tokens, self.q_lens[sequence], self.kv_lens[sequence])
+
     def _visible(self, tokens: Tensor, q_len: int, kv_len: int) -> Tensor:
         keys = torch.arange(kv_len).to(tokens)
         sees = self.sees(tokens[:, None], keys, kv_len - q_len)
@@ -194,3 +211,17 @@ class Batch:
 
     def _normal(self, *shape: int) -> Tensor:
         return torch.randn(shape, device=self.device)
+
+
+@dataclass(frozen=True)
+class Beside:
+    """A contender on other inputs, as a yardstick. It is checked against their own result."""
+
+    inputs: Callable[[Batch], Batch]
+    contender: Contender
+
+    def __call__(self, batch: Batch) -> Run:
+        other = self.inputs(batch)
+        run = self.contender(other)
+        other.check(run, other.dtype)
+        return run

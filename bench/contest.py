@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import measure
 import torch
-from batch import Contender
+from batch import FP8, Beside, Contender
 from results import Result, add_times, new_result, peer_of, reason
 from row import Row
 from step import Step
@@ -78,7 +78,9 @@ def _measure(result: Result, row: Row, hold: float, report: Report) -> None:
         try:
             call = contender(batch)
             # A peer may compute in the cache's narrower type. Kiln must not.
-            batch.check(call, batch.dtype if name == "Kiln" else batch.kv_dtype or batch.dtype)
+            precision = batch.dtype if name == "Kiln" else batch.kv_dtype or batch.dtype
+            if not isinstance(contender, Beside):
+                batch.check(call, precision)
             work = measure.graph([call, *map(contender, layers[1:])]) if layers else call
             heat = clock(work, 9 if row.bound_by_memory else 3), name, work
         except Exception as error:
@@ -100,15 +102,15 @@ def _measure(result: Result, row: Row, hold: float, report: Report) -> None:
 
     count = measure.runs_in_a_round(max(time for time, _, _ in heats.values()))
     seconds = measure.race({name: call for call, name in names.items()}, announced, count)
-    if layers:
-        add_times(result, {name: time / len(layers) for name, time in seconds.items()})
-        limit = measure.limit(batch.kv_bytes() + 2 * batch.q.nbytes, batch.flops())
+    add_times(result, {name: time / max(len(layers), 1) for name, time in seconds.items()})
+    if on_gpu and batch.dtype != FP8:  # The limit has the rate of a bf16 GEMM.
+        limit = measure.limit(batch.moved_bytes(), batch.flops())
         result["% of the limit"] = 100 * limit * 1e6 / result["us"]
+    if layers:
         if row.kiln.scheduled:
             refills = measure.graph([row.kiln.refill(layer) for layer in layers])
             result["us to schedule"] = 1e6 * clock(refills, 3) / len(layers)
         return
-    add_times(result, seconds)
     if not row.bound_by_memory:
         result["TFLOP/s"] = batch.flops() / seconds["Kiln"] / 1e12
         return

@@ -32,6 +32,15 @@ def documents(length: int, device: str, *, bounded: bool) -> Custom:
     return Custom(variant, lambda query, key: start[query] == start[key])
 
 
+def random_blocks(length: int, side: int, share: float, device: str) -> Custom:
+    """Each block of queries keeps its own block of keys, and others at random."""
+    count = -(-length // side)
+    ranks = torch.rand(count, count, generator=torch.Generator()).fill_diagonal_(-1)
+    keep = (ranks.argsort().argsort() < max(round(share * count), 1)).to(device)
+    variant = kiln.Variant(mask="keep[q_idx / side][kv_idx / side]", keep=keep, side=side)
+    return Custom(variant, lambda query, key: keep[query // side, key // side])
+
+
 def prefix_lm(prefix: int) -> Custom:
     variant = kiln.Variant(last_key="max(q_pos, prefix - 1)", prefix=prefix)
     return Custom(variant, lambda query, key: (key <= query) | (key < prefix))

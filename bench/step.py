@@ -3,11 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from math import prod
+from typing import Any, NamedTuple
 
 import torch
 from batch import Batch, Pages
+from stored import Record
 from torch import Tensor
+
+from kiln.records import Views
 
 PAGE_SIZE = 16
 
@@ -23,11 +27,22 @@ class Prefix(NamedTuple):
 
 @dataclass
 class Step(Batch):
-    """Causal, in bf16. The pool is made first, since sequences laid out apart might not fit."""
+    """Causal. The pool is made first, since sequences laid out apart might not fit."""
 
     prefixes: Sequence[Prefix] = ()
     capacity: int = 0
     """The keys that a row of the table has room for. 0: those of the longest sequence."""
+    page_size: int = PAGE_SIZE
+    latent: int = 0
+    """If not 0, the values are so many of the keys' first columns."""
+    record: Record | None = None
+
+    @property
+    def value_dim(self) -> int:
+        return self.latent or self.dim
+
+    def shape_fields(self) -> dict[str, Any]:
+        return {"v_head_dim": self.value_dim, **(self.record.fields if self.record else {})}
 
     @cached_property
     def kv(self) -> tuple[Tensor, Tensor]:
@@ -36,24 +51,34 @@ class Step(Batch):
 
     def keys_of(self, sequence: int) -> tuple[Tensor, Tensor]:
         length = self.kv_lens[sequence]
-        numbers = self._pool.table[sequence, : -(-length // PAGE_SIZE)]
-        k, v = (pool[numbers].flatten(0, 1)[:length] for pool in self._pool[:2])
-        return k, v
+        numbers = self._table[0][sequence, : -(-length // self.page_size)]
+        if self.record:
+            k, v = self.record.unpack(self.records[numbers])
+        else:
+            k, v = self.views.k_cache[numbers], self.views.v_cache[numbers]
+        return k.flatten(0, 1)[:length], v.flatten(0, 1)[:length]
 
     def pages(self, size: int) -> Pages:
-        if size != PAGE_SIZE:
-            raise ValueError(f"a step has pages of {PAGE_SIZE}")
-        return self._pool
+        if size != self.page_size:
+            raise ValueError(f"this step has pages of {self.page_size}")
+        return Pages(self.views.k_cache, self.views.v_cache, self._table[0])
+
+    def token_bytes(self) -> int:
+        if self.record:
+            return prod(self.record.token(self.kv_heads, self.dim))
+        columns = self.dim if self.latent else 2 * self.dim
+        return self.kv_heads * columns * (self.kv_dtype or self.dtype).itemsize
 
     def kv_bytes(self) -> int:
         """A shared key counts once."""
         repeats = sum((p.end - p.first - 1) * (p.stop - p.start) for p in self.prefixes)
-        return (sum(self.kv_lens) - repeats) * 2 * self.kv_heads * self.dim * self.dtype.itemsize
+        return (sum(self.kv_lens) - repeats) * self.token_bytes()
 
     def flops(self) -> int:
         """Drafts count as a chain, even where they are a tree."""
         lengths = zip(self.q_lens, self.kv_lens, strict=True)
-        return 4 * self.heads * self.dim * sum(q * kv - q * (q - 1) // 2 for q, kv in lengths)
+        pairs = sum(q * kv - q * (q - 1) // 2 for q, kv in lengths)
+        return 2 * self.heads * (self.dim + self.value_dim) * pairs
 
     def layers(self, least_bytes: int) -> list["Step"]:
         """This and more like it, with queries and pools of their own, as a model's layers."""
@@ -64,21 +89,32 @@ class Step(Batch):
         return layers
 
     @cached_property
-    def _pool(self) -> Pages:
-        table, count = self._table
-        shape = count, PAGE_SIZE, self.kv_heads, self.dim
-        k, v = (torch.randn(shape, dtype=self.dtype, device=self.device) for _ in range(2))
-        return Pages(k, v, table)
+    def views(self) -> Views:
+        return self.record.views(self.records) if self.record else Views(*self._new_pools(), {})
+
+    @cached_property
+    def records(self) -> Tensor:
+        assert self.record
+        return self.record.pack(*self._new_pools())
+
+    def _new_pools(self) -> tuple[Tensor, Tensor]:
+        def pool() -> Tensor:
+            shape = self._table[1], self.page_size, self.kv_heads, self.dim
+            values = torch.randn(shape, dtype=self.dtype, device=self.device)
+            return values.to(self.kv_dtype or self.dtype)
+
+        k = pool()
+        return k, k[..., : self.latent] if self.latent else pool()
 
     @cached_property
     def _table(self) -> tuple[Tensor, int]:
         """And the count of its pages."""
-        counts = -(-torch.tensor(self.kv_lens) // PAGE_SIZE)
-        width = max(int(counts.max()), self.capacity // PAGE_SIZE)
+        counts = -(-torch.tensor(self.kv_lens) // self.page_size)
+        width = max(int(counts.max()), self.capacity // self.page_size)
         used = torch.arange(width) < counts[:, None]
         names = torch.arange(used.numel()).view(used.shape)
         for first, end, start, stop in self.prefixes:
-            shared = names[first:end, start // PAGE_SIZE : stop // PAGE_SIZE]
+            shared = names[first:end, start // self.page_size : stop // self.page_size]
             shared[1:] = shared[0]
         distinct, places = names[used].unique(return_inverse=True)
         table = torch.zeros_like(names)

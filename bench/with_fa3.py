@@ -42,6 +42,11 @@ def whole(batch: Batch, page_size: int = PAGE_SIZE) -> Run:
     return lambda: run()[0]
 
 
+def latent(step: Batch) -> Run:
+    assert isinstance(step, Step)
+    return whole(step, step.page_size)
+
+
 def apart(batch: Batch) -> Run:
     """One call for the decodes and drafts, which come first, and one for each longer sequence."""
     k, v, table = batch.pages(PAGE_SIZE)
@@ -118,16 +123,20 @@ def _call(
         "max_seqlen_q": max(q_lens),
         "causal": causal,
     }
+    k, parts, split = pages.k, {}, batch.value_dim
+    if split < batch.dim:  # It takes the latent columns of the queries apart, against the values.
+        q, k, parts = q[..., split:], k[..., split:], {"qv": q[..., :split]}
     plan = library().get_scheduler_metadata(
         batch_size=len(q_lens),
         max_seqlen_k=table.shape[1] * size,
         num_heads=batch.heads,
         num_heads_k=batch.kv_heads,
-        headdim=batch.dim,
+        headdim=k.shape[-1],
+        headdim_v=batch.value_dim,
         page_size=size,
         **lengths,
     )
-    attend = partial(library().flash_attn_with_kvcache, q, pages.k, pages.v, page_table=table)
+    attend = partial(library().flash_attn_with_kvcache, q, k, pages.v, page_table=table, **parts)
 
     def run() -> tuple[Tensor, Tensor]:
         out, lse, *_ = attend(scheduler_metadata=plan, return_softmax_lse=True, **lengths)

@@ -1,13 +1,16 @@
 """Kiln as a contender."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
 from batch import Batch, Run
+from listed import Listed
+from step import Step
 
 import kiln
+from kiln import records
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,8 @@ class Kiln:
     prefill: str | None = None
     """Forces a dense kernel of this name."""
     scheduled: bool = False
+    mapped: int = 0
+    """If not 0, the side of the blocks of a dense call's block mask, which is made beforehand."""
 
     def kernel(self, batch: Batch) -> kiln.Kernel:
         """What a call uses. It needs none of the batch's tensors."""
@@ -33,11 +38,17 @@ class Kiln:
             kv_dtype=batch.kv_dtype,
             variant=batch.custom.variant if batch.custom else None,
         )
+        blocks = {"sparse": "blocks", "index_block": self.mapped} if self.mapped else {}
+        shape = replace(shape, **batch.shape_fields() | blocks)
         target = "cpu" if batch.device == "cpu" else None
         return kiln.get_kernel(shape, batch.dtype, target, prefill=self.prefill)
 
     def __call__(self, batch: Batch) -> Run:
         call = self._unscheduled(batch)
+        if self.mapped:
+            size = self.mapped, self.mapped
+            mask = kiln.block_mask(*call.args, **call.keywords, block_size=size)
+            return partial(call, block_mask=mask)
         if not self.scheduled:
             return call
         return partial(call, schedule=kiln.schedule(*call.args, **call.keywords))
@@ -50,6 +61,8 @@ class Kiln:
 
     def _unscheduled(self, batch: Batch) -> partial[Any]:
         options = _options(batch)
+        if isinstance(batch, Listed) and batch.latent:
+            return _on_slots(batch, options)
         if self.topology == "dense":
             attend = self.kernel(batch) if self.prefill else kiln.attention
             return partial(attend, *batch.dense(), **options)
@@ -63,8 +76,22 @@ class Kiln:
         if batch.appends:
             cached -= batch.indices(batch.q_lens)
             options["k_new"], options["v_new"] = batch.new_rows()
+        if isinstance(batch, Step):
+            options |= batch.views.keywords
+        if isinstance(batch, Listed):
+            options |= {"key_indices": batch.lists, "index_block": batch.block}
         pages = batch.pages(self.page_size)
         return partial(kiln.attention_paged, batch.q, *pages, cached, **options)
+
+
+def _on_slots(step: Listed, options: dict[str, Any]) -> partial[Any]:
+    """The lists are those that FlashMLA gets, and are causal already."""
+    first, *others = step.pools
+    k, v, keywords = first.views
+    options = options | keywords | {"causal": False, "key_indices": first.slots}
+    for second in others:
+        options |= records.as_extra(second.views) | {"extra_indices": second.slots}
+    return partial(kiln.attention_paged, step.q, k, v, None, None, **options)
 
 
 def _options(batch: Batch) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import activations
 import custom as own
+import frontier
 import serving
 import torch
 import with_fa3 as fa3
@@ -195,6 +196,7 @@ def rows_of(group: str, seed: int) -> Iterator[Row]:
         return serving.steps(seed)
     groups: list[Callable[[], Iterator[Row]]] = [
         *(serving.extend, serving.drafts, serving.prefix),
+        *(frontier.latent, frontier.sparse, frontier.quantised, frontier.masks, frontier.wide),
         *(dense, logits, tile, varlen, paged, decode, mixed, variants, custom, fp8, cpu),
     ]
     return next(each for each in groups if each.__name__ == group)()
