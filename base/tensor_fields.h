@@ -65,6 +65,7 @@ constexpr void for_each_tensor_field(auto visit, auto&&... of) {
   KILN_TENSOR(extra_k, pooled, "indices that are slots");
   KILN_TENSOR(extra_k_group_scales, pooled, "indices that are slots");
   KILN_TENSOR(extra_k_tail, pooled, "indices that are slots");
+  KILN_TENSOR(max_logits, pooled, "indices that are slots");
 #undef KILN_TENSOR
 }
 

@@ -11,23 +11,19 @@ namespace kiln::cli {
 namespace {
 
 Record shape_record(const Shape& shape, DType dtype) {
-  const auto text = [](auto enumerator) { return std::string(name(enumerator)); };
-  return {{"topology", text(shape.topology)},
-          {"q_heads", shape.q_heads},
-          {"kv_heads", shape.kv_heads},
-          {"head_dim", shape.head_dim},
-          {"v_head_dim", shape.v_head_dim},
-          {"page_size", shape.page_size},
-          {"dtype", text(dtype)},
-          {"kv_dtype", text(shape.kv_dtype.value_or(dtype))},
-          {"mask", text(shape.mask)},
-          {"softcap", shape.softcap},
-          {"alibi", shape.alibi},
-          {"sinks", shape.sinks},
-          {"rope", text(shape.rope)},
-          shape.variant ? Field{"variant", shape.variant.json(), shape.variant.id().substr(0, 8)}
-                        : Field{"variant", {}},
-          {"out_dtype", shape.out_dtype ? text(*shape.out_dtype) : "auto"}};
+  KernelRequest request{shape, dtype};
+  request.shape.kv_dtype = shape.kv_dtype.value_or(dtype);
+  Record record;
+  const auto add = [&]<class T>(ShapeField field, const T& value) {
+    if constexpr (std::is_same_v<T, Variant>) {
+      record.push_back(value ? Field{field.name, value.json(), value.id().substr(0, 8)}
+                             : Field{field.name, {}});
+    } else {
+      record.push_back({field.name, spelled(value)});
+    }
+  };
+  for_each_typed_field(add, request);
+  return record;
 }
 
 /// Each shape once, for however many targets. One that Kiln has no kernel for fails by itself.

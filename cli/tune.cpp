@@ -33,7 +33,8 @@ std::vector<Subject> subjects_of(const TuneFlags& flags) {
   const PrewarmPlan plan = read_plan(flags.files, flags.choices);
   std::vector<Subject> subjects;
   for (const KernelRequest& kernel : plan.kernels) {
-    if (kernel.merge || kernel.write_cache) continue;
+    // What is fastest for listed keys depends on their lists.
+    if (kernel.merge || kernel.write_cache || kernel.shape.sparse != Sparse::none) continue;
     const KernelRequest plain{kernel.shape, kernel.dtype, kernel.target};
     auto subject = std::ranges::find(subjects, plain, &Subject::request);
     if (subject == subjects.end()) subject = subjects.insert(subject, {plain});
@@ -41,7 +42,7 @@ std::vector<Subject> subjects_of(const TuneFlags& flags) {
     if (kernel.decode == no_decode) reject("the decode kernel '{}' has nothing to tune", no_decode);
     if (!kernel.decode.empty()) subject->decode.push_back(kernel.decode);
   }
-  if (subjects.empty()) reject("there is no shape to tune");
+  if (subjects.empty()) reject("there is no shape to tune; those of listed keys are not tuned");
   for (const reference::GivenValue& value : flags.values) {
     const auto takes = [&](const Subject& subject) {
       return !values_for(subject.request.shape, {.values = {value}}).empty();

@@ -10,6 +10,9 @@ void add_flags(CLI::App& app, PrewarmFlags& flags) {
   app.add_option("--for", flags.choices.engine,
                  "vllm, sglang or transformers: what its back end asks for")
       ->type_name("ENGINE");
+  app.add_option("--kv-format", flags.choices.kv_format,
+                 "Of a model's caches, by an engine's name for it")
+      ->type_name("NAME");
   app.add_flag("--merge", flags.choices.merge, "Add the kernel that merges two results");
   app.add_flag("--write-cache", flags.choices.write_cache,
                "Only the kernel of write_cache, for each shape");

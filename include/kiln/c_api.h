@@ -343,6 +343,7 @@ typedef struct kiln_arguments {
   kiln_tensor k_group_scales, v_group_scales, k_tail, v_tail;
   kiln_tensor key_indices, index_lens, extra_indices, extra_lens;
   kiln_tensor extra_k, extra_k_group_scales, extra_k_tail;
+  kiln_tensor max_logits;
 } kiln_arguments;
 
 /// Upper bounds on the launches that one workspace must serve.
@@ -450,6 +451,7 @@ typedef struct kiln_prewarm_options {
   const char* engine;
   kiln_switch write_cache;  ///< Takes only that kernel of each shape.
   int32_t reserved;         ///< Must be 0.
+  const char* kv_format;    ///< Such as "nvfp4": that of a config's caches.
 } kiln_prewarm_options;
 
 typedef struct kiln_prewarm_report {

@@ -116,6 +116,9 @@ struct Arguments {
   /// values.
   Tensor extra_k{}, extra_k_group_scales{}, extra_k_tail{};
   std::int64_t query_block = 0;  ///< With `Sparse::blocks`: the queries that share a list.
+  /// An optional output, with `Sparse::slots` and queries that are not FP8: each row's greatest
+  /// logit, without its sink. Like `lse`.
+  Tensor max_logits{};
 };
 
 /// The shape that these arguments call for, not yet normalised. It lacks what they cannot tell: a

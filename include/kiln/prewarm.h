@@ -60,6 +60,9 @@ struct ShapeChoices {
   std::vector<std::int64_t> index_block{};
   std::vector<std::optional<DType>> scale_dtype{};
   std::vector<std::int64_t> scale_group{}, kv_tail{};
+  /// An engine's name for a format with scales for each token, such as "nvfp4": for a config's
+  /// caches.
+  std::string kv_format{};
 
   bool operator==(const ShapeChoices&) const = default;
 };

@@ -99,7 +99,9 @@ SplitRoom cut_lists(Launch& launch, bool cuts) {
   if (!has_queries(launch.bounds)) return {};
   plan_lists(launch.prefill(), launch);
   device::Params& p = launch.params;
-  const int parts = cuts && !launch.bounds.batch_invariant ? best_parts(launch, p.lists) : 1;
+  const int parts = cuts && !launch.bounds.batch_invariant && !launch.arguments.max_logits
+                        ? best_parts(launch, p.lists)
+                        : 1;
   if (parts == 1) return {};
   p.lists.parts = p.decode.splits = p.decode.slots = parts;
   p.lists.by_parts = device::Divisor(parts);

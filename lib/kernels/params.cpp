@@ -44,7 +44,7 @@ device::Pools pools_of(const Arguments& a) {
     return device::Divisor(std::max<std::int64_t>(pool.shape[1], 1));
   };
   return {store_of(extra_keys_of(a)), slots_of(a.extra_k), by_page_size(a.k),
-          by_page_size(a.extra_k)};
+          by_page_size(a.extra_k), view_of(a.max_logits, 2)};
 }
 
 }  // namespace

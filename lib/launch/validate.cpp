@@ -116,11 +116,15 @@ class Validator {
         .dtype(p_.out_dtype, p_.either_output ? DType::fp16 : p_.out_dtype)
         .shape(std::span(extents).first(a_.q.rank), "the axes of q, with v_head_dim")
         .writable();
-    if (!a_.lse) return;
-    check("lse", a_.lse)
-        .dtype(DType::fp32)
-        .shape(std::span(extents).first(a_.q.rank - 1), "the axes of q, without the last")
-        .writable();
+    for (const auto& [name, rows] : {Named{"lse", a_.lse}, {"max_logits", a_.max_logits}}) {
+      if (!rows) continue;
+      check(name, rows)
+          .dtype(DType::fp32)
+          .shape(std::span(extents).first(a_.q.rank - 1), "the axes of q, without the last")
+          .writable();
+    }
+    refuse_unless(p_.dtype != DType::fp8, bool(a_.max_logits), "max_logits",
+                  "queries that are not fp8");
   }
 
   void check_keys(std::initializer_list<std::int64_t> leading, const char* axes) const {
@@ -258,7 +262,7 @@ class Validator {
       return std::ranges::any_of(cache, [&](const Named& part) { return &part.tensor == &t; });
     };
     const auto is_written = [&](const Tensor& t) {
-      return &t == &a_.out || &t == &a_.lse || (a_.k_new && in_cache(t));
+      return &t == &a_.out || &t == &a_.lse || &t == &a_.max_logits || (a_.k_new && in_cache(t));
     };
     const auto for_each_overlap = [&](const Tensor& written, auto visit) {
       if (!written || !is_written(written)) return;
@@ -276,7 +280,8 @@ class Validator {
       });
     }
     check("out", a_.out).rows();
-    for (const auto& [result, tensor] : {std::pair{"out", &a_.out}, {"lse", &a_.lse}}) {
+    for (const auto& [result, tensor] :
+         {std::pair{"out", &a_.out}, {"lse", &a_.lse}, {"max_logits", &a_.max_logits}}) {
       for_each_overlap(*tensor, [&, result = result](const char* name, const Tensor& other) {
         if (is_written(other)) refuse(name, "overlaps {}, and both are written to", result);
         // A query is read before its own result is stored, and the append ends before any is.

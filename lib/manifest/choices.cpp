@@ -61,6 +61,8 @@ KernelRequest combination(const KernelRequest& base, const ShapeChoices& choices
   } else {
     shard(shape, ranks);
   }
+  // An engine quantises only its cache.
+  if (!choices.engine.empty() && shape.topology != Topology::paged) shape.kv_dtype.reset();
   if (!has_decode(shape)) kernel.decode.clear();
   if (shape.topology != Topology::paged) {
     shape.page_size = 0;

@@ -135,7 +135,7 @@ void read_config(const Entry& root, const ShapeChoices& choices, PrewarmPlan& pl
   const std::vector<Attention> layers = attention_of(model, family, doubts);
   const DType dtype = choices.dtype.empty() ? read_dtype(configs, plan) : choices.dtype[0];
   const Engine& engine = engine_named(choices.engine);
-  for (KernelRequest kernel : engine.kernels(layers, doubts)) {
+  for (KernelRequest kernel : engine.kernels(layers, kv_format_named(choices.kv_format), doubts)) {
     kernel.dtype = dtype;
     plan.kernels.push_back(std::move(kernel));
   }

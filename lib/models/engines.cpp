@@ -2,6 +2,8 @@
 // compares it with what that back end records.
 #include "lib/models/engines.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 #include "base/fail.h"
@@ -32,20 +34,26 @@ KernelRequest writer_of(const Shape& shape) {
 }
 
 /// As it attends to its cache, which for latent attention holds the latent itself.
-Shape cached(const Attention& layer) {
+Shape cached(const Attention& layer, const KvFormat& format) {
   Shape shape = layer.shape;
-  if (layer.latent == 0) return shape;
+  shape.kv_dtype = format.kv_dtype;
+  shape.scale_dtype = format.scale_dtype;
+  shape.scale_group = format.scale_group;
+  if (layer.latent == 0) {
+    if (format.latent_alone) reject("the format {} is for latent attention (MLA)", format.name);
+    return shape;
+  }
   shape.kv_heads = 1;
   shape.head_dim = layer.latent + layer.latent_rope;
   shape.v_head_dim = layer.latent;
+  if (format.latent_alone) shape.kv_tail = layer.latent_rope;
   return shape;
 }
 
-Shape listed(const Attention& layer, Sparse sparse) {
-  Shape shape = cached(layer);
+Shape listing(Shape shape, Sparse sparse, std::int64_t index_block, Mask mask) {
   shape.sparse = sparse;
-  shape.index_block = layer.index_block;
-  if (sparse == Sparse::slots) shape.mask = Mask::full;
+  shape.index_block = index_block;
+  shape.mask = sparse == Sparse::slots ? Mask::full : mask;
   return shape;
 }
 
@@ -53,23 +61,29 @@ VariantSource in_chunks() {
   return {.first_key = "q_pos / chunk * chunk", .parameters = {{"chunk", DType::int32}}};
 }
 
-void refuse_latent(const Attention& layer, std::string_view engine) {
-  if (layer.latent == 0) return;
-  reject("kv_lora_rank asks for latent attention (MLA), which Kiln's back end for {} lacks",
-         engine);
+/// The engines leave a back end only the lists of latent attention.
+bool lists_latents(const Attention& layer, std::string_view engine) {
+  if (layer.sparse == Sparse::slots) {
+    reject(
+        "its keys are compressed, as in DeepSeek V4, which {} serves only with kernels of its own",
+        engine);
+  }
+  return layer.latent != 0 && layer.sparse == Sparse::keys;
 }
 
-Requests plain_kernels(Layers layers, Doubts& doubts) {
+Requests plain_kernels(Layers layers, const KvFormat& format, Doubts& doubts) {
   Requests all;
   for (const Attention& layer : layers) {
     const Topology topology = layer.role == Role::decoder ? Topology::paged : Topology::varlen;
     // A prefill expands latent keys.
     if (layer.latent != 0) all.push_back(on(Topology::varlen, layer.shape));
-    all.push_back(on(topology, cached(layer)));
-    if (layer.sparse != Sparse::none) all.push_back(on(topology, listed(layer, layer.sparse)));
+    const Shape shape = cached(layer, topology == Topology::paged ? format : KvFormat{});
+    all.push_back(on(topology, shape));
+    if (layer.sparse != Sparse::none)
+      all.push_back(on(topology, listing(shape, layer.sparse, layer.index_block, shape.mask)));
     if (!layer.chunked) continue;
     // No mask of Kiln's has chunks, so an engine needs a variant, or cuts its sequences.
-    all.push_back(on(topology, layer.shape, layer.shape.mask, in_chunks()));
+    all.push_back(on(topology, shape, shape.mask, in_chunks()));
     doubts.warn(
         fmt::format("attention_chunk_size confines some layers to chunks, which are prewarmed as "
                     "causal and with the variant {}; "
@@ -79,7 +93,20 @@ Requests plain_kernels(Layers layers, Doubts& doubts) {
   return all;
 }
 
-Requests vllm_kernels(Layers layers, Doubts& /*doubts*/) {
+Requests vllm_latent_kernels(const Attention& layer, const KvFormat& format) {
+  Shape shape = cached(layer, format), written = shape, whole = layer.shape;
+  const bool sparse = lists_latents(layer, "vLLM");
+  shape.page_size = written.page_size = sparse ? 64 : 16;
+  // The two parts of a key come apart, and are written as a key and a value.
+  if (!format.latent_alone && layer.latent_rope != 0) written.head_dim = layer.latent_rope;
+  if (sparse)
+    return {on(Topology::paged, listing(shape, Sparse::keys, 1, Mask::full)), writer_of(written)};
+  whole.mask = Mask::full;  // For each chunk of a prefill's context.
+  return {on(Topology::paged, shape), writer_of(written), on(Topology::varlen, layer.shape),
+          on(Topology::varlen, whole)};
+}
+
+Requests vllm_kernels(Layers layers, const KvFormat& format, Doubts& /*doubts*/) {
   const VariantSource spans{
       .first_key =
           "int start = spans[q_start + q_idx][0];"
@@ -89,24 +116,27 @@ Requests vllm_kernels(Layers layers, Doubts& /*doubts*/) {
           {"spans", DType::int32, "**"}, {"reach", DType::int32}, {"most", DType::int32}}};
   Requests all;
   for (const Attention& layer : layers) {
-    refuse_latent(layer, "vLLM");
-    if (layer.role == Role::encoder) {
+    if (lists_latents(layer, "vLLM") || layer.latent != 0) {
+      std::ranges::move(vllm_latent_kernels(layer, format), std::back_inserter(all));
+    } else if (layer.role == Role::encoder) {
       all.push_back(on(Topology::varlen, layer.shape));
-      continue;
+    } else {
+      const Shape shape = cached(layer, format);
+      all.insert(all.end(), {on(Topology::paged, shape), writer_of(shape)});
+      if (layer.image_spans) all.push_back(on(Topology::paged, shape, Mask::full, spans));
     }
-    all.insert(all.end(), {on(Topology::paged, layer.shape), writer_of(layer.shape)});
-    if (layer.image_spans) all.push_back(on(Topology::paged, layer.shape, Mask::full, spans));
   }
   return all;
 }
 
-Requests sglang_kernels(Layers layers, Doubts& /*doubts*/) {
+Requests sglang_kernels(Layers layers, const KvFormat& format, Doubts& /*doubts*/) {
   const VariantSource spans{.last_key = "q_pos + ahead[q_start + q_idx]",
                             .parameters = {{"ahead", DType::int32, "*"}}};
   Requests all;
   for (const Attention& layer : layers) {
-    refuse_latent(layer, "SGLang");
-    const Shape& shape = layer.shape;
+    Shape shape = cached(layer, format);
+    if (lists_latents(layer, "SGLang")) shape = listing(shape, Sparse::slots, 1, Mask::full);
+    if (layer.latent != 0) all.push_back(on(Topology::varlen, layer.shape));
     all.push_back(layer.chunked ? on(Topology::paged, shape, shape.mask, in_chunks())
                                 : on(Topology::paged, shape));
     if (!layer.image_spans) continue;
@@ -116,7 +146,8 @@ Requests sglang_kernels(Layers layers, Doubts& /*doubts*/) {
   return all;
 }
 
-Requests transformers_kernels(Layers layers, Doubts& doubts) {
+Requests transformers_kernels(Layers layers, const KvFormat& format, Doubts& doubts) {
+  if (!format.name.empty()) reject("transformers has no cache of the format {}", format.name);
   if (std::ranges::any_of(layers,
                           [](const Attention& layer) { return layer.sparse != Sparse::none; })) {
     doubts.warn(
@@ -160,7 +191,24 @@ constexpr auto engines = std::to_array<Engine>({{"", plain_kernels, usual_page, 
                                                 {"sglang", sglang_kernels, 1, 1, true},
                                                 {"transformers", transformers_kernels, 256, 256}});
 
+constexpr auto formats =
+    std::to_array<KvFormat>({{""},
+                             {"fp8_per_token_head", DType::fp8, DType::fp32},
+                             {"int8_per_token_head", DType::int8, DType::fp32},
+                             {"nvfp4", DType::fp4, DType::fp8, 16},
+                             {"fp4_mx_block16", DType::fp4, DType::ue8m0, 16},
+                             {"fp8_ds_mla", DType::fp8, DType::fp32, 128, true}});
+
 }  // namespace
+
+const KvFormat& kv_format_named(std::string_view name) {
+  const auto* found = std::ranges::find(formats, lowered(name), &KvFormat::name);
+  if (found != formats.end()) return *found;
+  std::vector<std::string_view> names;
+  for (const KvFormat& format : std::span(formats).subspan(1)) names.push_back(format.name);
+  reject("kv_format is '{:.80}'; use one of {}, or for plain FP8 give kv_dtype", name,
+         fmt::join(names, ", "));
+}
 
 const Engine& engine_named(std::string_view name) {
   const auto* found = std::ranges::find(engines, lowered(name), &Engine::name);

@@ -7,10 +7,22 @@
 
 namespace kiln::warm {
 
+/// A cache's record, as the fields of `Shape` describe it.
+struct KvFormat {
+  std::string_view name;
+  std::optional<DType> kv_dtype{}, scale_dtype{};
+  std::int64_t scale_group = 0;
+  bool latent_alone = false;  ///< Its tail is the part of a latent key that RoPE rotates.
+};
+
+/// With no name: the values as they are.
+const KvFormat& kv_format_named(std::string_view name);
+
 struct Engine {
   std::string_view name;
   /// With no dtype, target or page size. Throws for a model that the back end refuses.
-  std::vector<KernelRequest> (*kernels)(std::span<const Attention> layers, Doubts& doubts);
+  std::vector<KernelRequest> (*kernels)(std::span<const Attention> layers, const KvFormat& format,
+                                        Doubts& doubts);
   std::int64_t page_size, cpu_page_size;  ///< Its defaults.
   bool lowers_fp32 = false;               ///< By default it serves fp32 weights in 16 bits.
 };

@@ -24,6 +24,11 @@ bool is_manifest(const Json& root) {
   return root.is_array() || has("shapes") || has("q_heads") || has("merge") || has(record_key);
 }
 
+/// Names a choice that does. Null if none is made.
+const char* needs_config(const ShapeChoices& choices) {
+  return !choices.engine.empty() ? "an engine" : !choices.kv_format.empty() ? "kv_format" : nullptr;
+}
+
 }  // namespace
 
 PrewarmPlan read_file(std::string_view bytes, const ShapeChoices& choices) {
@@ -37,7 +42,8 @@ PrewarmPlan read_file(std::string_view bytes, const ShapeChoices& choices) {
     read_config({root, ""}, choices, plan);
     return plan;
   }
-  if (!choices.engine.empty()) reject("it lists shapes, and an engine needs a model's config.json");
+  if (const char* what = needs_config(choices))
+    reject("it lists shapes, and {} needs a model's config.json", what);
   if (plan.kernels.empty()) reject("it lists no shapes");
   return plan;
 }
@@ -50,7 +56,8 @@ PrewarmPlan plan_prewarm(const std::vector<std::filesystem::path>& files,
   std::vector<KernelRequest> bases;
   const warm::Engine& engine = warm::engine_named(choices.engine);
   if (files.empty()) {
-    if (!engine.name.empty()) reject("an engine needs a model's config.json");
+    if (const char* what = warm::needs_config(choices))
+      reject("{} needs a model's config.json", what);
     bases.push_back({ShapeChoices::default_shape});
     bases[0].merge = warm::merge_alone(choices);
   }

@@ -79,6 +79,8 @@ class Options(TypedDict, total=False):
     """A second pool, in the format of the first. Its first columns are its values."""
     extra_k_group_scales: Tensor | None
     extra_k_tail: Tensor | None
+    max_logits: Tensor | None
+    """With slots: receives each row's greatest logit, without its sink. Like `lse`."""
     block_mask: object
     """A `BlockMask`, or FlexAttention's."""
 

@@ -76,7 +76,7 @@ def make(
     rows = batch, heads, -(-queries // block_size[0])
     width = max(-(-keys // block_size[1]), 1)
     lengths, entries, full_lengths, full_entries = (
-        framework_of(type(q)).empty(q, shape, "int32") for shape in (rows, (*rows, width)) * 2
+        framework_of(q.__class__).empty(q, shape, "int32") for shape in (rows, (*rows, width)) * 2
     )
     if entries is None:
         raise Error(f"q is {type(q).__name__}, beside which Kiln cannot allocate a block mask")
@@ -89,7 +89,7 @@ def _varies_by_head(variant: object) -> bool:
     if not isinstance(variant, Variant):
         return False
     if variant.is_tensor_mask:
-        shape = getattr(next(iter(variant.values.values())), "shape", ())
+        shape: Any = getattr(next(iter(variant.values.values())), "shape", ())
         return len(shape) >= 3 and shape[-3] > 1
     return re.search(r"\bh\b", variant.mask or "") is not None
 
@@ -118,11 +118,9 @@ def attend(
 def _repays_map(q: Tensor, k: Tensor, keywords: Mapping[str, Any]) -> bool:
     """A map tests the mask once for all heads. A variant with bounds skips tiles already, and a
     launch of listed blocks has no split-KV, so its tiles alone must fill the chip."""
-    variant, q_shape, k_shape = (
-        keywords["variant"],
-        getattr(q, "shape", ()),
-        getattr(k, "shape", ()),
-    )
+    variant = keywords["variant"]
+    q_shape: Any = getattr(q, "shape", ())
+    k_shape: Any = getattr(k, "shape", ())
     if not (isinstance(variant, Variant) and len(q_shape) == len(k_shape) == 4):
         return False
     batch, queries, heads, _ = q_shape
@@ -134,5 +132,5 @@ def _repays_map(q: Tensor, k: Tensor, keywords: Mapping[str, Any]) -> bool:
         and not (variant.first_key or variant.last_key or _varies_by_head(variant))
         and keywords.get("key_indices") is None
         and not any(keywords.get(name) for name in ("batch_invariant", "num_splits"))
-        and framework_of(type(q)).empty(q, (0,), "int32") is not None
+        and framework_of(q.__class__).empty(q, (0,), "int32") is not None
     )

@@ -34,7 +34,7 @@ _VARIANT_PARTS = ("score", "mask", "first_key", "last_key", "is_tensor_mask")
 def written_names(keywords: Mapping[str, object]) -> list[str]:
     """Of the arguments that an attention call writes to."""
     appends = keywords.get("k_new") is not None
-    optional = ["out", "lse", *(_CACHE_PARTS if appends else ())]
+    optional = ["out", "lse", "max_logits", *(_CACHE_PARTS if appends else ())]
     return ["k", "v"] * appends + [name for name in optional if keywords.get(name) is not None]
 
 

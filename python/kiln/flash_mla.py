@@ -29,10 +29,6 @@ _RECORD_OF_BYTES: dict[int, _Record] = {
     288: records.deepseek_v41,
 }
 
-_SHARPNESS = 2.0**16
-"""The log-sum-exp of K logits times this, over this, is within ln(K) / this of the largest. Any
-more, and an ulp of a large logit's product would overflow `exp`."""
-
 
 class FlashMLASchedMeta:
     """An empty plan: a call that is given it plans by itself, on the device."""
@@ -140,24 +136,18 @@ def flash_mla_sparse_fwd(
     attn_sink: Tensor | None = None,
     topk_length: Tensor | None = None,
     out: Tensor | None = None,
-    *,
-    max_logits: bool = True,
-) -> tuple[Tensor, Tensor | None, Tensor]:
+) -> tuple[Tensor, Tensor, Tensor]:
     """Attends q `[Sq, H, D]` to the rows of kv `[Sk, Hkv, D]` in `indices [Sq, Hkv, K]`.
 
-    Gives `out`, and `max_logits` and `lse`, which are `[Sq, H]`. The second takes a launch of its
-    own, so turn it off if it is not needed: None then stands in its place.
+    Gives `out`, and `max_logits` and `lse`, which are `[Sq, H]`.
     """
     _check_axes(q=(q, 3), kv=(kv, 3), indices=(indices, 3))
     _check_shape("attn_sink", attn_sink, q.shape[-2])
     _check_shape("topk_length", topk_length, len(q))
     pool = _plain(kv[:, None], d_v)
     lengths = None if topk_length is None else topk_length[:, None].expand(-1, indices.shape[1])
-    peaks = None
-    if max_logits:
-        sharp = {"scale": sm_scale * _SHARPNESS, "return_lse": True}
-        peaks = _attend_slots(q, pool, indices, lengths, sharp)[1].div_(_SHARPNESS)
-    options = {"scale": sm_scale, "return_lse": True, "out": out}
+    peaks = q.new_empty(q.shape[:-1], dtype=torch.float32)
+    options = {"scale": sm_scale, "return_lse": True, "out": out, "max_logits": peaks}
     result, lse = _attend_slots(q, pool, indices, lengths, options)
     _finish(result, lse, attn_sink)
     return result, peaks, lse

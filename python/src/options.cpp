@@ -103,6 +103,7 @@ std::pair<const char*, Tensor*> find_tensor(std::string_view name, Arguments& ar
 Access access_to(const Tensor& slot, const Arguments& a, const nb::dict& keywords,
                  bool fills_lists) {
   const auto is_among = [&](const auto&... slots) { return ((&slot == &slots) || ...); };
+  if (is_among(a.max_logits)) return Access::write;
   const bool written =
       is_among(a.k_group_scales, a.v_group_scales, a.k_tail, a.v_tail)
           ? !keywords.get("k_new", nb::none()).is_none()

@@ -18,9 +18,12 @@ ShapeChoices read_choices(const nb::dict& lists) {
   for (const nb::handle value : take("merge")) choices.merge = to_flag("merge", value);
   for (const nb::handle value : take("write_cache"))
     choices.write_cache = to_flag("write_cache", value);
-  for (const nb::handle value : take("engine")) {
-    if (!choices.engine.empty()) refuse("engine", "is a list; prewarm for one at a time");
-    choices.engine = to_text("engine", value);
+  for (const auto& [name, text] :
+       {std::pair{"engine", &choices.engine}, {"kv_format", &choices.kv_format}}) {
+    for (const nb::handle value : take(name)) {
+      if (!text->empty()) refuse(name, "is a list; prewarm for one at a time");
+      *text = to_text(name, value);
+    }
   }
   if (!lists.empty()) reject("prewarm has no option {}", nb::repr(lists.keys()[0]).c_str());
   return choices;

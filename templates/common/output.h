@@ -24,6 +24,20 @@ KILN_FN float out_gain(const Params& p) {
   return 1;
 }
 
+/// Whether the launch stores each row's `row_max`, which then cannot be optimistic.
+template <class Config>
+KILN_FN bool stores_max(const Params& p) {
+  return Config::Topology::pooled && p.pools.max_logits.data != nullptr;
+}
+
+template <class Config>
+KILN_FN void store_max(const Params& p, const Sequence& sequence, Query query,
+                       const Softmax<>& row) {
+  if (!stores_max<Config>(p)) return;
+  *sequence.row<float>(p.pools.max_logits, query) =
+      row.row_sum == 0 ? minus_infinity() : row.row_max * ln_2;
+}
+
 /// Adds the head's sink, which has no value, to the denominator.
 template <class Config>
 KILN_FN Softmax<> with_sink(const Params& p, int head, Softmax<> row) {

@@ -231,6 +231,7 @@ struct Pools {
   Store extra;  ///< The second list's keys, whose first columns are its values.
   int extra_tokens;
   Divisor by_page_size, by_extra_page_size;
+  View max_logits;  ///< If it has data, no list is cut, and each `row_max` must be the true one.
 };
 
 /// Which results get zeros in the rows of no sequence, and which blocks write those.

@@ -19,6 +19,7 @@ class RowWriter {
       offset_ = slot * Config::v_head_dim;
       if (leader) p.partials.lse[slot] = to_lse(total);
     } else {
+      if (leader) store_max<Config>(p, sequence, query, total);
       total = with_sink<Config>(p, query.head, total);
       offset_ = sequence.offset(p.out, query);
       if (leader) store_lse<Config>(p, sequence, query, total);

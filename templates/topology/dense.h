@@ -6,7 +6,7 @@
 namespace kiln::device {
 
 struct Dense {
-  static constexpr bool uniform = true, has_pages = false;
+  static constexpr bool uniform = true, pooled = false;
   static constexpr int page_size = 0;
 
   KILN_FN static Sequence sequence(const Params& p, int index) {

@@ -7,7 +7,7 @@ namespace kiln::device {
 
 template <int PageSize>
 struct Paged : Ragged {
-  static constexpr bool has_pages = true;
+  static constexpr bool pooled = false;
   static constexpr int page_size = PageSize;
 
   /// The tokens in the pages before this call, cut to a range in which sums cannot overflow.

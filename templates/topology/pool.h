@@ -7,7 +7,7 @@
 namespace kiln::device {
 
 struct Pool {
-  static constexpr bool uniform = false, has_pages = true;
+  static constexpr bool uniform = false, pooled = true;
   static constexpr int page_size = 0;  ///< Nothing is looked up, so it is a launch argument.
 
   KILN_FN static Sequence sequence(const Params& p, int index) {

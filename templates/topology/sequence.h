@@ -3,7 +3,7 @@
 //   sequence(p, index)                      where a sequence lies, with lengths made safe
 //   place(p, sequence, key, entry)          where a key and its value lie
 //   find_tile(p, slot, group, rows)         the tile of query rows that a block stands for
-//   uniform, has_pages, page_size
+//   uniform, pooled, page_size
 //
 // One with a page size also has `cached`, and `entry_of` and `page_of`: the two steps of a lookup.
 // The others need no `entry`.

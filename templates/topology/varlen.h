@@ -6,7 +6,7 @@
 namespace kiln::device {
 
 struct Varlen : Ragged {
-  static constexpr bool has_pages = false;
+  static constexpr bool pooled = false;
   static constexpr int page_size = 0;
 
   KILN_FN static Sequence sequence(const Params& p, int index) {

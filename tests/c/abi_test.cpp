@@ -52,7 +52,7 @@ TEST(CAbi, FieldsStayWhereTheyAre) {
   EXPECT_TRUE(laid_out(i, 32, i.struct_size, i.target, i.device, i.binaries, i.compiled));
   const kiln_arguments a{};
   EXPECT_TRUE(laid_out(
-      a, 3016, a.struct_size, a.q, a.k, a.v, a.out, a.lse, a.cu_seqlens_q, a.cu_seqlens_k,
+      a, 3104, a.struct_size, a.q, a.k, a.v, a.out, a.lse, a.cu_seqlens_q, a.cu_seqlens_k,
       a.block_table, a.cache_lens, a.k_new, a.v_new, a.has_scale, a.scale, a.softcap, a.has_window,
       a.window_left, a.window_right, a.alibi_slopes, a.sinks, a.rope_cos, a.rope_sin,
       a.q_scale_tensor, a.k_scale_tensor, a.v_scale_tensor, a.q_scale, a.k_scale, a.v_scale,
@@ -60,7 +60,7 @@ TEST(CAbi, FieldsStayWhereTheyAre) {
       a.zero_padding_out, a.zero_padding_lse, a.schedule, a.table_rows, a.table_starts,
       a.out_scale_tensor, a.out_scale, a.query_block, a.q_tail, a.k_group_scales, a.v_group_scales,
       a.k_tail, a.v_tail, a.key_indices, a.index_lens, a.extra_indices, a.extra_lens, a.extra_k,
-      a.extra_k_group_scales, a.extra_k_tail));
+      a.extra_k_group_scales, a.extra_k_tail, a.max_logits));
   const kiln_schedule plan{};
   EXPECT_TRUE(laid_out(plan, 208, plan.memory, plan.size, plan.made_for));
   const kiln_launch_bounds b{};
@@ -73,9 +73,9 @@ TEST(CAbi, FieldsStayWhereTheyAre) {
   const kiln_merge_arguments m{};
   EXPECT_TRUE(laid_out(m, 536, m.struct_size, m.out_a, m.lse_a, m.out_b, m.lse_b, m.out, m.lse));
   const kiln_prewarm_options p{};
-  EXPECT_TRUE(laid_out(p, 88, p.struct_size, p.files, p.file_count, p.shape, p.kernel_options, p.tp,
+  EXPECT_TRUE(laid_out(p, 96, p.struct_size, p.files, p.file_count, p.shape, p.kernel_options, p.tp,
                        p.merge, p.jobs, p.progress, p.progress_user, p.engine, p.write_cache,
-                       p.reserved));
+                       p.reserved, p.kv_format));
   const kiln_prewarm_report w{};
   EXPECT_TRUE(laid_out(w, 40, w.struct_size, w.kernels, w.failed, w.compiled, w.cached));
 }

@@ -17,6 +17,7 @@ NO_KV = {"num_key_value_heads": None}
 BARE = NO_KV | {"num_attention_heads": None, "hidden_size": None}
 MLA = {"kv_lora_rank": 96, "qk_nope_head_dim": 48, "qk_rope_head_dim": 16, "v_head_dim": 32}
 MIXED = {"sliding_window": 64, "layer_types": ["sliding_attention", "full_attention"]}
+COMPRESSED = {"index_topk": 512, "compress_ratios": [4, 128]}
 OPTIONS = "softcap", "alibi", "sinks", "variant"
 
 
@@ -239,13 +240,49 @@ def test_an_engine_has_its_own_page_size(kiln, tmp_path, flags, pages):
 @pytest.mark.parametrize(
     ("changes", "flags", "status", "message"),
     [
-        (MLA, "--for vllm", 2, "latent attention (MLA), which Kiln's back end for vLLM lacks"),
+        (COMPRESSED, "--for vllm", 2, "which vLLM serves only with kernels of its own"),
+        ({}, "--kv-format fp8_ds_mla", 2, "is for latent attention"),
+        ({}, "--kv-format int4", 2, "use one of fp8_per_token_head,"),
+        ({}, "--for transformers --kv-format nvfp4", 2, "has no cache of the format nvfp4"),
         ({}, "--for tgi", 2, "use vllm, sglang or transformers"),
         ({"torch_dtype": "float32"}, "--for sglang", 0, "give the server's with --dtype"),
     ],
 )
 def test_what_an_engine_would_not_serve_is_named(dry_run, changes, flags, status, message):
     assert message in dry_run(changes, flags, status)[1]
+
+
+@pytest.mark.parametrize(
+    ("changes", "listed"),
+    [
+        (MLA | {"index_topk": 2048, "index_n_heads": 64}, (1, 112, "causal", "keys", 1)),
+        ({"index_topk_blocks": 16, "index_block_size": 128}, (2, 64, "causal", "keys", 128)),
+        ({"indexer_budget": 2048, "indexer_compress_ratio": 4}, (2, 64, "causal", "keys", 4)),
+        ({"sparse_config": {"block_size": 64, "topk": 64}}, (2, 64, "causal", "keys", 64)),
+        (COMPRESSED, (2, 64, "full", "slots", 1)),
+    ],
+)
+def test_an_indexer_adds_a_shape_of_listed_keys(kiln, tmp_path, changes, listed):
+    (tmp_path / "config.json").write_text(json.dumps(PLAIN | changes))
+    result = kiln("prewarm --dry-run --json", tmp_path)
+    *others, last = json.loads(result.stdout)
+    fields = "kv_heads", "head_dim", "mask", "sparse", "index_block"
+    assert tuple(last[name] for name in fields) == listed
+    assert not any("sparse" in shape for shape in others)
+    assert "not understood" not in result.stderr
+
+
+def test_a_format_is_that_of_the_caches_alone(kiln, tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(PLAIN | MLA | {"kv_lora_rank": 128}))
+    fields = "topology", "kv_dtype", "scale_dtype", "scale_group", "kv_tail"
+
+    def formats(flags):
+        shapes = kiln.json(f"prewarm --dry-run {flags}", tmp_path)
+        return [tuple(shape.get(name) for name in fields) for shape in shapes]
+
+    prefill = "varlen", "fp16", None, None, None
+    assert formats("--kv-format fp8_ds_mla") == [prefill, ("paged", "fp8", "fp32", 128, 16)]
+    assert formats("--for sglang --kv-dtype fp8") == [prefill, ("paged", "fp8", None, None, None)]
 
 
 def test_an_engine_needs_a_config(kiln, tmp_path):

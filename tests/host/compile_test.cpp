@@ -50,6 +50,29 @@ constexpr Shape with_fp8_result(Shape shape) {
   return shape;
 }
 
+constexpr Shape listing(Shape shape, Sparse sparse, int index_block) {
+  shape.sparse = sparse;
+  shape.index_block = index_block;
+  return shape;
+}
+
+constexpr Shape latent_slots(int heads) {
+  return {.topology = Topology::paged,
+          .q_heads = heads,
+          .kv_heads = 1,
+          .head_dim = 576,
+          .v_head_dim = 512,
+          .page_size = 64,
+          .sparse = Sparse::slots};
+}
+
+constexpr Shape nvfp4{.topology = Topology::varlen,
+                      .q_heads = 32,
+                      .kv_heads = 8,
+                      .head_dim = 128,
+                      .kv_dtype = DType::fp4,
+                      .scale_dtype = DType::fp8,
+                      .scale_group = 16};
 constexpr Shape d64 = causal(Topology::dense, 64), d128 = causal(Topology::dense, 128);
 constexpr Shape ragged = causal(Topology::varlen, 128), pages = causal(Topology::paged, 128, 16);
 constexpr Shape fp8_pages = causal(Topology::paged, 64, 16, DType::fp8);
@@ -85,7 +108,11 @@ constexpr auto cases = std::to_array<Case>({
     {"sm_90", "variant_bound", "hopper", "HGMMA", pages, DType::bf16, documents},
     {"sm_90", "e5m2_to_fp8", "hopper", "HGMMA",
      with_fp8_result(causal(Topology::varlen, 128, 0, DType::fp8_e5m2))},
-    {"sm_90", "d512", "tile", hmma_bf16, causal(Topology::dense, 512)},
+    {"sm_90", "d512", "hopper", "HGMMA", causal(Topology::dense, 512)},
+    {"sm_90", "latent_slots", "hopper", "HGMMA", latent_slots(128)},
+    {"sm_90", "few_latent_heads", "tile", hmma_bf16, latent_slots(16)},
+    {"sm_90", "blocks", "hopper", "HGMMA", listing(d128, Sparse::blocks, 128)},
+    {"sm_90", "nvfp4", "hopper", "HGMMA", nvfp4},
     {"sm_90", "fp32", "warp", "FFMA", odd, DType::fp32},
 
     {"sm_75", "fp8_cache", "tile", "HMMA.1688.F32", fp8_pages, DType::fp16},
@@ -113,6 +140,7 @@ constexpr auto cases = std::to_array<Case>({
     {"gfx942", "fp8_cache", "tile", mfma_fp16, fp8_pages, DType::fp16},
     {"gfx942", "fnuz", "tile", "v_cvt_f32_fp8",
      causal(Topology::varlen, 64, 0, DType::fp8_e4m3fnuz)},
+    {"gfx942", "listed_nvfp4", "tile", mfma_bf16, listing(nvfp4, Sparse::keys, 4)},
     {"gfx942", "features", "tile", mfma_bf16, features},
     {"gfx942", "variant_bound", "tile", mfma_bf16, ragged, DType::bf16, documents},
     {"gfx942", "fp32", "warp", "v_fma", odd, DType::fp32},

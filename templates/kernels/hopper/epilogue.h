@@ -32,6 +32,7 @@ class Epilogue {
         to_[r] = p.partials.out + slot * Config::v_head_dim + lane_index() % 4 * 2;
         exists_[r] = tile.has(softmax.row(r));
       } else {
+        if (leads) store_max<Config>(p, tile.sequence, query, keys);
         total = with_sink<Config>(p, query.head, keys);
         if (leads) store_lse<Config>(p, tile.sequence, query, total);
       }

@@ -35,7 +35,7 @@ struct Shared {
   static constexpr bool paged = Config::Topology::page_size != 0;
 
   static constexpr bool scattered =
-      !Config::Keys::contiguous || (Config::Topology::has_pages && Config::page_rows == 0);
+      !Config::Keys::contiguous || ((paged || Config::Topology::pooled) && Config::page_rows == 0);
   static constexpr Route route = !Config::KV::template copies_to<T> ? Route::convert
                                  : scattered                        ? Route::gather
                                                                     : Route::tma;

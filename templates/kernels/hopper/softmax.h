@@ -1,6 +1,7 @@
 // Softmax on wgmma's accumulators. A warp has 16 rows; a thread has parts of two of them.
 #pragma once
 
+#include "common/output.h"
 #include "common/score.h"
 #include "kernels/hopper/precision.h"
 #include "kernels/hopper/scheduler.h"
@@ -57,7 +58,8 @@ class RowSoftmax {
       raise_max(s, out, done == 0);
     };
     float sum[2];
-    const bool careful = u32(done) <= (Precision<T>::careful_blocks - 1) * Config::keys || masked;
+    const bool careful = u32(done) <= (Precision<T>::careful_blocks - 1) * Config::keys || masked ||
+                         stores_max<Config>(p_);
     optimistic_softmax(careful, rescale_all, [&] {
       Scores x;
       KILN_UNROLL

@@ -159,25 +159,26 @@ class TileAttention {
       if (masked) mask(scores, lane_slot);
       raise_max(scores);
     };
-    optimistic_softmax(step == 0 || masked || Mma::flushes, rescale_all, [&] {
-      bool overflows = false;
-      KILN_UNROLL
-      for (int m = 0; m < row_tiles; ++m) {
-        KILN_UNROLL
-        for (int n = 0; n < key_tiles; ++n) {
-          Sums x;
+    optimistic_softmax(
+        step == 0 || masked || Mma::flushes || stores_max<Config>(p_), rescale_all, [&] {
+          bool overflows = false;
           KILN_UNROLL
-          for (int i = 0; i < Mma::values; ++i) {
-            const int r = Mma::slot(i);
-            x.at[i] = exp2(scores[m][n].at[i] * gain[m][r] - rows_[m][r].softmax.row_max);
-            sum[m][r] = n == 0 && Mma::column(i) == 0 ? x.at[i] : sum[m][r] + x.at[i];
+          for (int m = 0; m < row_tiles; ++m) {
+            KILN_UNROLL
+            for (int n = 0; n < key_tiles; ++n) {
+              Sums x;
+              KILN_UNROLL
+              for (int i = 0; i < Mma::values; ++i) {
+                const int r = Mma::slot(i);
+                x.at[i] = exp2(scores[m][n].at[i] * gain[m][r] - rows_[m][r].softmax.row_max);
+                sum[m][r] = n == 0 && Mma::column(i) == 0 ? x.at[i] : sum[m][r] + x.at[i];
+              }
+              weights[m][n] = Mma::to_weights(x);
+            }
           }
-          weights[m][n] = Mma::to_weights(x);
-        }
-      }
-      for_each_row([&](int m, int r) { overflows |= sum[m][r] > weight_limit; });
-      return overflows;
-    });
+          for_each_row([&](int m, int r) { overflows |= sum[m][r] > weight_limit; });
+          return overflows;
+        });
     for_each_row([&](int m, int r) { rows_[m][r].softmax.row_sum += sum[m][r]; });
   }
 
@@ -212,7 +213,8 @@ class TileAttention {
 
   KILN_FN void raise_max(Scores& logits) {
     // The range of fp16 goes to keeping small weights clear of the subnormal ones.
-    constexpr float boost = Mma::flushes ? 13 : 0, slack = Mma::flushes ? 2 : 0;
+    const bool boosts = Mma::flushes && !stores_max<Config>(p_);
+    const float boost = boosts ? 13 : 0, slack = boosts ? 2 : 0;
     for_each_row([&](int m, int r) {
       float peak = minus_infinity();
       for_each_value(logits[m], r, [&](float x, int) { peak = fmax(peak, x); });
