@@ -1,4 +1,5 @@
 #include "cli/prewarm.h"
+#include "base/shape_fields.h"
 
 #include <set>
 

@@ -79,6 +79,12 @@ def test_a_dry_run_shows_every_field_and_writes_nothing(kiln):
             "sinks": True,
             "rope": "interleaved",
             "variant": None,
+            "out_dtype": "auto",
+            "sparse": "none",
+            "index_block": 0,
+            "scale_dtype": "auto",
+            "scale_group": 0,
+            "kv_tail": 0,
         }
     ]
     assert not kiln.cache_dir.exists()

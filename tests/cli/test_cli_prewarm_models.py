@@ -268,7 +268,9 @@ def test_an_indexer_adds_a_shape_of_listed_keys(kiln, tmp_path, changes, listed)
     *others, last = json.loads(result.stdout)
     fields = "kv_heads", "head_dim", "mask", "sparse", "index_block"
     assert tuple(last[name] for name in fields) == listed
-    assert not any("sparse" in shape for shape in others)
+    assert {shape["sparse"] for shape in others} == {"none"}
+    (tmp_path / "shapes.json").write_text(result.stdout)
+    assert kiln.json("prewarm --dry-run", tmp_path / "shapes.json") == [*others, last]
     assert "not understood" not in result.stderr
 
 
@@ -278,11 +280,11 @@ def test_a_format_is_that_of_the_caches_alone(kiln, tmp_path):
 
     def formats(flags):
         shapes = kiln.json(f"prewarm --dry-run {flags}", tmp_path)
-        return [tuple(shape.get(name) for name in fields) for shape in shapes]
+        return [tuple(shape[name] for name in fields) for shape in shapes]
 
-    prefill = "varlen", "fp16", None, None, None
+    prefill = "varlen", "fp16", "auto", 0, 0
     assert formats("--kv-format fp8_ds_mla") == [prefill, ("paged", "fp8", "fp32", 128, 16)]
-    assert formats("--for sglang --kv-dtype fp8") == [prefill, ("paged", "fp8", None, None, None)]
+    assert formats("--for sglang --kv-dtype fp8") == [prefill, ("paged", "fp8", "auto", 0, 0)]
 
 
 def test_an_engine_needs_a_config(kiln, tmp_path):

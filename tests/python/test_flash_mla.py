@@ -4,7 +4,7 @@ import importlib.util
 import inspect
 import os
 from functools import partial
-from math import inf, log
+from math import inf
 
 import pytest
 import torch
@@ -195,26 +195,24 @@ def test_sparse_decode_of_v41_joins_caches_of_two_formats(pytorch, at_end):
 
 @pytest.mark.parametrize("gain", [0, 1, 1000])
 def test_sparse_prefill(library, pytorch, gain):
-    """With a gain of 0 all logits tie, which is the worst case for `max_logits`."""
     q, kv, sinks = normal(5, HEADS, 576) * gain, normal(SLOTS, 1, 576), draw_sinks()
     lists, lengths = draw_lists(5, 1), ints([128, 0, 1, 77, 128])
     lists[4, 0, :2] = ints([SLOTS, 2**31 - 1])
     wanted = expected(q, kv[:, 0], listed(lists, lengths)[:, 0], sinks)
     q, kv, lists, sinks, lengths = (x.to(pytorch.device) for x in (q, kv, lists, sinks, lengths))
     out, max_logits, lse = library.flash_mla_sparse_fwd(q, kv, lists, SCALE, 512, sinks, lengths)
-    bound = log(128) / 2**16 + 1e-5 * gain
+    bound = 1e-5 * gain
     torch.testing.assert_close(max_logits.cpu(), wanted[1].float(), rtol=0, atol=bound)
     if gain <= 1:  # Past that, the share that a sink leaves is too small for bf16.
         assert_matches(pytorch, out, lse, wanted)
 
 
-def test_sparse_prefill_can_leave_out_max_logits(pytorch):
+def test_sparse_prefill_fills_a_buffer(pytorch):
     q, kv, lists = normal(5, HEADS, 576), normal(SLOTS, 1, 576), draw_lists(5, 1)
     inputs = [x.to(pytorch.device) for x in (q, kv, lists)]
     buffer = inputs[0].new_empty(5, HEADS, 512)
-    out, peaks, lse = flash_mla.flash_mla_sparse_fwd(*inputs, SCALE, out=buffer, max_logits=False)
+    out, _, lse = flash_mla.flash_mla_sparse_fwd(*inputs, SCALE, out=buffer)
     assert out is buffer
-    assert peaks is None
     assert_matches(pytorch, out, lse, expected(q, kv[:, 0], listed(lists)[:, 0]))
 
 
