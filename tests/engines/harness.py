@@ -41,6 +41,18 @@ _GROUPED = {
     "intermediate_size": 256,
     "max_position_embeddings": 512,
 }
+_LATENT = {
+    "num_key_value_heads": 4,
+    "q_lora_rank": 64,
+    "kv_lora_rank": 512,
+    "qk_nope_head_dim": 32,
+    "qk_rope_head_dim": 64,
+    "v_head_dim": 32,
+    "intermediate_size": 256,
+    "first_k_dense_replace": 2,  # So it has no experts.
+    "max_position_embeddings": 512,
+    "initializer_range": 0.1,
+}
 MODELS = {
     "llama": _GROUPED,
     # One layer has a window, the other has none, and both have a softcap.
@@ -51,6 +63,9 @@ MODELS = {
         "query_pre_attn_scalar": 48,
     },
     "bloom": {},  # ALiBi.
+    "deepseek_v3": _LATENT,
+    # With fewer heads, the indexer's ReLU would tie many keys at zero.
+    "deepseek_v32": _LATENT | {"index_topk": 16, "index_n_heads": 32},
 }
 
 
@@ -65,6 +80,8 @@ def make_model(folder, model_type, auto_class="AutoModelForCausalLM", **config):
     model = getattr(transformers, auto_class).from_config(model_config)
     if model_type == "gemma2":  # Its tied embeddings would have each token predict itself.
         torch.nn.init.normal_(model.model.norm.weight, mean=-1)
+    if model_type == "deepseek_v32":  # Versions of transformers have other names for its layers.
+        del model.config.layer_types
     model.save_pretrained(folder)
     return folder
 

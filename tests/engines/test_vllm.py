@@ -27,6 +27,9 @@ OPTIONS = {
 }
 # Model Runner V2 is written in Triton, whose interpreter needs no GPU.
 GPU_RUNNER = {"VLLM_USE_V2_MODEL_RUNNER": 1, "TRITON_INTERPRET": 1, "CUDA_VISIBLE_DEVICES": ""}
+LATENT_MODELS = "deepseek_v3", "deepseek_v32"
+SERVED_MODELS = "gemma2", *LATENT_MODELS
+LONG_PROMPTS = harness.prompts(tails=(100, 1, 20))  # The first is long enough to expand its keys.
 
 
 @pytest.fixture(scope="module")
@@ -58,6 +61,10 @@ def generation(folder, **options):
     }
 
 
+def latent_generation(folder):
+    return generation(folder, max_num_batched_tokens=256) | {"prompts": LONG_PROMPTS}
+
+
 def steps(worker):
     """The query and key counts of each sequence, in each call of the paged kernel."""
     calls = [call for call in worker["calls"] if call["name"] == "attention_paged"]
@@ -67,12 +74,13 @@ def steps(worker):
 @pytest.fixture(scope="module")
 def served(cli, run, model, tmp_path_factory):
     folder, record = model("gemma2"), tmp_path_factory.mktemp("record") / "shapes.jsonl"
-    cli(f"prewarm {FOR_VLLM} --page-size {PAGE}", folder)
+    cli(f"prewarm {FOR_VLLM} --page-size {PAGE}", *map(model, SERVED_MODELS))
     jobs = {
         "unasked": {"options": OPTIONS | {"model": folder, "attention_backend": None}},
         "asked": {"options": OPTIONS | {"model": folder}},
         "generated": generation(folder),
         "fp8": generation(folder, kv_cache_dtype="fp8"),
+        **{name: latent_generation(model(name)) for name in LATENT_MODELS},
     }
     return run("serve.py", jobs, KILN_NO_COMPILE=1, KILN_RECORD=record) | {"record": record}
 
@@ -83,7 +91,8 @@ def test_generates_what_transformers_does(served, expected):
 
 def test_serves_prefix_hits_chunks_and_mixed_batches(served):
     hits = [output["prefix_hits"] for output in served["generated"]["outputs"]]
-    assert hits == [0, 48, 48, 48, 48, 0]
+    # vLLM keeps a window's pages for a prefix once a second request has shown it to be shared.
+    assert hits == [0, 0, 48, 48, 48, 0]
     (worker,) = served["generated"]["workers"]
     calls = steps(worker)
     assert calls[0] == [(CHUNK, CHUNK)]
@@ -94,8 +103,17 @@ def test_serves_prefix_hits_chunks_and_mixed_batches(served):
     assert sum(queries for step in calls for queries, _ in step) == 2 * tokens
 
 
-def test_loads_every_kernel_before_the_first_request(served):
-    assert served["generated"]["workers"][0]["loaded"] == 0
+@pytest.mark.parametrize("name", LATENT_MODELS)
+def test_latent_models_generate_what_transformers_does(served, model, name):
+    harness.assert_same(served[name]["outputs"], harness.reference(model(name), LONG_PROMPTS))
+    calls = {call["name"] for call in served[name]["workers"][0]["calls"]}
+    dense = {"attention_varlen", "schedule"} if name == "deepseek_v3" else set()
+    assert calls == {"attention_paged", *dense}
+
+
+@pytest.mark.parametrize("job", ["generated", *LATENT_MODELS])
+def test_loads_every_kernel_before_the_first_request(served, job):
+    assert served[job]["workers"][0]["loaded"] == 0
 
 
 def assert_listed(cli, record, flags, *folders):
@@ -105,7 +123,7 @@ def assert_listed(cli, record, flags, *folders):
 
 
 def test_prewarm_lists_what_it_asks_for(served, cli, model):
-    assert_listed(cli, served["record"], f"--page-size {PAGE}", model("gemma2"))
+    assert_listed(cli, served["record"], f"--page-size {PAGE}", *map(model, SERVED_MODELS))
 
 
 def test_kiln_is_imported_only_when_asked_for(served):
@@ -123,6 +141,7 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GP
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
 def test_backend_classes(run, model, device):
     job = {"options": OPTIONS | {"model": model("llama")}, "device": device}
+    job["latent_model"] = model("deepseek_v3")
     gpus = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", 0)}
     assert run("backend_cases.py", job, **gpus if device == "cuda" else {}) == pytest.ExitCode.OK
 
@@ -198,6 +217,37 @@ def test_tensor_parallelism(serve_prewarmed, model, expected):
     result = serve_prewarmed(job, f"--page-size {PAGE} --tp 2", VLLM_CPU_OMP_THREADS_BIND="nobind")
     harness.assert_same(result["outputs"], expected("bloom"))
     assert [worker["calls"][0]["heads"] for worker in result["workers"]] == [2, 2]
+
+
+@thorough
+@pytest.mark.parametrize("name", LATENT_MODELS)
+def test_latent_models_on_the_runner_that_gpus_use(serve_prewarmed, model, name):
+    result = serve_prewarmed(latent_generation(model(name)), **GPU_RUNNER)
+    harness.assert_same(result["outputs"], harness.reference(model(name), LONG_PROMPTS))
+
+
+@thorough
+def test_quantised_caches(cli, run, model):
+    """The worker compares every result of attention with float64."""
+    jobs = {}
+    for name, dtype, cache in (
+        ("llama", "float16", "int8_per_token_head"),
+        ("llama", "float16", "fp8_per_token_head"),
+        ("llama", "float16", "nvfp4"),
+        ("deepseek_v3", "bfloat16", "fp8_ds_mla"),
+        ("deepseek_v32", "bfloat16", "fp8_ds_mla"),
+    ):
+        folder = model(name)
+        cli(f"prewarm --for vllm --dtype {dtype} --kv-format {cache} --page-size {PAGE}", folder)
+        jobs[f"{name} {cache}"] = generation(
+            folder, dtype=dtype, kv_cache_dtype=cache, worker_extension_cls="exact.Auditor"
+        )
+    for result in run("serve.py", jobs, KILN_NO_COMPILE=1).values():
+        (worker,) = result["workers"]
+        audited = [call.get("audited") for call in worker["calls"] if call["name"] != "schedule"]
+        assert len(audited) >= 2 * harness.NEW_TOKENS
+        assert all(audited)
+        assert worker["loaded"] == 0
 
 
 @thorough

@@ -2,21 +2,31 @@
 
 from typing import Any, ClassVar
 
-import torch
-from vllm.v1.attention.backend import AttentionBackend, AttentionType
+from vllm.v1.attention.backend import AttentionType
 
+from kiln.vllm import _cache
 from kiln.vllm._builder import KilnMetadataBuilder
-from kiln.vllm._layer import FP8_CACHES, KilnImpl
+from kiln.vllm._layer import KilnImpl
+from kiln.vllm._mla import KilnMLABackend, KilnMLAPrefill
+from kiln.vllm._sparse import KilnSparseBackend
 from kiln.vllm._step import KilnMetadata
+from kiln.vllm._support import Support
 
-__all__ = ["KilnBackend", "KilnImpl", "KilnMetadata", "KilnMetadataBuilder"]
+__all__ = [
+    "KilnBackend",
+    "KilnImpl",
+    "KilnMLABackend",
+    "KilnMLAPrefill",
+    "KilnMetadata",
+    "KilnMetadataBuilder",
+    "KilnSparseBackend",
+]
 
 
-class KilnBackend(AttentionBackend):
+class KilnBackend(Support):
     """What Kiln serves, in any layout and page size. vLLM refuses the rest at start-up."""
 
-    supported_dtypes: ClassVar = [torch.float16, torch.bfloat16, torch.float32]
-    supported_kv_cache_dtypes: ClassVar = ["auto", "float16", "bfloat16", *FP8_CACHES]
+    supported_kv_cache_dtypes: ClassVar = _cache.KV_CACHES
     forward_includes_kv_cache_update = False
     supports_kv_cache_update_bypass = True
 
@@ -31,6 +41,10 @@ class KilnBackend(AttentionBackend):
     @staticmethod
     def get_builder_cls() -> type[KilnMetadataBuilder]:
         return KilnMetadataBuilder
+
+    @classmethod
+    def customize_spec(cls, spec: Any) -> Any:
+        return _cache.sized(spec)
 
     @classmethod
     def supports_head_size(cls, head_size: int) -> bool:
@@ -59,17 +73,3 @@ class KilnBackend(AttentionBackend):
     @classmethod
     def supports_per_head_quant_scales(cls) -> bool:
         return True
-
-    @classmethod
-    def supports_batch_invariance(cls) -> bool:
-        return True
-
-    @classmethod
-    def supports_combination(
-        cls, head_size: int, dtype: torch.dtype, kv_cache_dtype: str | None, *_: Any, **__: Any
-    ) -> str | None:
-        if kv_cache_dtype in FP8_CACHES and dtype is torch.float32:
-            return "an FP8 KV cache needs a float16 or bfloat16 model"
-        if kv_cache_dtype in ("float16", "bfloat16") and getattr(torch, kv_cache_dtype) != dtype:
-            return f"a {kv_cache_dtype} KV cache needs a {kv_cache_dtype} model"
-        return None

@@ -9,6 +9,7 @@ from vllm.utils.torch_utils import async_tensor_h2d
 from vllm.v1.attention.backend import AttentionCGSupport, AttentionMetadataBuilder
 from vllm.v1.attention.backends.utils import fill_mm_prefix_query_ranges
 
+from kiln.vllm import _cache
 from kiln.vllm._step import KilnMetadata
 
 
@@ -16,11 +17,13 @@ class KilnMetadataBuilder(AttentionMetadataBuilder):
     """It launches nothing: the layers plan the step, so a CUDA graph holds its own planning."""
 
     supports_draft_decode_metadata_update = True
+    metadata_cls = KilnMetadata
 
     def __init__(
         self, kv_cache_spec: Any, layer_names: list[str], vllm_config: Any, device: torch.device
     ) -> None:
         super().__init__(kv_cache_spec, layer_names, vllm_config, device)
+        _cache.check_layout(kv_cache_spec, vllm_config.cache_config)
         for name in layer_names:
             self._load_kernels(vllm_config.compilation_config.static_forward_context[name])
 
@@ -35,7 +38,7 @@ class KilnMetadataBuilder(AttentionMetadataBuilder):
         self, common_prefix_len: int, common_attn_metadata: Any, fast_build: bool = False
     ) -> KilnMetadata:
         common = common_attn_metadata
-        return KilnMetadata(
+        return self.metadata_cls(
             num_actual_tokens=common.num_actual_tokens,
             query_start_loc=common.query_start_loc,
             seq_lens=common.seq_lens,
@@ -68,11 +71,10 @@ class KilnMetadataBuilder(AttentionMetadataBuilder):
         def zeros(*shape: int, dtype: torch.dtype = layer.dtype) -> torch.Tensor:
             return torch.zeros(shape, dtype=dtype, device=self.device)
 
-        spec, impl = self.kv_cache_spec, layer.impl
-        heads, kv_heads = layer.num_heads, layer.num_kv_heads
+        impl, heads, kv_heads = layer.impl, layer.num_heads, layer.num_kv_heads
         dim, v_dim = layer.head_size, layer.head_size_v
         q, k, v = zeros(1, heads, dim), zeros(1, kv_heads, dim), zeros(1, kv_heads, v_dim)
-        cache = zeros(1, kv_heads, spec.block_size, dim + v_dim, dtype=spec.dtype)
+        cache = _cache.one_page(self.kv_cache_spec, self.device)
         outputs: list[tuple[torch.Tensor, torch.Tensor | None]] = [(zeros(1, heads, v_dim), None)]
         if self.vllm_config.compilation_config.pass_config.fuse_attn_quant and impl.writes_fp8:
             scale = torch.ones(1, dtype=torch.float32, device=self.device)
@@ -85,18 +87,13 @@ class KilnMetadataBuilder(AttentionMetadataBuilder):
                 impl.forward(layer, q, k, v, cache, step, out, out_scale)
 
     def _kinds_of_step(self, impl: Any) -> list[KilnMetadata]:
-        index = torch.arange(2, dtype=torch.int32, device=self.device)
-        zero, one = index[:1], index[1:]
         causal = impl.is_decoder and not getattr(self.kv_cache_spec, "non_causal", False)
-
-        def step(**fields: Any) -> KilnMetadata:
-            return replace(KilnMetadata(1, index, one, zero[None], zero.long(), causal), **fields)
-
-        steps = [step()]
+        step = replace(KilnMetadata.of_one_token(self.device), causal=causal)
+        others: list[dict[str, Any]] = []
         if causal and impl.may_be_non_causal:
-            steps.append(step(causal=False))
+            others.append({"causal": False})
         if causal and self.vllm_config.model_config.is_diffusion:
-            steps.append(step(causal=one))
+            others.append({"causal": step.seq_lens})
         if causal and self.vllm_config.model_config.is_mm_prefix_lm:
-            steps.append(step(mm_prefix_query_range_tensor=index[None]))
-        return steps
+            others.append({"mm_prefix_query_range_tensor": step.query_start_loc[None]})
+        return [step, *(replace(step, schedules={}, **fields) for fields in others)]

@@ -7,21 +7,18 @@ from torch import Tensor
 from vllm import envs
 from vllm.config import get_current_vllm_config
 from vllm.model_executor.layers.quantization.utils.quant_utils import kFp8StaticTensorSym
-from vllm.platforms import current_platform
 from vllm.v1.attention.backend import AttentionImpl, AttentionType
 
 import kiln
+from kiln.records import Views
+from kiln.vllm import _cache
 from kiln.vllm._step import KilnMetadata
-
-_E4M3 = "fp8_e4m3fnuz" if current_platform.is_fp8_fnuz() else "fp8"
-FP8_CACHES = {"fp8": _E4M3, "fp8_e4m3": _E4M3, "fp8_e5m2": "fp8_e5m2"}
-"""What vLLM's caches of uint8 hold, by its name for them."""
 
 _UNLIMITED = 2**31 - 1
 
 
 class KilnImpl(AttentionImpl):
-    writes_fp8 = _E4M3 == "fp8"
+    writes_fp8 = _cache.E4M3 is torch.float8_e4m3fn
 
     def __init__(
         self,
@@ -70,7 +67,8 @@ class KilnImpl(AttentionImpl):
         self, layer: Any, key: Tensor, value: Tensor, kv_cache: Tensor, slot_mapping: Tensor
     ) -> None:
         if self._has_cache:
-            kiln.write_cache(key, value, *self._pools(kv_cache), slot_mapping, **self._fp8(layer))
+            k_cache, v_cache, keywords = self._views(layer, kv_cache)
+            kiln.write_cache(key, value, k_cache, v_cache, slot_mapping, **keywords)
 
     def forward(
         self,
@@ -106,29 +104,14 @@ class KilnImpl(AttentionImpl):
             kiln.attention_varlen(q, key, value, offsets, offsets, **options)
             return output
 
-        options.update(self._fp8(layer))
-        tensors = q, *self._pools(kv_cache), step.block_table, step.seq_lens, offsets
-        # The first layer of a kind plans for the others. It does so each time that it runs, so no
-        # pass over the model, and no graph of one, depends on an earlier pass.
+        k_cache, v_cache, keywords = self._views(layer, kv_cache)
         kind = self._kind, output.dtype, layer.mm_prefix_clamp_sliding_window
-        planner, schedule = step.schedules.get(kind, (self, None))
-        if planner is self:
-            schedule = kiln.schedule(*tensors, **options)
-            step.schedules[kind] = self, schedule
-        kiln.attention_paged(*tensors, schedule=schedule, **options)
+        step.attend(self, kind, q, k_cache, v_cache, **options, **keywords)
         return output
 
-    def _pools(self, kv_cache: Tensor) -> tuple[Tensor, Tensor]:
-        """In every layout, vLLM's view is `[pages, Hkv, page_size, D + Dv]`."""
-        sizes = self.head_size, kv_cache.shape[-1] - self.head_size
-        k_cache, v_cache = kv_cache.transpose(1, 2).split_with_sizes(sizes, dim=-1)
-        return k_cache, v_cache
-
-    def _fp8(self, layer: Any) -> dict[str, Any]:
-        kv_dtype = FP8_CACHES.get(self.kv_cache_dtype)
-        if kv_dtype is None:
-            return {}
-        return {"kv_dtype": kv_dtype, "k_scale": layer._k_scale, "v_scale": layer._v_scale}
+    def _views(self, layer: Any, kv_cache: Tensor) -> Views:
+        scales = layer._k_scale, layer._v_scale
+        return _cache.kv_views(kv_cache, self.kv_cache_dtype, self.head_size, *scales)
 
     def _mask(self, layer: Any, step: KilnMetadata) -> dict[str, Any]:
         """A window reaches as far to the right as to the left, unless the step is causal."""

@@ -7,11 +7,13 @@ import os
 import pickle
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
-from rig import DIM, HEADS, KV_HEADS, TOKENS, Rig
+from exact import CACHES, make_exact
+from rig import DIM, HEADS, KV_HEADS, TOKENS, LatentRig, Rig
 from serve import inspect_here
 from vllm import EngineArgs
 from vllm.config import set_current_vllm_config
@@ -22,11 +24,15 @@ from vllm.model_executor.layers.attention import (
 )
 from vllm.model_executor.layers.attention.attention import unified_attention_with_output
 from vllm.model_executor.layers.quantization.utils import quant_utils
+from vllm.platforms import current_platform
+from vllm.utils.torch_utils import nvfp4_split_data_scale
 from vllm.v1.attention.backend import AttentionCGSupport
+from vllm.v1.attention.backends.triton_attn import TritonAttentionImpl
 from vllm.v1.attention.selector import get_attn_backend
 from vllm.v1.kv_cache_interface import KVCacheLayout
 
 import kiln
+from kiln.vllm._mla import KilnMLABuilder
 
 sys.path += [str(Path(__file__).parents[1]), str(Path(__file__).parents[2] / "python")]
 from harness import thorough
@@ -38,12 +44,14 @@ CAPPED = {"logits_soft_cap": 2.0}
 WINDOWED = CAPPED | {"per_layer_sliding_window": 24}
 PREFILL = [(0, 40), (0, 1), (0, 33), (0, 5)]
 MIXED = [(40, 41), (1, 30), (33, 37), (5, 6), (0, 50)]  # Decodes, a chunk, drafts, and a prompt.
+LATENT = {"use_mla": True, "head_size": 576}
 
 
 @pytest.fixture(scope="session")
 def job():
     job = json.loads(Path(os.environ["KILN_TEST_JOB"]).read_text())
     inspect_here(job["options"]["model"])
+    inspect_here(job["latent_model"])
     return job
 
 
@@ -56,6 +64,11 @@ def configure(job):
 
 
 @pytest.fixture
+def latent(job, configure):
+    return functools.partial(configure, model=job["latent_model"], max_num_batched_tokens=256)
+
+
+@pytest.fixture
 def make_rig(job):
     """Fails the test if a step loads a kernel that its rig's builder had not."""
     counts = []
@@ -63,9 +76,9 @@ def make_rig(job):
     def loaded():
         return kiln.stats()["compiles"] + kiln.stats()["disk_hits"]
 
-    def make(*arguments, **options):
+    def make(*arguments, cls=Rig, **options):
         assert not counts or counts[-1] == loaded()
-        rig = Rig(*arguments, device=job["device"], **options)
+        rig = cls(*arguments, device=job["device"], **options)
         counts.append(loaded())
         return rig
 
@@ -100,7 +113,7 @@ def expect_masked(rig, spans, sees, **options):
 
 
 def check(output, expected):
-    dtype = {torch.float32: "float32", torch.float16: "float16"}[output.dtype]
+    dtype = str(output.dtype).removeprefix("torch.")
     reference.assert_close(array(output[: len(expected)]), expected, dtype)
 
 
@@ -237,6 +250,122 @@ def test_e5m2_cache(configure, make_rig):
 
 
 @thorough
+@pytest.mark.parametrize("name", ["int8_per_token_head", "fp8_per_token_head", "nvfp4"])
+@pytest.mark.parametrize("layout", [KVCacheLayout.LBNHC, KVCacheLayout.BLHNC])
+def test_scales_for_each_token(configure, make_rig, name, layout):
+    rig = make_rig(configure(dtype="float16", kv_cache_dtype=name), {}, {}, layout=layout)
+    for layer in rig.layers.values():  # Only NVFP4 has these.
+        layer._k_scale.fill_(0.5)
+        layer._v_scale.fill_(0.125)
+    for tensor in (rig.k, rig.v):
+        make_exact(tensor, name)
+    for spans in (PREFILL, MIXED):
+        for output in rig.step(spans):
+            check(output, expect(rig, spans, causal=True))
+
+    # The scales lie where vLLM's own code looks for them.
+    cache, page = rig.layers["layers.1"].kv_cache, rig.pages[0, 0]
+    peaks = rig.v[0, : rig.page].float().abs().transpose(0, 1)
+    if name != "nvfp4":
+        theirs = SimpleNamespace(_k_scale_cache=None)
+        before = cache.clone()
+        TritonAttentionImpl._ensure_scale_caches(theirs, cache)  # It also resets them.
+        cache.copy_(before)
+        scales = theirs._v_scale_cache[page].T.cpu()
+        assert torch.equal(scales * CACHES[name].magnitudes[-1], peaks.amax(-1))
+    elif layout is KVCacheLayout.BLHNC:
+        scales = nvfp4_split_data_scale(cache[:, KV_HEADS:])[1][page].float().cpu()
+        assert torch.equal(scales * 6 * 0.125, peaks.unflatten(-1, (-1, 16)).amax(-1))
+
+
+def latent_rig(make_rig, config, *layers, **options):
+    """Its latents are exact in the cache."""
+    rig = make_rig(config, *layers, cls=LatentRig, **options)
+    if config.cache_config.cache_dtype == "fp8_ds_mla":
+        make_exact(rig.k, "fp8_ds_mla")
+    if config.cache_config.cache_dtype == "fp8":
+        rig.layers["layers.0"]._k_scale.fill_(0.25)
+        for tensor in (rig.k, rig.v):
+            tensor.copy_((tensor * 4).to(torch.float8_e4m3fn).float() / 4)
+    return rig
+
+
+def test_latent_steps(latent, make_rig, monkeypatch):
+    """Over 4 queries, a sequence expands its keys, and its context comes in chunks of 32."""
+    monkeypatch.setattr(KilnMLABuilder, "reorder_batch_threshold", 4)
+    monkeypatch.setattr(KilnMLABuilder, "determine_chunked_prefill_workspace_size", lambda *_: 32)
+    rig = latent_rig(make_rig, latent(), {}, {})
+    for spans, decodes, chunks in (
+        ([(0, 3), (0, 1), (0, 70), (0, 20)], 2, 0),
+        ([(3, 4), (1, 5), (70, 100), (20, 30), (0, 33)], 2, 3),
+    ):
+        metadata = rig.prepare(spans)
+        context = metadata.prefill.chunked_context
+        assert (metadata.num_decodes, len(context.chunks) if context else 0) == (decodes, chunks)
+        for output in rig.forward(metadata):
+            check(output, expect(rig.expanded(), spans, causal=True))
+
+    captured = rig.prepare([(4, 5)], padded=True)
+    spans = [(4, 5), (5, 9), (100, 102), (30, 31)]
+    rig.prepare(spans, padded=True)
+    for output in rig.forward(captured):
+        check(output, expect(rig.expanded(), spans, causal=True))
+
+    layer = rig.layers["layers.0"]  # Some models join the two parts of their queries.
+    q = torch.randn(TOKENS, HEADS, layer.head_size, device=rig.device)
+    whole, parts = (
+        layer.impl.forward_mqa(queries, layer.kv_cache, captured, layer)[0]
+        for queries in (q, q.tensor_split([layer.kv_lora_rank], -1))
+    )
+    assert torch.equal(whole, parts)
+
+
+LATENT_CACHES = [("auto", "float32", 0), ("fp8", "float16", 64), ("fp8_ds_mla", "bfloat16", 64)]
+
+
+@thorough
+@pytest.mark.parametrize(("name", "dtype", "rope"), LATENT_CACHES)
+def test_latent_caches(latent, make_rig, name, dtype, rope):
+    rig = latent_rig(make_rig, latent(dtype=dtype, kv_cache_dtype=name), {}, rope=rope)
+    for spans in (PREFILL, MIXED):
+        check(rig.step(spans)[0], expect(rig.expanded(), spans, causal=True))
+
+
+@thorough
+def test_latent_batch_invariance(latent, make_rig, monkeypatch):
+    config = latent()
+    monkeypatch.setenv("VLLM_BATCH_INVARIANT", "1")
+    monkeypatch.setattr(KilnMLABuilder, "reorder_batch_threshold", 4)
+    rig = latent_rig(make_rig, config, {})
+    rig.step([(0, 90)])
+    (alone,) = rig.step([(90, 91)])
+    (together,) = rig.step([(90, 91), (0, 60)])
+    assert torch.equal(alone[0], together[0])
+    assert rig.prepare([(0, 60)]).prefill is None
+
+
+@thorough
+@pytest.mark.parametrize(("name", "dtype", "rope"), LATENT_CACHES)
+def test_sparse_latent_layers(latent, make_rig, job, name, dtype, rope):
+    lists = torch.full((TOKENS, 16), -1, dtype=torch.int32, device=job["device"])
+    sinks = torch.tensor([-1.0, 0.5, 2.0, 4.0], device=job["device"]) if name == "fp8" else None
+    layer = {"use_sparse": True, "topk_indices_buffer": lists, "sinks": sinks}
+    rig = latent_rig(make_rig, latent(dtype=dtype, kv_cache_dtype=name), layer, rope=rope)
+    captured = rig.prepare([(0, 1)], padded=True)
+    for spans in (PREFILL, MIXED):
+        rows = [(b, i) for b, span in enumerate(spans) for i in range(*span)]
+        listed = {(b, i): torch.randperm(i + 1)[:16].tolist() for b, i in rows}
+        for row, keys in zip(lists.fill_(-1), listed.values(), strict=False):
+            row[: len(keys)] = torch.tensor(keys)
+        options = {} if sinks is None else {"sinks": array(sinks)}
+        plain = rig.expanded()
+        parts = [attend(plain, b, [i], keys, **options) for (b, i), keys in listed.items()]
+        check(rig.step(spans)[0], np.concatenate(parts))
+        rig.prepare(spans, padded=True)
+        check(rig.forward(captured)[0], np.concatenate(parts))
+
+
+@thorough
 def test_fp8_output(configure, make_rig):
     config = configure(dtype="float16")
     config.compilation_config.pass_config.fuse_attn_quant = True
@@ -262,7 +391,8 @@ def test_narrower_values(configure, make_rig):
     check(rig.step(PREFILL)[0], expect(rig, PREFILL, causal=True))
 
 
-@pytest.mark.parametrize("window", [pytest.param(None, marks=thorough), 8])
+@thorough
+@pytest.mark.parametrize("window", [None, 8])
 def test_encoder(configure, make_rig, window):
     rig = make_rig(configure(), {"per_layer_sliding_window": window}, kind=EncoderOnlyAttention)
     reach = window - 1 if window else -1
@@ -348,10 +478,16 @@ def test_a_non_causal_draft_is_loaded_at_start_up(configure, make_rig):
 @pytest.mark.parametrize(
     ("asked", "reason"),
     [
-        ({"use_mla": True}, "MLA not supported"),
+        ({"use_mla": True}, "head_size not supported"),
+        (LATENT | {"kv_cache_dtype": "fp8_e5m2"}, "kv_cache_dtype not supported"),
+        (LATENT | {"kv_cache_dtype": "fp8_ds_mla"}, "needs a bfloat16 model"),
+        (LATENT | {"use_sparse": True, "kv_cache_dtype": "nvfp4_ds_mla"}, "kv_cache_dtype not"),
+        (LATENT | {"has_sink": True}, "sinks not supported"),
         ({"use_sparse": True}, "sparse not supported"),
         ({"head_size": 640}, "head_size not supported"),
-        ({"kv_cache_dtype": "int8_per_token_head"}, "kv_cache_dtype not supported"),
+        ({"kv_cache_dtype": "int4_per_token_head"}, "kv_cache_dtype not supported"),
+        ({"kv_cache_dtype": "fp8_ds_mla"}, "kv_cache_dtype not supported"),
+        ({"kv_cache_dtype": "nvfp4"}, "nvfp4 needs a float16 or bfloat16 model"),
         ({"kv_cache_dtype": "fp8"}, "an FP8 KV cache needs a float16 or bfloat16 model"),
         ({"kv_cache_dtype": "bfloat16"}, "a bfloat16 KV cache needs a bfloat16 model"),
         ({"decode_context_parallel_size": 2}, "DCP not supported"),
@@ -364,6 +500,34 @@ def test_refusals(configure, asked, reason):
     (vars(config.parallel_config) if "CP" in reason else layer).update(asked)
     with set_current_vllm_config(config), pytest.raises(ValueError, match=reason):
         get_attn_backend(**layer, num_heads=KV_HEADS)
+
+
+@pytest.mark.parametrize("size", ["decode_context_parallel_size", "prefill_context_parallel_size"])
+@pytest.mark.parametrize("sparse", [False, True])
+def test_latent_layers_refuse_context_parallelism(configure, size, sparse):
+    config = configure()
+    vars(config.parallel_config)[size] = 2
+    with set_current_vllm_config(config), pytest.raises(ValueError, match="CP not supported"):
+        get_attn_backend(**LATENT, dtype=torch.float32, kv_cache_dtype="auto", use_sparse=sparse)
+
+
+def test_refusals_by_layers_and_builders(configure, latent):
+    with pytest.raises(ValueError, match="no sliding window"):
+        LatentRig(latent(), {"sliding_window": 8})
+    with pytest.raises(ValueError, match="no non-causal drafts"):
+        LatentRig(latent(), {"non_causal_multi_token_decode": True})
+    nvfp4 = functools.partial(configure, dtype="float16", kv_cache_dtype="nvfp4")
+    with pytest.raises(ValueError, match="needs whole pages, which LHBNC splits"):
+        Rig(nvfp4(), {}, layout=KVCacheLayout.LHBNC)
+    with pytest.raises(ValueError, match="keys and values of one head size"):
+        Rig(nvfp4(), {"head_size_v": 32})
+
+
+def test_refuses_a_model_that_would_ignore_it(configure):
+    config = configure()
+    config.model_config.hf_text_config.model_type = "deepseek_v4"
+    with pytest.raises(ValueError, match="cannot serve DeepSeek V4"):
+        current_platform.check_and_update_config(config)
 
 
 def test_the_choice_is_unpickled_by_registering_it(configure):

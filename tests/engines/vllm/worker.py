@@ -4,8 +4,10 @@ PyPI's wheel of vLLM is built for GPUs, and lacks the few CPU operators that a s
 attention. These stand in for them.
 """
 
+import indexer
 import torch
 
+indexer.install()
 _library = torch.library.Library("_C", "FRAGMENT")
 
 
