@@ -29,6 +29,26 @@ OPTIONS = {
 }
 # Gemma 2's published configs have this key, which transformers no longer writes.
 GEMMA = {"json_model_override_args": json.dumps({"hidden_act": "gelu_pytorch_tanh"})}
+LATENT = {
+    "q_lora_rank": 64,
+    "kv_lora_rank": 128,
+    "qk_nope_head_dim": 16,
+    "qk_rope_head_dim": 16,
+    "v_head_dim": 16,
+    "num_key_value_heads": 4,
+    "intermediate_size": 256,
+    "first_k_dense_replace": 2,
+    "moe_layer_freq": 1,
+    "max_position_embeddings": 512,
+    "rope_parameters": {
+        "rope_type": "yarn",
+        "rope_theta": 1e4,
+        "factor": 4.0,
+        "original_max_position_embeddings": 128,
+        "mscale": 1.0,
+        "mscale_all_dim": 1.0,
+    },
+}
 
 
 @pytest.fixture(scope="module")
@@ -65,9 +85,9 @@ def succeeded(result):
     return result
 
 
-def steps(worker):
-    """The query and key counts of each sequence, in each call of the paged kernel."""
-    calls = [call for call in worker["calls"] if call["name"] == "attention_paged"]
+def steps(worker, function="attention_paged"):
+    """The query and key counts of each sequence, in each call of that function."""
+    calls = [call for call in worker["calls"] if call["name"] == function]
     return [list(zip(call["queries"], call["keys"], strict=True)) for call in calls]
 
 
@@ -98,6 +118,8 @@ CASES = {
     "trees in graphs": case("verify_trees", "window,narrow", padding=1, window_pool=[1]),
     "drafting chains": case("draft", "full,window", topk=1, padding=1),
     "deterministic": case("deterministic", "full"),
+    "latent": case("ordinary", "full,full", cache="latent", padding=1),
+    "scaled latent queries": case("scaled_queries", "full", cache="latent"),
 }
 GEMMA_4 = {"model_type": "gemma4", "text_config": {"use_bidirectional_attention": "vision"}}
 PAGES = {"page_size": 16, "chunk": 24}  # A chunk may end inside a page.
@@ -122,19 +144,40 @@ MORE_CASES = {
     "small Gemma 4": case("images", "full", config={"model_type": "gemma4"}, bidirectional=False),
 }
 
+# SGLang writes these pools with Triton's kernels and compiled functions.
+INTERPRETED = {"TRITON_INTERPRET": 1, "TORCHDYNAMO_DISABLE": 1}
+FP4_PAGES = FP8_PAGES | {"kv_dtype": "float4_e2m1fn_x2"}
+SPARSE_FP8 = {"cache": "sparse", "dtype": "bfloat16", "kv_dtype": "float8_e4m3fn"}
+FORMATS = {
+    "latent FP8": case("ordinary", "full,full", cache="latent", padding=1, **FP8_PAGES),
+    "latent FP4": case("ordinary", "full,full", cache="latent", rope=64, **FP4_PAGES),
+    "latent without RoPE": case("ordinary", "full", cache="latent", rope=0),
+    "latent trees": case("verify_trees", "full,full", cache="latent", padding=1),
+    "latent drafting": case("draft", "full,full", cache="latent", topk=1, padding=1),
+    "FP4": case("ordinary", "full,window", cache="fp4", padding=1, **FP4_PAGES),
+    "NVFP4": case("ordinary", "full", cache="nvfp4", attention_backend="kiln", **FP4_PAGES),
+    "sparse with sinks": case("sparse", "full", cache="sparse", dtype="bfloat16", sinks=True),
+    "sparse FP8": case("sparse", "full", **SPARSE_FP8),
+    "packed tokens": case("sparse", "full,full", packed=True, **SPARSE_FP8),
+    "packed tokens without RoPE": case("sparse", "full", packed=True, rope=0, **SPARSE_FP8),
+}
+
 
 @pytest.fixture(scope="module")
-def served(cli, run, model, tmp_path_factory):
-    """The engine goes first, while the cache holds only what prewarm put there."""
-    folder, record = model("gemma2"), tmp_path_factory.mktemp("record") / "shapes.jsonl"
-    cli(f"prewarm {FOR_SGLANG}", folder)
-    env = {"KILN_NO_COMPILE": "1", "KILN_RECORD": record}
-    jobs = {
-        "generated": generation(folder, **GEMMA) | {"env": env},
-        "registered": {"do": "register"},
-        "refusals": {"do": "refusals"},
-    }
-    return run("serve.py", jobs | CASES) | {"record": record}
+def latent_model(tmp_path_factory):
+    return harness.make_model(tmp_path_factory.mktemp("latent"), "deepseek_v3", **LATENT)
+
+
+@pytest.fixture(scope="module")
+def served(cli, run, model, latent_model, tmp_path_factory):
+    """The engines go first, while the cache holds only what prewarm put there."""
+    jobs = {"generated": generation(model("gemma2"), **GEMMA), "MLA": generation(latent_model)}
+    records = {name: tmp_path_factory.mktemp("record") / "shapes.jsonl" for name in jobs}
+    for name, job in jobs.items():
+        cli(f"prewarm {FOR_SGLANG}", job["options"]["model_path"])
+        job["env"] = {"KILN_NO_COMPILE": "1", "KILN_RECORD": records[name]}
+    jobs |= {"registered": {"do": "register"}, "refusals": {"do": "refusals"}}
+    return run("serve.py", jobs | CASES) | {"records": records}
 
 
 @pytest.fixture
@@ -167,8 +210,18 @@ def test_loads_every_kernel_before_the_first_request(generated):
     assert generated["workers"][0]["loaded"] == 0
 
 
-def test_prewarm_lists_what_it_asks_for(served, cli, model):
-    assert_listed(cli, served["record"], "", model("gemma2"))
+def test_prewarm_lists_what_it_asks_for(served, cli, model, latent_model):
+    assert_listed(cli, served["records"]["generated"], "", model("gemma2"))
+    assert_listed(cli, served["records"]["MLA"], "", latent_model)
+
+
+def test_latent_attention(served, latent_model):
+    result = succeeded(served["MLA"])
+    harness.assert_same(result["outputs"], harness.reference(latent_model, harness.prompts()))
+    (worker,) = result["workers"]
+    assert steps(worker, "attention_varlen")[0] == [(CHUNK, CHUNK)]
+    assert steps(worker)[0] == [(CHUNK, 2 * CHUNK)]
+    assert worker["loaded"] == 0
 
 
 def test_kiln_is_imported_only_when_asked_for(served):
@@ -179,8 +232,10 @@ def test_kiln_is_imported_only_when_asked_for(served):
 @pytest.mark.parametrize(
     ("setting", "cause"),
     {
-        "mla": "multi-head latent attention",
-        "fp4": "--kv-cache-dtype nvfp4",
+        "latent windows": "latent attention with sliding windows",
+        "mxfp8": "--kv-cache-dtype mxfp8",
+        "FP4 trees": "FP4 latents with trees of drafts",
+        "FP4 on the host": "FP4 with a cache on the host",
         "5d": "AITER's vectorized_5d",
         "unified": "--enable-unified-memory",
         "grok": "Grok's attention temperature",
@@ -211,10 +266,80 @@ def test_backend_classes_further(more_cases, name):
     succeeded(more_cases[name])
 
 
+@pytest.fixture(scope="module")
+def sparse_model(tmp_path_factory):
+    from transformers import AutoModelForCausalLM
+
+    # A padding token's embedding is zero, so all of its keys would tie.
+    indexer = {"index_topk": 64, "index_n_heads": 32, "index_head_dim": 128, "pad_token_id": None}
+    folder = harness.make_model(tmp_path_factory.mktemp("dsa"), "deepseek_v32", **LATENT, **indexer)
+    # SGLang holds some of the indexer's weights in bf16.
+    AutoModelForCausalLM.from_pretrained(folder).bfloat16().float().save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def deepseek(run, model, latent_model, sparse_model, tmp_path_factory):
+    record = tmp_path_factory.mktemp("record") / "shapes.jsonl"
+    sparse = generation(sparse_model, chunked_prefill_size=64)
+    jobs = {
+        "DSA": sparse | {"do": "generate_sparse", "env": {"KILN_RECORD": record}},
+        "gathers": generation(latent_model) | {"do": "generate_with_gathers"},
+        "resolved": {
+            "do": "resolve_fp4",
+            "options": [
+                OPTIONS | {"model_path": folder, "kv_cache_dtype": dtype}
+                for folder in (model("llama"), latent_model)
+                for dtype in ("nvfp4", "fp4_mx_block16")
+            ],
+        },
+    }
+    return run("serve.py", jobs, **INTERPRETED) | {"record": record}
+
+
+@pytest.fixture(scope="module")
+def formats(run):
+    return run("serve.py", FORMATS, **INTERPRETED)
+
+
+@thorough
+@pytest.mark.parametrize("name", FORMATS)
+def test_cache_formats(formats, name):
+    succeeded(formats[name])
+
+
+@thorough
+def test_sparse_attention(deepseek, sparse_model):
+    result = succeeded(deepseek["DSA"])
+    harness.assert_same(result["outputs"], harness.reference(sparse_model, harness.prompts()))
+    (worker,) = result["workers"]
+    assert steps(worker, "attention_varlen")[0] == [(64, 64)]
+    assert max(count for call in worker["calls"] for count in call.get("listed", ())) == 64
+    assert worker["loaded"] == 0
+
+
+@thorough
+def test_prewarm_lists_what_a_sparse_model_asks_for(deepseek, cli, sparse_model):
+    assert_listed(cli, deepseek["record"], "", sparse_model)
+
+
+@thorough
+def test_expands_prefixes_under_many_queries(deepseek, latent_model):
+    result = succeeded(deepseek["gathers"])
+    harness.assert_same(result["outputs"], harness.reference(latent_model, harness.prompts()))
+    assert [(CHUNK, 2 * CHUNK)] in steps(result["workers"][0], "attention_varlen")
+    assert any(max(step)[0] > 1 for step in steps(result["workers"][0]))
+
+
+@thorough
+def test_fp4_keeps_the_back_end(deepseek):
+    assert succeeded(deepseek["resolved"]) == [["kiln", "kiln"]] * 4
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_backend_classes_on_a_gpu(run):
     gpus = os.environ.get("CUDA_VISIBLE_DEVICES", 0)
-    for name, job in (CASES | MORE_CASES).items():
+    for name, job in (CASES | MORE_CASES | FORMATS).items():
         jobs = {name: job | {"device": "cuda"}}
         succeeded(run("serve.py", jobs, CUDA_VISIBLE_DEVICES=gpus, SGLANG_USE_CPU_ENGINE=0)[name])
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from sglang.srt.layers.attention.base_attn_backend import AttentionBackend, SharedReadEnds
 from sglang.srt.layers.attention.verify_mask import VerifyMask
-from sglang.srt.layers.radix_attention import AttentionType, RadixAttention
+from sglang.srt.layers.radix_attention import AttentionType
 from sglang.srt.mem_cache.memory_pool import KVWriteLoc
 from sglang.srt.mem_cache.swa_memory_pool import SWAKVPool
 from sglang.srt.runtime_context import (
@@ -23,9 +23,10 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 import kiln
-from kiln.sglang import _images, _masks, _refusals
+from kiln.sglang import _images, _latent, _layers, _masks, _refusals
+from kiln.sglang._caches import cache_of
 from kiln.sglang._masks import Drafts, Reach
-from kiln.sglang._step import Step, is_capturing, pages, uniform_offsets
+from kiln.sglang._step import Step, is_capturing, uniform_offsets
 
 
 class KilnBackend(AttentionBackend):
@@ -34,7 +35,7 @@ class KilnBackend(AttentionBackend):
 
     def __init__(self, runner: Any) -> None:
         super().__init__()
-        layers = _layers(runner.model)
+        layers = _layers.find(runner.model)
         _refusals.check(runner, layers)
 
         # Models and workers read these, and some swap the pool.
@@ -47,7 +48,8 @@ class KilnBackend(AttentionBackend):
         # A decoder's tokens follow its encoder's, from the middle of a page.
         self._page_size = 1 if config.is_encoder_decoder else runner.page_size
         self._chunk = runner.attention_chunk_size if config.is_local_attention_model else 0
-        self._is_fp8 = runner.kv_cache_dtype.itemsize == 1
+        self._cache = cache_of(runner, self._page_size)
+        self._expanded = _latent.expanded_layers(runner.model)
         self._batch_invariant = get_exec().deterministic.enable_deterministic_inference
 
         self._verify_mask = None
@@ -64,6 +66,8 @@ class KilnBackend(AttentionBackend):
 
         if _images.attends_within_images(runner.model):
             _images.take_over_masks(runner.model)
+        if runner.use_mla_backend:
+            _latent.register(config.hf_text_config)
         self._load_kernels(runner, layers)
 
     # Once a step
@@ -138,24 +142,27 @@ class KilnBackend(AttentionBackend):
         save_kv_cache: bool = True,
         sinks: Tensor | None = None,
         return_lse: bool = False,
+        q_rope: Tensor | None = None,
+        k_rope: Tensor | None = None,
         **others: object,
     ) -> Tensor | tuple[Tensor, Tensor]:
-        if unknown := [name for name, value in others.items() if value is not None]:
-            raise ValueError(f"The kiln attention backend does not support {', '.join(unknown)}")
+        _refusals.check_arguments(others)
         if is_capturing(q) and not self.forward_metadata.captured:
             self.init_forward_metadata_in_graph(forward_batch)
         step, pool = self.forward_metadata, self.token_to_kv_pool
+        if layer in self._expanded:
+            return _latent.attend_expanded(q, k, v, layer, step.offsets, step.key_offsets)
         in_window_pool = isinstance(pool, SWAKVPool) and pool.layers_mapping[layer.layer_id][1]
 
         if save_kv_cache and k is not None:
             if in_window_pool and step.window_slots is None:
                 step.window_slots = pool.translate_loc_from_full_to_swa(forward_batch.out_cache_loc)
             slots = KVWriteLoc.for_layer(forward_batch, layer, swa_loc=step.window_slots)
-            pool.set_kv_buffer(layer, slots, k, v, layer.k_scale, layer.v_scale)
+            self._cache.write(pool, layer, slots, k, v, k_rope)
 
-        q = q.reshape(len(q), layer.tp_q_head_num, layer.qk_head_dim)
-        k, v = (pages(buffer, self._page_size) for buffer in pool.get_kv_buffer(layer.layer_id))
-        options = self._scores(layer, sinks)
+        q, q_tail = _layers.queries(q, q_rope, layer)
+        k, v, stored = self._cache.read(pool, layer)
+        options = self._scores(layer, sinks) | stored | {"q_tail": q_tail}
         reach, cross = self._reach(layer), layer.is_cross_attention
         kind = reach, cross, in_window_pool, q.shape, v.shape[2:], layer.logit_cap, sinks is None
         if (plan := step.plans.get(kind)) is None:
@@ -164,8 +171,7 @@ class KilnBackend(AttentionBackend):
             plan["schedule"] = kiln.schedule(q, k, v, **plan, **options)
             step.plans[kind] = plan
 
-        if (out := forward_batch._attn_output) is not None:
-            out = out.view(len(q), layer.tp_q_head_num, layer.v_head_dim)
+        out = _layers.output(forward_batch, q, layer)
         result = kiln.attention_paged(q, k, v, **plan, **options, out=out, return_lse=return_lse)
         return (result[0].flatten(1), result[1]) if return_lse else result.flatten(1)
 
@@ -178,15 +184,12 @@ class KilnBackend(AttentionBackend):
         return Reach(causal, layer.sliding_window_size, self._chunk if layer.use_irope else 0)
 
     def _scores(self, layer: Any, sinks: Tensor | None) -> dict[str, Any]:
-        options = {
+        return {
             "scale": layer.scaling,
             "softcap": layer.logit_cap or 0.0,
             "sinks": sinks,
             "batch_invariant": self._batch_invariant,
         }
-        if self._is_fp8:
-            options |= {"k_scale": layer.k_scale, "v_scale": layer.v_scale}
-        return options
 
     # At start-up
 
@@ -196,16 +199,15 @@ class KilnBackend(AttentionBackend):
         forms = [(drafts, None) for drafts in self._forms_of_drafts(zero)]
         images = [(None, zero)] if _images.attends_within_images(runner.model) else []
         for layer, sinks in layers.items():
+            if layer in self._expanded:
+                _latent.load_expanded(layer, runner)
+                continue
             q = zero.new_empty(1, layer.tp_q_head_num, layer.qk_head_dim, dtype=runner.dtype)
-            k, v = (
-                q.new_empty(
-                    1, self._page_size, layer.tp_k_head_num, dim, dtype=runner.kv_cache_dtype
-                )
-                for dim in (layer.qk_head_dim, layer.v_head_dim)
-            )
+            k, v, stored = self._cache.example(self.token_to_kv_pool, layer)
+            options = self._scores(layer, sinks) | stored
             for drafts, ahead in [*forms, *images]:
                 masks = _masks.options(self._reach(layer), drafts, ahead)
-                kiln.schedule(q, k, v, zero[None], zero, **masks, **self._scores(layer, sinks))
+                kiln.schedule(q, k, v, zero[None], zero, **masks, **options)
 
     def _forms_of_drafts(self, zero: Tensor) -> list[Drafts | None]:
         return [None, _masks.tree(self._trees(1, 1))] if self._verifies_trees else [None]
@@ -226,13 +228,3 @@ class KilnBackend(AttentionBackend):
         self, spec_info: Any, cuda_graph_bs: int | None
     ) -> None:
         """Nothing is derived from a tree until the pass that verifies it."""
-
-
-def _layers(model: torch.nn.Module) -> dict[Any, Tensor | None]:
-    """Each attention layer, with the sinks that the module around it will pass."""
-    return {
-        layer: getattr(parent, "sinks", getattr(parent, "attention_sink_bias", None))
-        for parent in model.modules()
-        for layer in parent.children()
-        if isinstance(layer, RadixAttention)
-    }

@@ -11,6 +11,7 @@ from torch import Tensor
 from kiln.sglang import _masks
 from kiln.sglang._backend import KilnBackend
 from kiln.sglang._masks import Drafts
+from kiln.sglang._sparse import SparseBackend, SparseDraftBackends, is_sparse
 from kiln.sglang._step import Step, uniform_offsets
 
 
@@ -24,11 +25,25 @@ def _offer(
     factory: Any, name: str, backends: dict[str, Any], error: str, stamps_children: bool = False
 ) -> None:
     """Adds Kiln to the `backends` that the factory is about to choose from."""
-    runner, topk, steps = factory.draft_model_runner, factory.topk, factory.speculative_num_steps
-    backends["kiln"] = lambda: (
-        "kiln",
-        DraftDecodeBackends(runner, topk, steps) if stamps_children else DraftExtendBackend(runner),
-    )
+    create = _decode_backends if stamps_children else _extend_backend
+    backends["kiln"] = lambda: ("kiln", create(factory, factory.draft_model_runner))
+
+
+def _decode_backends(factory: Any, runner: Any) -> Any:
+    drafts = factory.topk, factory.speculative_num_steps
+    if is_sparse(runner):
+        return SparseDraftBackends(runner, *drafts, **_seeding(factory))
+    return DraftDecodeBackends(runner, *drafts)
+
+
+def _extend_backend(factory: Any, runner: Any) -> Any:
+    if is_sparse(runner):
+        return SparseBackend(runner, **_seeding(factory))
+    return DraftExtendBackend(runner)
+
+
+def _seeding(factory: Any) -> dict[str, bool]:
+    return {"seed_dsa_topk_from_draft_extend": factory.seed_dsa_topk_from_draft_extend}
 
 
 @TritonAttnBackend.register

@@ -3,9 +3,12 @@
 from collections.abc import Iterable
 from typing import Any
 
+from sglang.srt.mem_cache.memory_pool import HybridLinearKVPool
+from sglang.srt.mem_cache.swa_memory_pool import SWAKVPool
 from sglang.srt.model_executor.cuda_graph_config import Backend, Phase, check_cuda_graph_backend
-from sglang.srt.runtime_context import get_exec, get_parallel, get_schedule, get_spec
+from sglang.srt.runtime_context import get_exec, get_memory, get_parallel, get_schedule, get_spec
 
+from kiln.sglang._caches import FP4
 from kiln.sglang._images import attends_within_images
 
 
@@ -14,13 +17,27 @@ def check(runner: Any, layers: Iterable[Any]) -> None:
     parallel, execution, layers = get_parallel(), get_exec(), list(layers)
     pool = runner.token_to_kv_pool
     layout = getattr(getattr(pool, "full_kv_pool", pool), "kv_cache_layout", None)
+    is_latent, is_fp4 = runner.use_mla_backend, runner.kv_cache_dtype == FP4
+    has_trees = (get_spec().speculative_eagle_topk or 1) > 1
     lacks = {
-        "multi-head latent attention (MLA)": runner.use_mla_backend,
+        "latent attention with sliding windows": (
+            is_latent and any(layer.sliding_window_size >= 0 for layer in layers)
+        ),
         "context parallelism": parallel.attn_cp_size > 1 or parallel.attn_dcp_size > 1,
         "--enable-unified-memory": runner.kv_index_translator.is_translating,
         "diffusion language models": execution.dllm.dllm_algorithm is not None,
-        f"--kv-cache-dtype {runner.kv_cache_dtype_str}": (
-            runner.kv_cache_dtype_str in ("mxfp8", "nvfp4", "fp4_mx_block16")
+        "--kv-cache-dtype mxfp8": runner.kv_cache_dtype_str == "mxfp8",
+        "FP4 with a separate pool for sliding windows": is_fp4 and isinstance(pool, SWAKVPool),
+        "FP4 latents beside linear attention": (
+            is_fp4 and is_latent and isinstance(pool, HybridLinearKVPool)
+        ),
+        # SGLang would move the accepted drafts without their scales.
+        "FP4 latents with trees of drafts": (
+            is_fp4 and is_latent and (has_trees or runner.spec_algorithm.is_ngram())
+        ),
+        # The undecoded buffers come with no wait for a layer that is still being loaded.
+        "FP4 with a cache on the host": (
+            is_fp4 and (get_memory().enable_hierarchical_cache or get_memory().enable_lmcache)
         ),
         "AITER's vectorized_5d cache layout": layout == "vectorized_5d",
         "--enable-torch-compile on the CPU": (
@@ -37,8 +54,7 @@ def check(runner: Any, layers: Iterable[Any]) -> None:
         ),
         # The halves of a batch would split a tree's mask as if it had columns for the prefix.
         "trees of drafts with --enable-two-batch-overlap": (
-            execution.overlap.enable_two_batch_overlap
-            and (get_spec().speculative_eagle_topk or 1) > 1
+            execution.overlap.enable_two_batch_overlap and has_trees
         ),
         "cross attention in HND pages of more than one token": (
             runner.model_config.is_encoder_decoder and layout == "hnd" and runner.page_size > 1
@@ -50,5 +66,15 @@ def check(runner: Any, layers: Iterable[Any]) -> None:
             layer.pos_encoding_mode != "NONE" for layer in layers
         ),
     }
+    refuse(lacks)
+
+
+def check_arguments(arguments: dict[str, object]) -> None:
+    """Of a layer's call, those that the back end does not take."""
+    if arguments:
+        refuse({name: value is not None for name, value in arguments.items()})
+
+
+def refuse(lacks: dict[str, Any]) -> None:
     if causes := [cause for cause, is_asked_for in lacks.items() if is_asked_for]:
         raise ValueError(f"The kiln attention backend does not support {', or '.join(causes)}")

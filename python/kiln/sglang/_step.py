@@ -2,10 +2,12 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from kiln.sglang._masks import Drafts, Reach
 
@@ -34,6 +36,11 @@ class Step:
     """For each kind of layer that has run, the keywords of its calls, with its schedule."""
     window_slots: Tensor | None = None
     """Where the step's own keys go in the pool of the sliding-window layers."""
+
+    @cached_property
+    def key_offsets(self) -> Tensor:
+        """`cu_seqlens_k`."""
+        return pad(self.lens.cumsum(0), (1, 0))
 
     def keys(self, cross: bool) -> dict[str, Any]:
         """The keywords that find a layer's keys."""
@@ -71,20 +78,3 @@ def is_capturing(tensor: Tensor) -> bool:
 
 def uniform_offsets(lens: Tensor, queries: int) -> Tensor:
     return torch.arange(0, (len(lens) + 1) * queries, queries, device=lens.device)
-
-
-def pages(buffer: Tensor, page_size: int) -> Tensor:
-    """A layer's K or V with a page starting at every slot, so that a table of slots indexes it.
-
-    `buffer` is `[slots, H, D]`, or `[pages, H, page_size, D]`, where no table names the pages
-    that would start inside another.
-    """
-    if buffer.dim() == 3:
-        slots, heads, dim = buffer.shape
-        strides = buffer.stride(0), *buffer.stride()
-    else:
-        count, heads, _, dim = buffer.shape
-        slots = count * page_size
-        page, head, token, column = buffer.stride()
-        strides = page // page_size, token, head, column
-    return buffer.as_strided((slots - page_size + 1, page_size, heads, dim), strides)

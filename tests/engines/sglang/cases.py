@@ -4,17 +4,21 @@ from types import SimpleNamespace
 from unittest import mock
 
 import torch
-from rig import Query, Request, Rig, chain
+from formats import RIGS
+from rig import Query, Request, chain
+from sglang.srt.environ import envs
 from sglang.srt.layers.attention.base_attn_backend import SharedReadEnds
 from sglang.srt.layers.attention.triton_backend import TritonAttnBackend
 from sglang.srt.layers.radix_attention import AttentionType
 from sglang.srt.model_executor.forward_batch_info import ForwardMode
+from sglang.srt.models.deepseek_common.attention_backend_handler import AttentionBackendRegistry
+from sglang.srt.models.deepseek_common.utils import FORWARD_ABSORB_CORE_ATTENTION_BACKENDS
 from sglang.srt.runtime_context import get_context
 from sglang.srt.speculative.draft_utils import DraftBackendFactory
 from sglang.srt.speculative.eagle_utils import TreeMaskMode
 from transformers import AutoConfig
 
-from kiln.sglang import KilnBackend
+from kiln.sglang import KilnBackend, create
 
 LAYERS = {
     "full": {},
@@ -27,10 +31,10 @@ LAYERS = {
 }
 
 
-def make(layers, **options):
+def make(layers, cache="heads", **options):
     for name in {"dtype", "kv_dtype"} & set(options):
         options[name] = getattr(torch, options[name])
-    return Rig([LAYERS[name] for name in layers.split(",")], **options)
+    return RIGS[cache]([LAYERS[name] for name in layers.split(",")], **options)
 
 
 def eagle(topk, steps=3, nodes=6, algorithm="EAGLE"):
@@ -134,7 +138,6 @@ def draft(topk, **options):
     rig = make(**options)
     get_context().override_server_args(**eagle(topk, steps)).install()
     rig.runner.is_draft_worker, rig.runner.draft_attention_backend = True, "kiln"
-    rig.runner.model_config.hf_config = rig.runner.model_config.hf_text_config = None
     factory = DraftBackendFactory(rig.runner, topk, steps)
     decode, extend = factory.create_decode_backend(), factory.create_draft_extend_backend()
     assert len(decode.attn_backends) == steps - 1
@@ -157,6 +160,41 @@ def draft(topk, **options):
             requests.append(Request(row, prefix, tips))
         rig.step(ForwardMode.DECODE, requests, planner=decode, backend=backend)
     rig.step(ForwardMode.DRAFT_EXTEND_V2, [chain(3, 22, 6), chain(2, 1, 6)], backend=extend)
+
+
+def scaled_queries(**options):
+    """Mistral Large 3 scales its queries only where they are absorbed, and in one part."""
+    runner = make(**options).runner
+    del AttentionBackendRegistry._handlers["kiln"]
+    FORWARD_ABSORB_CORE_ATTENTION_BACKENDS.remove("kiln")
+    for scaling in {"beta": 0.1}, None:  # The target, then a draft model.
+        runner.model_config.hf_text_config.llama_4_scaling = scaling
+        create(runner)
+    prompt = SimpleNamespace(forward_mode=ForwardMode.EXTEND, extend_prefix_lens_cpu=[0])
+    form = AttentionBackendRegistry.get_handler("kiln")(SimpleNamespace(use_dsa=False), prompt)
+    assert form.name == "MLA"
+    assert "kiln" not in FORWARD_ABSORB_CORE_ATTENTION_BACKENDS
+
+
+def sparse(**options):
+    """Each query lists some of its keys. A draft model's back ends then take a step each."""
+    rig = make(**options, **eagle(topk=1))
+    rig.prefill(37, 1, 20)
+    rig.step(ForwardMode.EXTEND, [chain(2, 1, 26), chain(1, 37, 1), chain(3, 20, 1)])
+    rig.step(ForwardMode.DECODE, [chain(3, 21, 1), chain(1, 38, 1)])
+
+    rig.runner.is_draft_worker, rig.runner.draft_attention_backend = True, "kiln"
+    factory = DraftBackendFactory(rig.runner, 1, 3)
+    decode, extend = factory.create_decode_backend(), factory.create_draft_extend_backend()
+    assert [backend.speculative_step_id for backend in decode.attn_backends] == [0, 1]
+    for depth, backend in enumerate(decode.attn_backends):
+        rig.step(ForwardMode.DECODE, [chain(2, 27 + depth, 1)], planner=decode, backend=backend)
+    rig.step(ForwardMode.EXTEND, [chain(3, 22, 6), chain(2, 27, 6)], backend=extend)
+
+    with mock.patch.object(rig.runner, "hisparse_coordinator", object()):
+        assert "--enable-hisparse" in _message(lambda: create(rig.runner))
+    with envs.SGLANG_DSA_FUSE_TOPK.override(False):
+        assert "without its fused top-k" in _message(lambda: create(rig.runner))
 
 
 class Gemma(torch.nn.Module):
@@ -207,8 +245,7 @@ def refusals():
     runner, (layer,) = rig.runner, rig.layers
     flags = get_context().override_server_args
     settings = {
-        "mla": mock.patch.object(runner, "use_mla_backend", True),
-        "fp4": mock.patch.object(runner, "kv_cache_dtype_str", "nvfp4"),
+        "mxfp8": mock.patch.object(runner, "kv_cache_dtype_str", "mxfp8"),
         "5d": mock.patch.object(runner.token_to_kv_pool, "kv_cache_layout", "vectorized_5d"),
         "unified": mock.patch.object(runner.kv_index_translator, "is_translating", True),
         "grok": mock.patch.object(layer, "xai_temperature_len", 1024),
@@ -221,6 +258,14 @@ def refusals():
     for name, setting in settings.items():
         with setting:
             messages[name] = _message(lambda: KilnBackend(runner))
+    with mock.patch.object(runner, "use_mla_backend", True):
+        with mock.patch.object(layer, "sliding_window_size", 9):
+            messages["latent windows"] = _message(lambda: KilnBackend(runner))
+        with mock.patch.object(runner, "kv_cache_dtype", torch.float4_e2m1fn_x2):
+            with flags(**eagle(topk=2)):
+                messages["FP4 trees"] = _message(lambda: KilnBackend(runner))
+            with flags(enable_hierarchical_cache=True):
+                messages["FP4 on the host"] = _message(lambda: KilnBackend(runner))
     messages["score_mod"] = _message(
         lambda: rig.backend.forward_extend(None, None, None, layer, None, score_mod=abs)
     )

@@ -19,7 +19,7 @@ from sglang.srt.runtime_context import get_context
 from sglang.srt.speculative.spec_info import SpeculativeAlgorithm
 
 import kiln
-from kiln.sglang import KilnBackend
+from kiln.sglang import create
 
 # The shape of the tiny Gemma 2, whose kernels are compiled anyway.
 HEADS, KV_HEADS, DIM, SOFTCAP, SCALE = 4, 2, 64, 8.0, 0.3
@@ -70,12 +70,9 @@ class Rig:
         get_context().override_server_args(**flags).install()
         self.device, self.padding, self.dtype, self.chunk = device, padding, dtype, chunk
         self.kv_dtype, self.graphs = kv_dtype or dtype, {}
-        self.keys, self.values = torch.randn(2, len(layers), ROWS, COLUMNS, KV_HEADS, DIM).to(dtype)
+        self.keys, self.values = self._tokens(len(layers))
         self.sinks = torch.randn(HEADS).to(device, dtype) if sinks else None
-        self.layers = [
-            RadixAttention(HEADS, DIM, SCALE, KV_HEADS, index, SOFTCAP, **layer)
-            for index, layer in enumerate(layers)
-        ]
+        self.layers = [self._layer(index, layer) for index, layer in enumerate(layers)]
         model = model or torch.nn.Module()
         model.sinks = self.sinks
         for layer in self.layers:
@@ -102,12 +99,23 @@ class Rig:
             token_to_kv_pool=self._pool(page_size, hnd, window_pool),
             kv_index_translator=SimpleNamespace(is_translating=False),
             model_config=SimpleNamespace(
+                hf_config=SimpleNamespace(),
+                hf_text_config=SimpleNamespace(),
                 context_len=COLUMNS,
                 is_local_attention_model=chunk > 0,
                 is_encoder_decoder=any(layer.is_cross_attention for layer in self.layers),
             ),
         )
-        self.backend = KilnBackend(self.runner)
+        self.backend = self._backend()
+
+    def _tokens(self, layers):
+        return torch.randn(2, layers, ROWS, COLUMNS, KV_HEADS, DIM).to(self.dtype)
+
+    def _layer(self, index, keywords):
+        return RadixAttention(HEADS, DIM, SCALE, KV_HEADS, index, SOFTCAP, **keywords)
+
+    def _backend(self):
+        return create(self.runner)
 
     def _pool(self, page_size, hnd, windowed):
         os.environ["SGLANG_USE_HND_KVCACHE"] = str(int(hnd))
@@ -133,7 +141,7 @@ class Rig:
         if self.padding:
             outs = self._replay(mode, inputs, planner, backend, spec)
         else:
-            batch = _batch(mode, inputs, spec)
+            batch = self._eager_batch(mode, inputs, spec)
             planner.init_forward_metadata(batch)
             if before:
                 with forward_context(ForwardContext(attn_backend=backend)):
@@ -156,7 +164,7 @@ class Rig:
         ]
         encoder_rows, encoder_columns = torch.tensor(fresh, dtype=torch.int64).view(-1, 2).T
         inputs = {
-            "q": torch.randn(len(rows), HEADS * DIM).to(self.dtype),
+            "q": torch.randn(len(rows), HEADS * self.keys.shape[-1]).to(self.dtype),
             "req_pool_indices": torch.tensor([r.row for r in requests] + [0] * pad),
             "seq_lens": torch.tensor([r.length for r in requests] + [length] * pad),
             "extend_seq_lens": torch.tensor(
@@ -171,6 +179,9 @@ class Rig:
             at = (encoder_rows, encoder_columns) if layer.is_cross_attention else (rows, columns)
             inputs[f"k{index}"], inputs[f"v{index}"] = self.keys[index][at], self.values[index][at]
         return {name: tensor.to(self.device) for name, tensor in inputs.items()}
+
+    def _eager_batch(self, mode, inputs, spec):
+        return _batch(mode, inputs, spec)
 
     def _forward(self, backend, batch, inputs):
         outs = []
@@ -225,11 +236,14 @@ class Rig:
         for index, (request, query) in enumerate(pairs):
             columns = self._seen(layer, request, query)
             k, v = (
-                tensor[request.row, columns].repeat_interleave(HEADS // KV_HEADS, 1)
+                tensor[request.row, columns].repeat_interleave(HEADS // layer.tp_k_head_num, 1)
                 for tensor in (keys, values)
             )
-            scores = torch.einsum("hd,nhd->hn", q[index].view(HEADS, DIM).double(), k) * SCALE
-            scores = SOFTCAP * torch.tanh(scores / SOFTCAP)
+            scores = (
+                torch.einsum("hd,nhd->hn", q[index].view(HEADS, -1).double(), k) * layer.scaling
+            )
+            if cap := layer.logit_cap:
+                scores = cap * torch.tanh(scores / cap)
             if self.sinks is not None:
                 scores = torch.cat([scores, self.sinks.cpu().double()[:, None]], 1)
             weights = scores.softmax(1)[:, : len(columns)]

@@ -12,6 +12,8 @@ import sys
 import tempfile
 import traceback
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 from protocol import greedy_request, output_of
 from sglang.srt.arg_groups.model_override_base import attention_backends_of, resolved_view
@@ -30,21 +32,31 @@ def watch_kiln(scheduler):
     scheduler.kiln_stats = kiln.stats()
     table = scheduler.req_to_token_pool.req_to_token
 
-    def watch(name):
+    def paged(*tensors, cu_seqlens_q=None, key_indices=None, **options):
+        if key_indices is not None:
+            return {"listed": (key_indices >= 0).sum(1).tolist()}
+        keys = options["cache_lens"].tolist()
+        queries = [1] * len(keys) if cu_seqlens_q is None else cu_seqlens_q.diff().tolist()
+        in_place = options["block_table"].data_ptr() == table.data_ptr()
+        return {"queries": queries, "keys": keys, "in_place": in_place}
+
+    def varlen(cu_seqlens_q, cu_seqlens_k, **options):
+        return {"queries": cu_seqlens_q.diff().tolist(), "keys": cu_seqlens_k.diff().tolist()}
+
+    def watch(name, about):
         function = getattr(kiln, name)
 
-        def watched(q, k, v, **options):
-            keys, offsets = options["cache_lens"].tolist(), options["cu_seqlens_q"]
-            queries = [1] * len(keys) if offsets is None else offsets.diff().tolist()
-            call = {"name": name, "heads": q.shape[1], "queries": queries, "keys": keys}
-            call["in_place"] = options["block_table"].data_ptr() == table.data_ptr()
-            scheduler.kiln_calls.append(call)
-            return function(q, k, v, **options)
+        def watched(q, k, v, *tensors, **options):
+            scheduler.kiln_calls.append(
+                {"name": name, "heads": q.shape[1], **about(*tensors, **options)}
+            )
+            return function(q, k, v, *tensors, **options)
 
         setattr(kiln, name, watched)
 
-    watch("schedule")
-    watch("attention_paged")
+    watch("schedule", paged)
+    watch("attention_paged", paged)
+    watch("attention_varlen", varlen)
 
 
 def report_on_kiln(scheduler, folder):
@@ -65,6 +77,17 @@ def generate(options, prompts, new_tokens):
     return {"outputs": outputs, "workers": workers, "imported": "kiln" in sys.modules}
 
 
+def generate_sparse(**job):
+    importlib.import_module("indexer").install()
+    return generate(**job)
+
+
+def generate_with_gathers(**job):
+    """Triton's interpreter can gather prefixes on a CPU."""
+    importlib.import_module("kiln.sglang._latent")._can_gather = lambda module, batch: True
+    return generate(**job)
+
+
 def embed(options, prompts):
     with Engine(**options) as engine:
         request = EmbeddingReqInput(input_ids=prompts)
@@ -78,6 +101,13 @@ def resolve(options):
     arguments = ServerArgs(**options)
     arguments.resolve_once()
     return attention_backends_of(resolved_view(arguments))
+
+
+def resolve_fp4(options):
+    """SGLang allows these caches only on some GPUs."""
+    blackwell = SimpleNamespace(is_cuda=True, is_sm100=True, is_sm120=False)
+    with mock.patch("sglang.srt.arg_groups.kv_cache_hook.get_platform", return_value=blackwell):
+        return [resolve(each) for each in options]
 
 
 def register():

@@ -1,0 +1,3 @@
+from sglang.srt.models.deepseek_v2 import EntryClass
+
+__all__ = ["EntryClass"]
