@@ -33,12 +33,12 @@ class QueryRow {
   }
 
   /// The rows of one pass.
-  static constexpr int row_step = RowWalk<Q, lanes, Config::head_dim>::row_step;
+  static constexpr int row_step = lanes / lanes_of_row<Q>(Config::head_dim);
 
  private:
   template <int Rows, int Dim, int Depth, class Place>
   KILN_FN static void copy_part(const Q* source, int first_row, Place place) {
-    RowWalk<Q, Rows, Dim, Depth, lanes / row_step>(source, first_row).copy(place);
+    RowWalk<Q, Rows, Dim, Depth, lanes_of_row<Q>(Config::head_dim)>(source, first_row).copy(place);
   }
 
   const Q *head_, *tail_;

@@ -5,15 +5,27 @@
 
 namespace kiln::device {
 
+/// The values that one access takes from a row of `dim`.
+template <class T>
+constexpr int access_width(int dim) {
+  return dim * sizeof(T) % 16 == 0 ? 16 / sizeof(T) : 8;
+}
+
+/// The lanes that share such a row.
+template <class T>
+constexpr int lanes_of_row(int dim, int depth = 16) {
+  return round_up(dim, depth) > 4 * access_width<T>(dim) ? 8 : 4;
+}
+
 /// How a warp walks `Rows` rows of `Dim` values, zero-padded to a multiple of `Depth`. Lane `r`
 /// holds row `r` as `source`, so a page is looked up once for a row, not once for each access. A
 /// null row becomes zeros. A few lanes share a row, and reach its columns at constant offsets.
-template <class T, int Rows, int Dim, int Depth = 16, int RowLanes = 0>
+template <class T, int Rows, int Dim, int Depth = 16, int RowLanes = lanes_of_row<T>(Dim, Depth)>
 struct RowWalk {
   static_assert(Rows <= lanes && Dim % 8 == 0);
-  static constexpr int width = Dim * sizeof(T) % 16 == 0 ? 16 / sizeof(T) : 8;
+  static constexpr int width = access_width<T>(Dim);
   static constexpr int padded = round_up(Dim, Depth);
-  static constexpr int row_lanes = RowLanes != 0 ? RowLanes : padded > 4 * width ? 8 : 4;
+  static constexpr int row_lanes = RowLanes;
   static constexpr int row_step = lanes / row_lanes, column_step = row_lanes * width;
   static constexpr int steps = ceil_div(padded, column_step);
 

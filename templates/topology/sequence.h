@@ -23,7 +23,7 @@ struct PageEntry {
 struct KvPlace {
   bool exists = false;
   int outer = 0;
-  u32 row = 0;
+  i64 row = 0;
   bool extra = false;  ///< It is in the second pool.
 };
 

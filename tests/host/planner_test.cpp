@@ -31,7 +31,7 @@ struct Config {
   using KV = PlainKv<fp32>;
   static constexpr auto mask = Mask::window;
   static constexpr auto phase = Phase::prefill;
-  static constexpr int rows = 192, keys = 80, v_head_dim = 128;
+  static constexpr int rows = 192, keys = 80;
   static constexpr int threads = 1, shared_bytes = 48 << 10;
 };
 

@@ -173,7 +173,9 @@ class Feed {
   template <int Rows>
   KILN_FN static int own_row() {
     static_assert(Rows % warps == 0);
-    return warp_index() * (Rows / warps) + lane_index() % (Rows / warps);
+    constexpr int share = Rows / warps;
+    const int lane = lanes % share == 0 ? lane_index() % share : min(lane_index(), share - 1);
+    return warp_index() * share + lane;
   }
 
   template <int Dim, class Tile>
