@@ -1,12 +1,12 @@
 import shlex
 
-# Seed 13 is a varlen shape, and 14 a paged one with a variant.
+# Seed 13 is a varlen shape, and 14 a paged one with a variant. They bring one wide shape.
 FEW = "check --seed 13 --shapes 2"
 
 
 def test_a_sound_target_passes(kiln):
     report = kiln.json(FEW)
-    assert (report["passed"], report["failed"], report["not_run"]) == (2 * 4 + 21, 0, 0)
+    assert (report["passed"], report["failed"], report["not_run"]) == (3 * 4 + 21, 0, 0)
     assert (report["target"], report["failures"]) == ("cpu", [])
     assert "clang" in report["compiler"]
 

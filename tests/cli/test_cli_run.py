@@ -145,7 +145,11 @@ def test_a_bad_value_is_named(shared, value, message):
         "--rope-dim 4",
         "--rope neox --rope-dim 5",
         "--index-dtype int64",
-        "--out-dtype fp16",
+        "--sink-dtype fp16",
+        "--entries 4",
+        "--split-q",
+        "--sparse keys --query-block 64",
+        "--sparse blocks --map-blocks",
         "--scale-tensors",
         "--padding 3",
         "--topology varlen --zero-padding",
@@ -156,6 +160,10 @@ def test_a_bad_value_is_named(shared, value, message):
 def test_a_flag_that_would_be_ignored_is_refused(kiln, flags):
     last = [word for word in flags.split() if word.startswith("--")][-1]
     assert last in kiln.error(f"{SMALL} {flags}", status=2)
+
+
+def test_a_result_of_another_type_is_refused(kiln):
+    assert "out_dtype is fp16" in kiln.error(f"{SMALL} --out-dtype fp16", status=2)
 
 
 def test_a_missing_device_fails_before_any_compile(kiln):

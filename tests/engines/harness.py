@@ -106,6 +106,9 @@ def reference(folder, prompts, new_tokens=NEW_TOKENS):
     import transformers
 
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")
+    if model.config.model_type == "bloom":  # vLLM's has the exact GELU, and not the tanh form.
+        for block in model.transformer.h:
+            block.mlp.gelu_impl = torch.nn.GELU()
 
     @torch.inference_mode()
     def generate(prompt):

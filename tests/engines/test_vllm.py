@@ -154,6 +154,7 @@ def serve_prewarmed(cli, run, tmp_path_factory):
         folder, record = job["options"]["model"], tmp_path_factory.mktemp("record") / "shapes.jsonl"
         cli(f"prewarm {FOR_VLLM} {flags}", folder)
         result = run("serve.py", {"job": job}, KILN_NO_COMPILE=1, KILN_RECORD=record, **env)["job"]
+        assert "refused" not in result, result["refused"]
         assert all(worker["calls"] and not worker["loaded"] for worker in result["workers"])
         assert_listed(cli, record, flags, folder)
         return result
@@ -252,10 +253,12 @@ def test_quantised_caches(cli, run, model):
 
 @thorough
 def test_encoder(serve_prewarmed, tmp_path):
-    from transformers import AutoModel
+    from transformers import AutoModel, BertTokenizer
 
     folder = harness.make_model(tmp_path, "bert", "AutoModel", intermediate_size=256)
     options = OPTIONS | {"model": folder, "runner": "pooling", "max_num_batched_tokens": 256}
+    BertTokenizer().save_pretrained(folder)  # vLLM pools only with one.
+    options["skip_tokenizer_init"] = False
     options["pooler_config"] = {"task": "token_embed"}
     result = serve_prewarmed({"options": options, "prompts": harness.prompts()}, flags="")
     bert = AutoModel.from_pretrained(folder, attn_implementation="eager")

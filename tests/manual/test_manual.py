@@ -33,7 +33,7 @@ def pages_with(language):
 def run(new_cli, tmp_path_factory):
     """Runs a command in a folder that has the files which the manual names."""
     folder, cli = tmp_path_factory.mktemp("manual"), new_cli()
-    for model in ".", "models/llama", "Llama-3.1-70B":
+    for model in ".", "models/llama", "Llama-3.1-70B", "MODEL":
         (folder / model).mkdir(parents=True, exist_ok=True)
         (folder / model / "config.json").write_text(json.dumps(CONFIG))
     (folder / "server").write_text(SERVER)
@@ -70,6 +70,7 @@ def test_commands(run, page):
     for line in "".join(blocks(page, "sh")).splitlines():
         if re.match(r"(KILN_\w+=\S+ )*(kiln (?!cache pu)|\./server)", line):
             small = re.sub(r"--seq \d+", "--seq 64", line).replace("/opt/", "")
+            small = small.replace("kiln check", "kiln check --shapes 1")
             run("bash", "-c", small.replace("kiln tune", "kiln tune --dry-run"))
 
 
