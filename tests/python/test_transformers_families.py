@@ -236,6 +236,7 @@ def test_prewarm_lists_the_shapes_that_it_asks_for(trial, new_cli, tmp_path):
         for shape in json.loads(result.stdout)
     }
     # Of any other mask it can only warn, unless that keeps an encoder's sequences apart.
-    warned = "warning" in result.stderr
+    # An indexer's mask is listed as lists of keys.
+    warned = "warning" in result.stderr or '"keys"' in result.stdout
     listed |= {(*shape[:-1], None) for shape in listed if warned or shape[-1] == "full"}
     assert trial.shapes <= listed

@@ -61,8 +61,8 @@ class WarpAttention {
       const int first_slot = work_.first_slot(step, lanes);
       float dots[rows] = {}, rescale[rows];
       const KvPlace place = work_.place(p_, u32(first_slot) + lane_index());
-      multiply_key(dots, work_.kv_row(p_, p_.k, place));
       shared_.v_rows[warp_index()][lane_index()] = work_.kv_row(p_, p_.v, place);
+      multiply_key(dots, work_.kv_row(p_, p_.k, place));
       softmax_step(dots, first_slot, rescale);
       sync_warp();
       add_values(rescale, min(lanes, work_.keys.slots.end - first_slot));
