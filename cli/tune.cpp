@@ -91,7 +91,7 @@ class Tuner {
 
     Table results;
     for (const bool decodes : {false, true}) {
-      if (decodes && !has_decode(shape)) break;
+      if (decodes && !shape_has_decode(shape)) break;
       const Space space{shape, dtype, target->info(), decodes};
       const std::vector<Sizes> sizes = sizes_to_time(space, flags_);
       if (sizes.empty() && !flags_.reset) continue;

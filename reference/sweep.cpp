@@ -152,7 +152,8 @@ Workload draw_model(int seed, Dice& dice) {
   s.sinks = dice.one_in(3);
   if (s.sparse != Sparse::slots) {
     s.mask = dice.pick({Mask::full, Mask::causal, Mask::causal, Mask::window});
-    s.alibi = dice.one_in(4);
+    // Beside a sink, keys that are all far away can leave a result too small for fp16.
+    s.alibi = dice.one_in(4) && !(s.sinks && s.sparse != Sparse::none);
   }
   s = normalize(s, w.dtype);
   w.meaning = meaning_of(s.variant);

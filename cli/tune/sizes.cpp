@@ -53,7 +53,7 @@ std::vector<Sizes> sizes_to_time(const Space& space, const TuneFlags& flags) {
     for (const auto queries : given_or(flags.q_len, {space.decode ? 1 : keys})) {
       Sizes sizes{1, {std::min(queries, keys), keys}, visible, 0};
       const bool short_enough = sizes.lengths.q <= max_decode_queries;
-      if ((has_decode(space.shape) && short_enough) != space.decode) continue;
+      if ((shape_has_decode(space.shape) && short_enough) != space.decode) continue;
       for (const std::int64_t batch : batches(space, flags, sizes)) {
         sizes.batch = batch;
         if (seen.emplace(batch, sizes.lengths.q, keys).second) all.push_back(sizes);

@@ -14,7 +14,7 @@ namespace kiln {
 /// keys, and only the device could tell.
 constexpr bool has_decode(Topology topology) { return topology != Topology::varlen; }
 /// Listed keys have one kernel for any count of queries, which counts as the prefill.
-constexpr bool has_decode(const Shape& shape) {
+constexpr bool shape_has_decode(const Shape& shape) {
   return has_decode(shape.topology) && shape.sparse == Sparse::none;
 }
 

@@ -63,7 +63,7 @@ KernelRequest combination(const KernelRequest& base, const ShapeChoices& choices
   }
   // An engine quantises only its cache.
   if (!choices.engine.empty() && shape.topology != Topology::paged) shape.kv_dtype.reset();
-  if (!has_decode(shape)) kernel.decode.clear();
+  if (!shape_has_decode(shape)) kernel.decode.clear();
   if (shape.topology != Topology::paged) {
     shape.page_size = 0;
   } else if (shape.page_size == 0) {
@@ -83,7 +83,7 @@ void reject_unused_choices(const ShapeChoices& choices, const std::set<Topology>
   if (std::ranges::any_of(choices.page_size, [](std::int64_t size) { return size != 0; })) {
     reject("a page_size is given, but no shape has the paged topology");
   }
-  if (std::ranges::any_of(used, [](Topology topology) { return has_decode(topology); })) return;
+  if (std::ranges::any_of(used, has_decode)) return;
   const auto forces = [](const auto& kernel) { return !kernel.empty() && kernel != no_decode; };
   if (std::ranges::any_of(choices.decode, forces)) {
     reject("a decode kernel is forced, but no shape has the dense or paged topology");

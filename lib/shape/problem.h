@@ -28,7 +28,7 @@ struct Problem {
   bool lists_each_query() const { return listed() && shape.sparse != Sparse::blocks; }
   bool has_table() const { return paged() && shape.sparse != Sparse::slots; }
   bool scaled() const { return shape.scale_dtype.has_value(); }
-  bool decodes() const { return has_decode(shape); }
+  bool decodes() const { return shape_has_decode(shape); }
   /// Whether a variant narrows each query's range of keys.
   bool bounded() const {
     return shape.variant &&

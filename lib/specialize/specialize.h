@@ -18,7 +18,6 @@ std::optional<std::string_view> find_header(std::string_view path, const TargetI
 /// Qualified, since a program's own parameter may have the name of a type.
 inline std::string device_type(DType dtype) {
   if (dtype == DType::int32) return "int";
-  if (dtype == DType::int8) return "signed char";
   if (dtype == DType::boolean) return "bool";
   if (dtype == DType::uint8) return "unsigned char";
   return "::kiln::device::" + std::string(dtype == DType::int64 ? "i64" : name(dtype));

@@ -39,6 +39,43 @@ class CVariant : public CTest {
   Owned<kiln_variant_values, kiln_variant_values_destroy> values;
 };
 
+TEST_F(CVariant, MapsItsBlocksAndAttendsToThem) {
+  ASSERT_TRUE(ok(create({.mask = "kv_idx >= 3"})));
+  const auto shape = sized<kiln_shape>({.q_heads = 1,
+                                        .head_dim = 1,
+                                        .dtype = KILN_DTYPE_FP32,
+                                        .variant = variant,
+                                        .sparse = KILN_SPARSE_BLOCKS,
+                                        .index_block = 2});
+  const OwnedKernel kernel = get(shape, "cpu");
+
+  const auto view = [](void* data, kiln_dtype dtype, int rank, std::int64_t keys,
+                       std::int64_t entries) {
+    return kiln_tensor{data, dtype, {KILN_DEVICE_CPU}, rank, {1, keys, 1, entries}, {1, 1, 1, 1}};
+  };
+  std::array<float, 6> kv{NAN, NAN, 100, 1, 2, 6};
+  float q = 0, out = 0;
+  std::array<std::int32_t, 3> partial{}, whole{};
+  std::int32_t partials = 0, wholes = 0;
+  auto a = sized<kiln_arguments>({.q = view(&q, KILN_DTYPE_FP32, 4, 1, 1),
+                                  .k = view(kv.data(), KILN_DTYPE_FP32, 4, 6, 1),
+                                  .v = view(kv.data(), KILN_DTYPE_FP32, 4, 6, 1),
+                                  .out = view(&out, KILN_DTYPE_FP32, 4, 1, 1),
+                                  .query_block = 1,
+                                  .key_indices = view(partial.data(), KILN_DTYPE_INT32, 4, 1, 3),
+                                  .index_lens = view(&partials, KILN_DTYPE_INT32, 3, 1, 0),
+                                  .extra_indices = view(whole.data(), KILN_DTYPE_INT32, 4, 1, 3),
+                                  .extra_lens = view(&wholes, KILN_DTYPE_INT32, 3, 1, 0)});
+  ASSERT_TRUE(ok(kiln_kernel_map_blocks(kernel, &a, nullptr)));
+  EXPECT_EQ((std::array{partials, partial[0], wholes, whole[0]}), (std::array{1, 1, 1, 2}));
+  ASSERT_TRUE(ok(kiln_kernel_launch(kernel, &a, nullptr)));
+  EXPECT_FLOAT_EQ(out, 3);
+
+  a.key_indices.shape[3] = a.extra_indices.shape[3] = 2;
+  EXPECT_TRUE(refuses({"has room for 4 keys, but there are 6"},
+                      kiln_kernel_map_blocks(kernel, &a, nullptr)));
+}
+
 TEST_F(CVariant, RunsOnTheCpu) {
   const std::array<kiln_variant_parameter, 3> parameters{
       {{"slope"}, {"first", nullptr, KILN_DTYPE_INT32}, {"seen", "k", KILN_DTYPE_BOOL}}};

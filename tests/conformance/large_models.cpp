@@ -69,6 +69,16 @@ TEST_P(Conformance, AListsBitsCanIgnoreTheOtherQueries) {
   EXPECT_TRUE(identical(run(call).arguments.out, reference::slice(all.arguments.out, 0, 4, 1)));
 }
 
+/// Hopper's loader gives notice of a short tile sooner than of a long one.
+TEST_P(Conformance, AListMayBeFarLongerThanTheOneBefore) {
+  Workload workload = standard(Topology::paged, Mask::full, {{24, 1200}});
+  workload.shape.sparse = Sparse::keys;
+  workload.shape.index_block = 128;
+  workload.lists = {.entries = 9, .untidy = true};
+  workload.batch_invariant = true;
+  EXPECT_TRUE(is_right(workload));
+}
+
 /// Documents of 100 tokens, in blocks of 64.
 TEST_P(Conformance, AMapListsJustTheBlocksThatAMaskLeaves) {
   Workload workload = standard(Topology::dense, Mask::causal, {{256, 256}});

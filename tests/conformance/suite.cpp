@@ -49,7 +49,7 @@ std::string smaller(const std::shared_ptr<Target>& real, int kib) {
 
 KernelOptions options_for(const Backend& backend, const Shape& shape) {
   KernelOptions options = backend.options;
-  if (!has_decode(shape) || (shape.topology == Topology::dense && !backend.decodes_dense)) {
+  if (!shape_has_decode(shape) || (shape.topology == Topology::dense && !backend.decodes_dense)) {
     options.decode = no_decode;
   }
   return options;

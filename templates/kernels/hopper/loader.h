@@ -106,8 +106,9 @@ class Loader {
   /// over too soon to give notice, so the one before it does.
   KILN_FN void send_tile() {
     if (Memory::route == Route::tma && tiles_.count() > 0) {
-      const int last = int(tiles_.count()) - (tile_->blocks > notice ? 1 : 2);
-      if (last >= 0) shared_.wants_tile[last % 2].wait(last / 2 % 2);
+      const auto await_notice = [&](u32 tile) { shared_.wants_tile[tile % 2].wait(tile / 2 % 2); };
+      if (tiles_.count() > 1) await_notice(tiles_.count() - 2);  // No phase may go unseen.
+      if (tile_->blocks > notice) await_notice(tiles_.count() - 1);
     }
     tiles_.await_free();
     Scheduler<Config>(p_, shared_.progress).next(shared_.tiles[tiles_.stage()]);
