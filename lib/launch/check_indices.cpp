@@ -1,5 +1,6 @@
 // KILN_CHECK: what the kernels would clamp or skip in silence is named here.
 #include <algorithm>
+#include <span>
 #include <vector>
 
 #include "base/byte_range.h"

@@ -66,17 +66,13 @@ void check_list(const Problem& p, Named entries, Named lengths, const Tensor& li
 }
 
 void check_pools(const Problem& p, const Arguments& a, Device device) {
-  const auto [rows, scales, tail] = extra_keys_of(a);
   std::int64_t slots = a.k.shape[0] * a.k.shape[1];
   if (a.extra_indices || a.extra_k || a.extra_k_group_scales || a.extra_k_tail) {
     if (!a.extra_indices) refuse("extra_k", "is given, but it needs extra_indices");
     if (p.v_head_dim > p.head_dim) {
       refuse("extra_k", "holds its own values, so v_head_dim cannot be over head_dim");
     }
-    for (const auto& [name, tensor] : {scales, tail}) {
-      if (tensor && !p.scaled()) refuse(name, "is given, but it needs Shape::scale_dtype");
-    }
-    check_format(p, {rows, scales, tail}, p.head_dim,
+    check_format(p, extra_keys_of(a), p.head_dim,
                  std::array<std::int64_t, 3>{any_extent, any_extent, p.kv_heads},
                  "pages, page size, kv_heads, head_dim", device);
     slots += a.extra_k.shape[0] * a.extra_k.shape[1];

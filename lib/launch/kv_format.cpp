@@ -33,6 +33,9 @@ void read_format(const KvTensors& keys, const KvTensors& values, Shape& shape) {
 
 void check_format(const Problem& problem, const KvTensors& rows, int dim,
                   std::span<const std::int64_t> leading, const char* axes, Device device) {
+  for (const auto& [name, tensor] : {rows.scales, rows.tail}) {
+    if (tensor && !problem.scaled()) refuse(name, "is given, but it needs Shape::scale_dtype");
+  }
   const StoredRow row = stored_row(problem.shape, dim);
   const int rank = int(leading.size()) + 1;
   std::array<std::int64_t, Tensor::max_rank> extents{};

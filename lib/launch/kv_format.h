@@ -1,6 +1,8 @@
 // The tensors of K and V: the format that they call for, and whether they have a shape's.
 #pragma once
 
+#include <span>
+
 #include "base/stored_row.h"
 #include "lib/shape/problem.h"
 

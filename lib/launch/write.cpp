@@ -31,9 +31,6 @@ void validate_write(const Problem& p, const WriteArguments& a, Device device) {
   const std::int64_t tokens = a.k.shape[0], heads = a.k.shape[1];
   rows("v", a.v, p.dtype, {tokens, heads, p.v_head_dim}, "the axes of k, with v_head_dim");
   const KvTensors keys = keys_of(a), values = values_of(a);
-  for (const auto& [name, tensor] : {keys.scales, keys.tail, values.scales, values.tail}) {
-    if (tensor && !p.scaled()) refuse(name, "is given, but it needs Shape::scale_dtype");
-  }
   const std::array pool{any_extent, p.whole_sequences() ? any_extent : p.page_size, heads};
   check_format(p, keys, p.head_dim, pool, "pages, page_size, kv_heads, head_dim", device);
   check_format(p, values, p.v_head_dim, std::span(a.k_cache.shape).first(pool.size()),
