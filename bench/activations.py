@@ -1,26 +1,27 @@
 """What a real model's attention is given, which is far from N(0, 1)."""
 
-import os
 from dataclasses import dataclass
 from functools import cache, cached_property
-from pathlib import Path
 from typing import Any
 
 import torch
 from batch import Batch
-from results import ROOT
+from results import BUILD, ROOT
 from torch import Tensor
 
-MODEL, LAYER, TOKENS = "HuggingFaceTB/SmolLM2-135M-Instruct", 15, 4096
+MODEL, LAYER, TOKENS, DIM = "HuggingFaceTB/SmolLM2-135M-Instruct", 15, 4096, 64
 
 
 @dataclass
 class Recorded(Batch):
-    """Each sequence is the model's reading of this project's manual."""
+    """Each sequence is the model's reading of this project's manual.
+
+    A head that is wider than the model's repeats its columns, and has the same logits.
+    """
 
     @cached_property
     def q(self) -> Tensor:
-        return self._repeated(recording()[0])
+        return self._repeated(recording()[0].float() * (DIM / self.dim) ** 0.5)
 
     @cached_property
     def kv(self) -> tuple[Tensor, Tensor]:
@@ -28,17 +29,17 @@ class Recorded(Batch):
         return k, v
 
     def _repeated(self, rows: Tensor) -> Tensor:
-        return rows.to(self.device, self.dtype).repeat(len(self.q_lens), 1, 1)
+        return rows.to(self.device).repeat(len(self.q_lens), 1, self.dim // DIM).to(self.dtype)
 
 
-def recorded(count: int) -> Batch:
-    return Recorded([TOKENS] * count, [TOKENS] * count, heads=9, kv_heads=3, dim=64)
+def recorded(count: int, dim: int = DIM, dtype: torch.dtype = torch.bfloat16) -> Batch:
+    return Recorded([TOKENS] * count, [TOKENS] * count, heads=9, kv_heads=3, dim=dim, dtype=dtype)
 
 
 @cache
 def recording() -> list[Tensor]:
     """q, k and v. They are kept in the build tree, which can move to a machine that is offline."""
-    file = Path(os.environ.get("KILN_BUILD_DIR", ROOT / "build")) / "activations.pt"
+    file = BUILD / "activations.pt"
     if not file.exists():
         torch.save(_record(), file)
     return list(torch.load(file))

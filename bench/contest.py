@@ -1,15 +1,16 @@
 """Checks and times the rows, in a process that `supervisor` starts."""
 
+import os
 import re
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 
 import measure
 import torch
-from batch import FP8, Beside, Contender
+from batch import Beside, Contender
 from results import Result, add_times, new_result, peer_of, reason
 from row import Row
 from step import Step
@@ -21,24 +22,37 @@ Report = Callable[[Attempt | Result], None]
 
 
 def run(plan: Plan, report: Report) -> None:
-    torch.manual_seed(0)
-    torch.set_grad_enabled(False)  # Else FlexAttention also writes what a backward pass needs.
-    rows = deque[tuple[Result, Row]]()
-    for group in plan.groups:
-        if group != "cpu" and not torch.cuda.is_available():
-            raise SystemExit(f"the group '{group}' needs a GPU; 'cpu' does not")
-        if group == "transformers":
-            import end_to_end  # Only this group needs that library.
+    def rows() -> Iterator[tuple[str, int, Row]]:
+        for group in plan.groups:
+            if group != "cpu" and not torch.cuda.is_available():
+                raise SystemExit(f"the group '{group}' needs a GPU; 'cpu' does not")
+            if group == "transformers":
+                import end_to_end  # Only this group needs that library.
 
-            end_to_end.run(plan, report)
-            continue
-        for place, row in enumerate(rows_of(group, plan.seed)):
-            if re.search(plan.rows, row.name) and (group, row.name) not in plan.done:
-                rows.append(_enter(plan, group, place, row))
-    _compile_ahead(list(rows), report)
-    while rows:
-        result, row = rows.popleft()  # Which lets go of the last row's tensors.
+                end_to_end.run(plan, report)
+            else:
+                yield from ((group, *each) for each in enumerate(rows_of(group, plan.seed)))
+
+    run_rows(plan, rows(), report)
+
+
+def run_rows(plan: Plan, rows: Iterable[tuple[str, int, Row]], report: Report) -> None:
+    """Each comes with its group and its place there. A list of them would keep their tensors."""
+    torch.set_grad_enabled(False)  # Else FlexAttention also writes what a backward pass needs.
+    queue = deque(
+        _enter(plan, group, place, row)
+        for group, place, row in rows
+        if re.search(plan.rows, row.name) and (group, row.name) not in plan.done
+    )
+    for device in {row.batch.device for _, row in queue}:
+        measure.read_rate(device)  # Now, so that no contender is blamed if it cannot be measured.
+    _compile_ahead(list(queue), report)
+    while queue:
+        result, row = queue.popleft()
+        torch.manual_seed(0)  # So a row that runs alone has the same inputs.
         _measure(result, row, plan.hold, report)
+        del row
+        torch.cuda.empty_cache()  # The next row's capture could not reclaim this one's memory.
         report(result)
 
 
@@ -55,9 +69,9 @@ def _enter(plan: Plan, group: str, place: int, row: Row) -> tuple[Result, Row]:
 
 def _compile_ahead(rows: list[tuple[Result, Row]], report: Report) -> None:
     """Kiln on other threads, and FlexAttention on this one. Errors recur in their rows."""
-    with ThreadPoolExecutor(64) as pool:
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         for _, row in rows:
-            pool.submit(row.kiln.kernel, row.batch)
+            pool.submit(row.kiln.compile, row.batch)
         for result, row in rows:
             for name, contender in row.peers.items():
                 if contender is flex:
@@ -70,7 +84,7 @@ def _measure(result: Result, row: Row, hold: float, report: Report) -> None:
     batch = row.batch
     on_gpu = batch.device != "cpu"
     clock = measure.gpu_seconds if on_gpu else measure.cpu_seconds
-    layers = batch.layers(measure.UNCACHED_BYTES) if isinstance(batch, Step) else []
+    layers = list[Step]()
     heats: dict[str, tuple[float, str, measure.Work]] = {}
     contenders: dict[str, Contender] = {"Kiln": row.kiln, **row.peers}
     for name, contender in contenders.items():
@@ -81,6 +95,9 @@ def _measure(result: Result, row: Row, hold: float, report: Report) -> None:
             precision = batch.dtype if name == "Kiln" else batch.kv_dtype or batch.dtype
             if not isinstance(contender, Beside):
                 batch.check(call, precision)
+            if name == "Kiln" and on_gpu and isinstance(batch, Step):
+                in_a_round = int(measure.ROUND_SECONDS / clock(call, 1))
+                layers = batch.layers(measure.UNCACHED_BYTES, in_a_round)
             work = measure.graph([call, *map(contender, layers[1:])]) if layers else call
             heat = clock(work, 9 if row.bound_by_memory else 3), name, work
         except Exception as error:
@@ -103,17 +120,27 @@ def _measure(result: Result, row: Row, hold: float, report: Report) -> None:
     count = measure.runs_in_a_round(max(time for time, _, _ in heats.values()))
     seconds = measure.race({name: call for call, name in names.items()}, announced, count)
     add_times(result, {name: time / max(len(layers), 1) for name, time in seconds.items()})
-    if on_gpu and batch.dtype != FP8:  # The limit has the rate of a bf16 GEMM.
-        limit = measure.limit(batch.moved_bytes(), batch.flops())
-        result["% of the limit"] = 100 * limit * 1e6 / result["us"]
-    if layers:
-        if row.kiln.scheduled:
-            refills = measure.graph([row.kiln.refill(layer) for layer in layers])
-            result["us to schedule"] = 1e6 * clock(refills, 3) / len(layers)
-        return
-    if not row.bound_by_memory:
-        result["TFLOP/s"] = batch.flops() / seconds["Kiln"] / 1e12
-        return
-    result["GB/s"] = batch.kv_bytes() / seconds["Kiln"] / 1e9
-    if on_gpu:
-        result["% of a copy"] = 100 * result["GB/s"] * 1e9 / measure.copy_bandwidth()
+    if layers and row.kiln.scheduled:
+        report(Attempt(result, "Kiln"))
+        refills = measure.graph([row.kiln.refill(layer) for layer in layers])
+        result["us to schedule"] = 1e6 * clock(refills, 3) / len(layers)
+    result |= _rates(row, result["us"] / 1e6)
+
+
+def _rates(row: Row, seconds: float) -> dict[str, float]:
+    """Kiln's, and their shares of what the device can do."""
+    batch, on_gpu = row.batch, row.batch.device != "cpu"
+    of_limit = {"% of the limit": 100 * measure.limit(batch) / seconds}
+    if isinstance(batch, Step):
+        return of_limit
+    if row.bound_by_memory:
+        rate = batch.kv_bytes() / seconds
+        if on_gpu:
+            return of_limit | {
+                "GB/s": rate / 1e9,
+                "% of a copy": 100 * rate / measure.copy_bandwidth(),
+            }
+        return {"GB/s": rate / 1e9, "% of a read": 100 * rate / measure.read_rate("cpu")}
+    rate = batch.flops() / seconds
+    of_peak = {"% of the FMA rate": 100 * rate / measure.flop_rate(batch.device, batch.dtype)}
+    return {"TFLOP/s": rate / 1e12} | (of_limit if on_gpu else of_peak)

@@ -16,7 +16,7 @@ class Custom:
     visible: Callable[[Tensor, Tensor], Tensor] | None = None
     """Of a query's index and a key's."""
     bias: Callable[[Tensor, Tensor, Tensor], Tensor] | None = None
-    """Of a head and those two."""
+    """Of a head, a query's position among the keys, and a key's index."""
 
 
 def documents(length: int, device: str, *, bounded: bool) -> Custom:
@@ -60,7 +60,7 @@ def tree(drafts: int, length: int, device: str) -> Custom:
 
 
 def relative_bias(heads: int, reach: int, device: str) -> Custom:
-    table = torch.randn(heads, 2 * reach + 1, device=device)
+    table = torch.randn(heads, 2 * reach + 1, generator=torch.Generator()).to(device)
     text = "score + table[h][kv_idx - q_pos + reach]"
     return Custom(
         kiln.Variant(score=text, table=table, reach=reach),

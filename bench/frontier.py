@@ -66,7 +66,7 @@ def latent() -> Iterator[Row]:
     for kv_dtype, heads, queries, count in sizes:
         step = Step([queries] * count, [6400] * count, heads, kv_dtype=kv_dtype, **LATENT)
         peers: dict[str, Contender] = {"FlashMLA": flashmla.dense}
-        peers |= {"bf16": Beside(in_bf16, kiln)} if kv_dtype else {"FA3": fa3.latent}
+        peers |= {"bf16": Beside(in_bf16, kiln)} if kv_dtype else {"FA3": fa3.paged}
         yield Row(label(step) + (", FP8 cache" if kv_dtype else ""), step, kiln, peers)
 
 

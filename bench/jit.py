@@ -9,14 +9,13 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import cache
 from itertools import takewhile
-from pathlib import Path
 from statistics import median
 from tempfile import NamedTemporaryFile, TemporaryDirectory
 
 import measure
 import psutil
 from batch import Batch
-from results import ROOT, Result, add_times, new_result, reason
+from results import BUILD, ROOT, Result, add_times, new_result, reason
 from supervisor import Plan, kill_tree
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
@@ -83,7 +82,7 @@ def python_call() -> Times:
 
 def native_seconds() -> dict[str, float]:
     """The medians of jit.cpp's benchmarks."""
-    program = Path(os.environ.get("KILN_BUILD_DIR", ROOT / "build"), "bin/kiln-bench-jit")
+    program = BUILD / "bin/kiln-bench-jit"
     with NamedTemporaryFile() as output:
         flags = {
             "filter": "memo_hit|_launch|disk_hit/128",

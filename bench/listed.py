@@ -39,13 +39,10 @@ class Listed(Step):
         slots = torch.where(keys < 0, -1, pages * self.page_size + keys % self.page_size)
         return slots.view(-1, self.entries)
 
-    @cached_property
+    @property
     def pools(self) -> list["Listed"]:
         """The window's, if there is one, and then this."""
-        if not self.window:
-            return [self]
-        lengths = [queries + self.window - 1 for queries in self.q_lens]
-        return [replace(self, kv_lens=lengths, entries=self.window, window=0, latest=True), self]
+        return [self._recent, self] if self.window else [self]
 
     def keys_of(self, sequence: int) -> tuple[Tensor, Tensor]:
         k, v = zip(*(Step.keys_of(pool, sequence) for pool in self.pools), strict=True)
@@ -82,6 +79,11 @@ class Listed(Step):
         named = lists.new_zeros(*lists.shape[:-1], 1 + self._blocks, dtype=torch.bool)
         named.scatter_(-1, 1 + lists.long(), True)
         return named[..., 1:].repeat_interleave(self.block, -1)[..., : self.kv_lens[0]]
+
+    @cached_property
+    def _recent(self) -> "Listed":
+        lengths = [queries + self.window - 1 for queries in self.q_lens]
+        return replace(self, kv_lens=lengths, entries=self.window, window=0, latest=True)
 
     @property
     def _blocks(self) -> int:

@@ -1,16 +1,22 @@
 """Times contenders in turn, so that a drifting clock rate favours none of them."""
 
+import json
+import os
 import platform
 import re
+import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import torch
+from batch import FP8, Batch
+from results import BUILD
 
 ROUNDS = 5
 ROUND_SECONDS = 0.02
@@ -113,23 +119,50 @@ def copy_bandwidth() -> float:
     return 2 * source.nbytes / race({"copy": lambda: target.copy_(source)}, gpu_seconds, 10)["copy"]
 
 
-def limit(moved_bytes: int, flops: int) -> float:
-    """The seconds that this GPU needs at the least, with 5 us for a launch's ramps."""
-    read_rate, flop_rate = _peak_rates()
-    return max(moved_bytes / read_rate, flops / flop_rate) + 5e-6
+def limit(batch: Batch) -> float:
+    """The seconds that its device needs at the least, with 5 us for a launch's ramps."""
+    reading = batch.moved_bytes() / read_rate(batch.device)
+    return max(reading, batch.flops() / flop_rate(batch.device, batch.dtype)) + 5e-6
 
 
 @cache
-def _peak_rates() -> tuple[float, float]:
-    """Of a sum over 2 GiB, and of a product of two bf16 matrices."""
+def read_rate(device: str) -> float:
+    """Bytes in a second. On a GPU, of a sum over 2 GiB."""
+    if device == "cpu":
+        return float(_cpu_peaks()["read"])
+    values = torch.randn(1 << 29, device=device)
+    return values.nbytes / _warm_seconds(values.sum)
+
+
+@cache
+def flop_rate(device: str, dtype: torch.dtype) -> float:
+    """For queries of this type. On a GPU, of a product of two matrices."""
+    if device == "cpu":
+        return float(_cpu_peaks()["bf16" if dtype in (torch.bfloat16, FP8) else "fp32"])
     side = 8192
-    values = torch.randn(1 << 29, device="cuda")
-    a, b = torch.randn(2, side, side, dtype=torch.bfloat16, device="cuda")
-    works: dict[str, Work] = {"read": values.sum, "multiply": lambda: a @ b}
-    for work in works.values():
-        work()
-    seconds = race(works, gpu_seconds, 5)
-    return values.nbytes / seconds["read"], 2 * side**3 / seconds["multiply"]
+    if dtype == FP8 and torch.cuda.get_device_capability() < (8, 9):
+        dtype = torch.bfloat16
+    a, b = torch.randn(2, side, side, device=device).to(dtype)
+    multiply: Work = partial(torch.mm, a, b)
+    if dtype == FP8:
+        one = torch.ones((), device=device)
+        multiply = partial(torch._scaled_mm, a, b.T, one, one, out_dtype=torch.bfloat16)
+    return 2 * side**3 / _warm_seconds(multiply)
+
+
+def _warm_seconds(work: Work) -> float:
+    work()
+    return race({"work": work}, gpu_seconds, 5)["work"]
+
+
+@cache
+def _cpu_peaks() -> dict[str, Any]:
+    """What peaks.cpp prints, on as many threads as Kiln has in this process."""
+    threads = {"OMP_NUM_THREADS": str(torch.get_num_threads())}
+    if not (program := BUILD / "bin/kiln-bench-peaks").exists():
+        raise SystemExit(f"there is no {program}; build it, or set KILN_BUILD_DIR")
+    printed = subprocess.check_output(program, env=os.environ | threads)
+    return dict(json.loads(printed))
 
 
 @cache
@@ -140,6 +173,8 @@ def machine(device: str) -> str:
         model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
         name = model[1] if model else platform.machine()
         vectors = torch.backends.cpu.get_cpu_capability()  # A virtual machine hides the model.
+        if forced := os.environ.get("KILN_CPU_ISA"):
+            vectors += f" (Kiln on {forced})"
         return f"{name} with {vectors}, {torch.get_num_threads()} threads, {pytorch}"
     parts = [torch.cuda.get_device_name(), pytorch]
     if cudnn := torch.backends.cudnn.version():

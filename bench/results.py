@@ -1,11 +1,13 @@
 """What is measured of a row, and the JSON file that collects the rows of any number of runs."""
 
 import json
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
+BUILD = Path(os.environ.get("KILN_BUILD_DIR", ROOT / "build"))
 PUBLISHED = ROOT / "docs/performance.json"
 GROUPS = (
     "steps",
@@ -15,6 +17,8 @@ GROUPS = (
     "latent",
     "sparse",
     "quantised",
+    "short",
+    "small",
     "dense",
     "logits",
     "tile",
@@ -31,7 +35,17 @@ GROUPS = (
     "cpu",
     "jit",
 )
-MEASURES = ("us", "TFLOP/s", "GB/s", "tokens/s", "% of a copy", "% of the limit", "us to schedule")
+MEASURES = (
+    "us",
+    "TFLOP/s",
+    "GB/s",
+    "tokens/s",
+    "% of a copy",
+    "% of a read",
+    "% of the FMA rate",
+    "% of the limit",
+    "us to schedule",
+)
 UNSCHEDULED = "no schedule"
 """Kiln without one, which races as a peer does."""
 
@@ -89,7 +103,12 @@ def merge(path: Path, new: Iterable[Result]) -> list[Result]:
     old = load(path) if path.exists() else []
     rows = {_identity(result): result for result in (*old, *new)}
     merged = sorted(rows.values(), key=lambda row: (GROUPS.index(row["group"]), row["place"]))
-    partial = path.with_suffix(".partial")
-    partial.write_text("[\n" + ",\n".join(map(json.dumps, merged)) + "\n]\n")
-    partial.replace(path)
+    save(path, merged)
     return merged
+
+
+def save(path: Path, results: Iterable[Result]) -> None:
+    """A run that is ended meanwhile leaves the old file whole."""
+    partial = path.with_suffix(".partial")
+    partial.write_text("[\n" + ",\n".join(map(json.dumps, results)) + "\n]\n")
+    partial.replace(path)

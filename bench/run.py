@@ -3,6 +3,7 @@
 import argparse
 import random
 import re
+from argparse import ArgumentTypeError
 from collections.abc import Iterator
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -16,16 +17,34 @@ OTHER_GROUPS = "transformers", "cpu", "jit"
 KERNEL_GROUPS = [group for group in GROUPS if group not in OTHER_GROUPS]
 
 
+def add_shared_options(parser: argparse.ArgumentParser, patience: float, json_help: str) -> None:
+    """Those that cliffs.py has too."""
+
+    def pattern(text: str) -> str:
+        try:
+            return re.compile(text).pattern
+        except re.error as error:
+            raise ArgumentTypeError(f"'{text}' is no regular expression: {error}") from None
+
+    def file(text: str) -> Path:
+        if not (path := Path(text)).parent.is_dir():
+            raise ArgumentTypeError(f"there is no directory {path.parent}")
+        return path
+
+    add = parser.add_argument
+    add("--rows", type=pattern, default="", help="only the rows whose names match this pattern")
+    add("--peers", type=pattern, default="", help="only the peers whose names match this pattern")
+    add("--json", type=file, help=json_help)
+    add("--patience", type=float, default=patience, help="seconds until a contender counts as hung")
+
+
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("groups", nargs="*", help=f"of {', '.join(GROUPS)}; 'gpu' for all but the last three")
-    add("--rows", default="", help="only the rows whose names match this pattern")
-    add("--peers", default="", help="only the peers whose names match this pattern")
     add("--seed", type=int, default=random.randrange(10000), help="of the random steps (a new one)")
     add("--hold", type=float, default=0, help="seconds of unbroken work on the GPU in each round")
-    add("--json", type=Path, help="merge the results into this file, and leave the docs alone")
-    add("--patience", type=float, default=1800, help="seconds before a contender counts as hung")
+    add_shared_options(parser, 1800, "merge the results into this file, and leave the docs alone")
     options = parser.parse_args()
     for name in options.groups:
         if name not in (*GROUPS, "gpu"):
@@ -34,13 +53,6 @@ def parse() -> argparse.Namespace:
         parser.error(
             f"--hold takes seconds from 0, and groups other than {', '.join(OTHER_GROUPS)}"
         )
-    for pattern in options.rows, options.peers:
-        try:
-            re.compile(pattern)
-        except re.error as error:
-            parser.error(f"'{pattern}' is no regular expression: {error}")
-    if options.json and not options.json.parent.is_dir():
-        parser.error(f"there is no directory {options.json.parent}")
     return options
 
 

@@ -7,13 +7,15 @@ from math import prod
 from typing import Any, NamedTuple
 
 import torch
-from batch import Batch, Pages
+from batch import FP8, Batch, Pages
 from stored import Record
 from torch import Tensor
 
 from kiln.records import Views
 
 PAGE_SIZE = 16
+LAYERS_BYTES = 8 << 30
+"""Layers past the second must fit their pools in this."""
 
 
 class Prefix(NamedTuple):
@@ -27,7 +29,7 @@ class Prefix(NamedTuple):
 
 @dataclass
 class Step(Batch):
-    """Causal. The pool is made first, since sequences laid out apart might not fit."""
+    """The pool is made first, since sequences laid out apart might not fit."""
 
     prefixes: Sequence[Prefix] = ()
     capacity: int = 0
@@ -39,15 +41,16 @@ class Step(Batch):
 
     @property
     def value_dim(self) -> int:
-        return self.latent or self.dim
+        return self.latent or super().value_dim
 
     def shape_fields(self) -> dict[str, Any]:
-        return {"v_head_dim": self.value_dim, **(self.record.fields if self.record else {})}
+        return self.record.fields if self.record else {}
 
     @cached_property
     def kv(self) -> tuple[Tensor, Tensor]:
         k, v = zip(*map(self.keys_of, range(len(self.kv_lens))), strict=True)
-        return torch.cat(k), torch.cat(v)
+        keys = torch.cat(k)
+        return keys, keys[..., : self.latent] if self.latent else torch.cat(v)
 
     def keys_of(self, sequence: int) -> tuple[Tensor, Tensor]:
         length = self.kv_lens[sequence]
@@ -66,26 +69,24 @@ class Step(Batch):
     def token_bytes(self) -> int:
         if self.record:
             return prod(self.record.token(self.kv_heads, self.dim))
-        columns = self.dim if self.latent else 2 * self.dim
-        return self.kv_heads * columns * (self.kv_dtype or self.dtype).itemsize
+        if self.latent:
+            return self.kv_heads * self.dim * (self.kv_dtype or self.dtype).itemsize
+        return super().token_bytes()
 
     def kv_bytes(self) -> int:
         """A shared key counts once."""
         repeats = sum((p.end - p.first - 1) * (p.stop - p.start) for p in self.prefixes)
-        return (sum(self.kv_lens) - repeats) * self.token_bytes()
+        return super().kv_bytes() - repeats * self.token_bytes()
 
-    def flops(self) -> int:
-        """Drafts count as a chain, even where they are a tree."""
-        lengths = zip(self.q_lens, self.kv_lens, strict=True)
-        pairs = sum(q * kv - q * (q - 1) // 2 for q, kv in lengths)
-        return 2 * self.heads * (self.dim + self.value_dim) * pairs
-
-    def layers(self, least_bytes: int) -> list["Step"]:
+    def layers(self, least_bytes: int, most: int) -> list["Step"]:
         """This and more like it, with queries and pools of their own, as a model's layers."""
-        count = min(max(-(-least_bytes // self.kv_bytes()), 2), 32)
+        room = LAYERS_BYTES // (self._table[1] * self.page_size * self.token_bytes())
+        count = max(min(-(-least_bytes // self.moved_bytes()), room, most, 32), 2)
         layers = [self, *(replace(self) for _ in range(count - 1))]
         for layer in layers:
             layer._table = self._table
+            if self.rotation != "none":
+                layer.rope = self.rope
         return layers
 
     @cached_property
@@ -98,13 +99,14 @@ class Step(Batch):
         return self.record.pack(*self._new_pools())
 
     def _new_pools(self) -> tuple[Tensor, Tensor]:
-        def pool() -> Tensor:
-            shape = self._table[1], self.page_size, self.kv_heads, self.dim
-            values = torch.randn(shape, dtype=self.dtype, device=self.device)
+        def pool(dim: int) -> Tensor:
+            shape = self._table[1], self.page_size, self.kv_heads, dim
+            drawn = torch.bfloat16 if self.dtype == FP8 else self.dtype
+            values = torch.randn(shape, dtype=drawn, device=self.device)
             return values.to(self.kv_dtype or self.dtype)
 
-        k = pool()
-        return k, k[..., : self.latent] if self.latent else pool()
+        k = pool(self.dim)
+        return k, k[..., : self.latent] if self.latent else pool(self.value_dim)
 
     @cached_property
     def _table(self) -> tuple[Tensor, int]:

@@ -14,10 +14,15 @@ def times(ratio: float) -> str:
 
 
 def line(result: Result) -> str:
-    cells = [f"{_figure(result, name):>12}" for name in MEASURES if name in result]
+    return f"{result['group']:8} {result['row']:41}{figures(result, MEASURES)}"
+
+
+def figures(result: Result, measures: Iterable[str]) -> str:
+    """Those of the measures that it has, and its ratios."""
+    cells = [f"{_figure(result, name):>12}" for name in measures if name in result]
     cells += [f"{_ratio(result, peer)} {peer}" for peer in result["ratios"]]
     cells += [f"[no {contender}]" for contender in result["not measured"]]
-    return f"{result['group']:8} {result['row']:41}" + "  ".join(cells)
+    return "  ".join(cells)
 
 
 def group_table(results: list[Result]) -> str:

@@ -6,13 +6,18 @@ from itertools import accumulate, groupby, pairwise
 from typing import Any
 
 import torch
-from batch import Batch, Pages, Run
+from batch import FP8, Batch, Pages, Run
 from step import PAGE_SIZE, Step
 from torch import Tensor
 
 import kiln
 
 MOST_DRAFTS = 16
+DIMS = {
+    torch.bfloat16: {(64, 64), (128, 128), (192, 192), (256, 256), (192, 128)},
+    FP8: {(128, 128)},
+}
+"""Of keys and values: those that every build has. A kernel that one lacks may end the process."""
 
 Partial = Callable[[], tuple[Tensor, Tensor]]
 """Gives `out`, and `lse` as `[tokens, heads]`."""
@@ -26,23 +31,32 @@ def library() -> Any:
     return flash_attn
 
 
+def runs(batch: Batch) -> bool:
+    """Whether it has a kernel for the batch's type and head dims."""
+    return (batch.dim, batch.value_dim) in DIMS.get(batch.dtype, ())
+
+
 def dense(batch: Batch) -> Run:
-    return partial(library().flash_attn_with_kvcache, *batch.dense(), causal=batch.causal)
+    return partial(library().flash_attn_with_kvcache, *batch.dense(), **_mask(batch, batch.causal))
 
 
 def varlen(batch: Batch) -> Run:
     offsets = batch.indices(batch.q_starts), batch.indices(batch.kv_starts)
     inputs = batch.q, *batch.kv, *offsets, max(batch.q_lens), max(batch.kv_lens)
-    return partial(library().flash_attn_varlen_func, *inputs, causal=batch.causal, num_splits=0)
+    return partial(
+        library().flash_attn_varlen_func, *inputs, **_mask(batch, batch.causal), num_splits=0
+    )
 
 
 def whole(batch: Batch, page_size: int = PAGE_SIZE) -> Run:
     """One paged call."""
-    run = _call(batch, batch.q, batch.pages(page_size), batch.q_lens, batch.kv_lens, causal=True)
+    pages = batch.pages(page_size)
+    run = _call(batch, batch.q, pages, batch.q_lens, batch.kv_lens, causal=batch.causal)
     return lambda: run()[0]
 
 
-def latent(step: Batch) -> Run:
+def paged(step: Batch) -> Run:
+    """One call, on the step's own pages."""
     assert isinstance(step, Step)
     return whole(step, step.page_size)
 
@@ -93,6 +107,10 @@ def tree(batch: Batch) -> Run:
     return _merged([before, _call(batch, batch.q, rows, [1] * len(depths), depths, causal=False)])
 
 
+def _mask(batch: Batch, causal: bool) -> dict[str, Any]:
+    return {"causal": causal, "window_size": (batch.left, batch.right)}
+
+
 def _merged(runs: Sequence[Partial]) -> Run:
     """By Kiln's merge, since FlashAttention-3's takes its parts in one tensor."""
 
@@ -121,10 +139,11 @@ def _call(
         "cache_seqlens": batch.indices(kv_lens),
         "cu_seqlens_q": batch.indices([0, *accumulate(q_lens)]),
         "max_seqlen_q": max(q_lens),
-        "causal": causal,
+        **_mask(batch, causal),
     }
     k, parts, split = pages.k, {}, batch.value_dim
-    if split < batch.dim:  # It takes the latent columns of the queries apart, against the values.
+    if isinstance(batch, Step) and batch.latent:
+        # It takes the latent columns of the queries apart, against the values.
         q, k, parts = q[..., split:], k[..., split:], {"qv": q[..., :split]}
     plan = library().get_scheduler_metadata(
         batch_size=len(q_lens),
@@ -133,6 +152,7 @@ def _call(
         num_heads_k=batch.kv_heads,
         headdim=k.shape[-1],
         headdim_v=batch.value_dim,
+        qkv_dtype=batch.dtype,
         page_size=size,
         **lengths,
     )

@@ -61,7 +61,7 @@ def paged_prefill(batch: Batch, backend: str = "fa3", page_size: int = 16) -> Ru
         return partial(wrapper.run, batch.q, pools, out=out)
 
     starts, numbers, last_fills = lists
-    k, v = batch.new_rows()
+    k, v = batch.new_rows
     count, new, length = len(batch.q_lens), batch.q_lens[0], batch.kv_lens[0]
     sequences = batch.indices(range(count)).repeat_interleave(new)
     positions = batch.indices(range(length - new, length)).repeat(count)

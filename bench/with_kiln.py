@@ -5,9 +5,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
+import torch
 from batch import Batch, Run
 from listed import Listed
 from step import Step
+from torch import Tensor
 
 import kiln
 from kiln import records
@@ -22,6 +24,19 @@ class Kiln:
     scheduled: bool = False
     mapped: int = 0
     """If not 0, the side of the blocks of a dense call's block mask, which is made beforehand."""
+    num_splits: int = 0
+    batch_invariant: bool = False
+    lse: bool = False
+
+    def compile(self, batch: Batch) -> None:
+        """All that a first call would, without making the batch's tensors."""
+        shape = self.kernel(batch).shape
+        if self.topology == "dense" and shape.variant and shape.variant.mask and not self.mapped:
+            replace(self, mapped=128).kernel(batch)  # The call may map its blocks by itself.
+        if isinstance(batch, Step) and batch.record:
+            sizes = 1, batch.page_size, batch.kv_heads, batch.dim
+            page = torch.zeros(sizes, dtype=batch.dtype, device=batch.device)
+            batch.record.pack(page, page[..., : batch.value_dim])
 
     def kernel(self, batch: Batch) -> kiln.Kernel:
         """What a call uses. It needs none of the batch's tensors."""
@@ -30,11 +45,13 @@ class Kiln:
             q_heads=batch.heads,
             kv_heads=batch.kv_heads,
             head_dim=batch.dim,
+            v_head_dim=batch.value_dim,
             page_size=self.page_size,
-            mask="window" if batch.left >= 0 else "causal" if batch.causal else "full",
+            mask="window" if batch.is_windowed else "causal" if batch.causal else "full",
             softcap=bool(batch.softcap),
+            alibi=batch.alibi,
             sinks=batch.sinks,
-            rope="neox" if batch.appends else "none",
+            rope=batch.rotation,
             kv_dtype=batch.kv_dtype,
             variant=batch.custom.variant if batch.custom else None,
         )
@@ -60,9 +77,14 @@ class Kiln:
         return partial(make, schedule=make())
 
     def _unscheduled(self, batch: Batch) -> partial[Any]:
-        options = _options(batch)
-        if isinstance(batch, Listed) and batch.latent:
-            return _on_slots(batch, options)
+        options = _options(batch) | self._launch_options(batch)
+        if isinstance(batch, Listed):
+            if batch.latent:
+                return _on_slots(batch, options)
+            options |= {
+                "key_indices": self._by_query(batch, batch.lists),
+                "index_block": batch.block,
+            }
         if self.topology == "dense":
             attend = self.kernel(batch) if self.prefill else kiln.attention
             return partial(attend, *batch.dense(), **options)
@@ -75,13 +97,29 @@ class Kiln:
             options["cu_seqlens_q"] = q_starts
         if batch.appends:
             cached -= batch.indices(batch.q_lens)
-            options["k_new"], options["v_new"] = batch.new_rows()
+            options["k_new"], options["v_new"] = batch.new_rows
         if isinstance(batch, Step):
             options |= batch.views.keywords
-        if isinstance(batch, Listed):
-            options |= {"key_indices": batch.lists, "index_block": batch.block}
         pages = batch.pages(self.page_size)
         return partial(kiln.attention_paged, batch.q, *pages, cached, **options)
+
+    def _launch_options(self, batch: Batch) -> dict[str, Any]:
+        options: dict[str, Any] = {}
+        if self.num_splits:
+            options["num_splits"] = self.num_splits
+        if self.batch_invariant:
+            options["batch_invariant"] = True
+        if self.lse:
+            options["lse"] = self._by_query(
+                batch, torch.empty(batch.q.shape[:2], device=batch.device)
+            )
+        return options
+
+    def _by_query(self, batch: Batch, rows: Tensor) -> Tensor:
+        """Gives `[tokens, ...]` the first axes that q has."""
+        return (
+            torch.unflatten(rows, 0, (len(batch.q_lens), -1)) if self.topology == "dense" else rows
+        )
 
 
 def _on_slots(step: Listed, options: dict[str, Any]) -> partial[Any]:
@@ -95,13 +133,16 @@ def _on_slots(step: Listed, options: dict[str, Any]) -> partial[Any]:
 
 
 def _options(batch: Batch) -> dict[str, Any]:
-    options: dict[str, Any] = {"causal": batch.causal, "window": (batch.left, -1)}
+    options: dict[str, Any] = {"causal": batch.causal, "window": (batch.left, batch.right)}
     if batch.softcap:
         options["softcap"] = batch.softcap
     if batch.custom:
         options["variant"] = batch.custom.variant
     if batch.sinks:
         options["sinks"] = batch.sink_logits
-    if batch.appends:
+    if batch.alibi:
+        options["alibi_slopes"] = batch.slopes
+    if batch.rotation != "none":
         options["rope_cos"], options["rope_sin"] = batch.rope
+        options["rope_style"] = batch.rotation
     return options

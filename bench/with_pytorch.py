@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import torch
-from batch import Batch, Run
+from batch import FP8, Batch, Run
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.flex_attention import AuxRequest, create_block_mask, flex_attention
@@ -19,6 +19,17 @@ def heads_first(batch: Batch) -> list[Tensor]:
     views = [rows.transpose(1, 2) for rows in batch.dense()]
     # The CPU's kernel is much faster with the heads first in memory too.
     return [view.contiguous() for view in views] if batch.device == "cpu" else views
+
+
+def sdpa_runs(batch: Batch) -> bool:
+    """Whether `cudnn`, or on the CPU `flash`, takes the batch's sizes, types and mask."""
+    aligned = not batch.causal or batch.q_lens[0] in (1, batch.kv_lens[0])
+    if not batch.is_uniform or not aligned or batch.is_windowed or batch.dtype == FP8:
+        return False
+    if batch.device == "cpu":
+        return batch.dim == batch.value_dim
+    dims = batch.dim, batch.value_dim
+    return batch.dtype.itemsize == 2 and all(dim % 8 == 0 and dim <= 256 for dim in dims)
 
 
 def cudnn(batch: Batch) -> Run:
@@ -82,7 +93,7 @@ def flex(batch: Batch) -> Run:
     def score(score: Tensor, sequence: Tensor, head: Tensor, query: Tensor, key: Tensor) -> Tensor:
         if cap:
             score = cap * torch.tanh(score / cap)
-        return score + bias(head, query, key) if bias else score
+        return score + bias(head, query + (keys - queries), key) if bias else score
 
     mask = create_block_mask(visible, None, None, queries, keys, batch.device)
 

@@ -10,6 +10,7 @@ import activations
 import custom as own
 import frontier
 import serving
+import short
 import torch
 import with_fa3 as fa3
 import with_flashinfer as flashinfer
@@ -99,7 +100,7 @@ def paged() -> Iterator[Row]:
         if page_size == 16:
             peers["cuDNN's dense"] = pytorch.cudnn
         yield Row(f"{label(batch)}, pages of {page_size}", batch, Kiln("paged", page_size), peers)
-    batch = Batch([512] * 8, [4608] * 8, appends=True)
+    batch = Batch([512] * 8, [4608] * 8, appends=True, rotation="neox")
     yield Row(
         "8 x (4096 + 512), append and RoPE", batch, PAGED, {"FlashInfer": flashinfer.paged_prefill}
     )
@@ -175,11 +176,18 @@ def custom(device: str = "cuda") -> Iterator[Row]:
 
 
 def fp8() -> Iterator[Row]:
+    def row(batch: Batch, values: str = "") -> Row:
+        peers: dict[str, Contender] = {"bf16": in_bf16(DENSE), "FlashInfer": flashinfer.ragged}
+        if fa3.runs(batch):
+            peers["FA3"] = fa3.dense
+        return Row(label(batch) + values, batch, DENSE, peers)
+
     for dim, causal in product((128, 256), (False, True)):
-        batch = prefill(1, 16384, dim, causal=causal, dtype=FP8)
-        yield Row(
-            label(batch), batch, DENSE, {"bf16": in_bf16(DENSE), "FlashInfer": flashinfer.ragged}
-        )
+        yield row(prefill(1, 16384, dim, causal=causal, dtype=FP8))
+    for gain in 1, 4:
+        yield row(prefill(2, 6000, gain=gain, dtype=FP8), f", logits x{gain}")
+    for dim in 64, 128:
+        yield row(activations.recorded(16, dim, FP8), ", 9/3 heads of SmolLM2")
 
 
 def cpu() -> Iterator[Row]:
@@ -195,7 +203,7 @@ def rows_of(group: str, seed: int) -> Iterator[Row]:
     if group == "steps":
         return serving.steps(seed)
     groups: list[Callable[[], Iterator[Row]]] = [
-        *(serving.extend, serving.drafts, serving.prefix),
+        *(serving.extend, serving.drafts, serving.prefix, short.short, short.small),
         *(frontier.latent, frontier.sparse, frontier.quantised, frontier.masks, frontier.wide),
         *(dense, logits, tile, varlen, paged, decode, mixed, variants, custom, fp8, cpu),
     ]
