@@ -161,7 +161,9 @@ def with_values(q: Tensor, qv: Tensor | None, k: Tensor, v: Tensor) -> tuple[Ten
     if qv.shape != (expected := (*q.shape[:-1], v.shape[-1])):
         raise Error(f"qv has shape {list(qv.shape)}; it must be {list(expected)}")
     follows = k.data_ptr() == v.data_ptr() + v.shape[-1] * v.itemsize
-    if follows and k.stride() == v.stride() and k.untyped_storage() is v.untyped_storage():
+    # The stride of an axis of one element is whatever the view that made it chose.
+    alike = all(a == b or n == 1 for a, b, n in zip(k.stride(), v.stride(), v.shape, strict=True))
+    if follows and alike and k.untyped_storage() is v.untyped_storage():
         joined = v.as_strided((*v.shape[:-1], v.shape[-1] + k.shape[-1]), v.stride())
     else:
         joined = torch.cat((v, k), -1)

@@ -12,6 +12,7 @@ import kiln
 import problems
 import reference
 from kiln import flash_attn_interface
+from kiln._kvcache import with_values
 from problems import DIM, HEADS, KV_HEADS, PAGE
 
 DESCALES = "q_descale=None, k_descale=None, v_descale=None"
@@ -177,6 +178,14 @@ def test_qv_is_multiplied_by_the_values(pytorch, rng, adjacent):
         return_softmax_lse=True,
     )
     assert_matches(pytorch, results, reference.attention_paged(**latent))
+
+
+def test_a_latent_cache_is_not_copied_whatever_the_stride_of_its_one_head():
+    cache = torch.randn(3, 16, 64)
+    k, v = cache[..., 48:].unsqueeze(-2), cache[..., :48].unsqueeze(-2)
+    _, keys = with_values(torch.zeros(1, 4, 16), torch.zeros(1, 4, 48), k, v)
+    assert keys.data_ptr() == cache.data_ptr()
+    assert torch.equal(keys[:, :, 0], cache)
 
 
 def test_scheduler_metadata_changes_no_result(pytorch, rng):
