@@ -156,6 +156,10 @@ class KILN_API Kernel {
   std::size_t workspace_size(const LaunchBounds& bounds) const;
   /// Bytes that these arguments need. Checks them as `launch` does; `workspace` is ignored.
   std::size_t workspace_size_for(const Arguments& arguments) const;
+  /// Launches and returns 0, unless the workspace is smaller than that. It then queues nothing, and
+  /// returns those bytes. For a caller that allocates on demand, it saves one check of the
+  /// arguments.
+  [[nodiscard]] std::size_t try_launch(const Arguments& arguments, Stream stream = nullptr) const;
 
   /// Queues the planning of a paged step into `memory`, on the device. Launches that are given the
   /// result skip their own planning, and read the pages that sequences share once. It takes their

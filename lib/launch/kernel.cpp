@@ -55,6 +55,17 @@ bool admit(const Kernel::Impl& kernel, const Arguments& arguments, const LaunchB
   return has_queries(bounds);
 }
 
+std::size_t room_in(const Arguments& arguments) {
+  return arguments.workspace.data != nullptr ? arguments.workspace.size : 0;
+}
+
+void run(const Kernel::Impl& kernel, const Launch& launch) {
+  if (!admit(kernel, launch.arguments, launch.bounds, launch.stream)) return;
+  if (kernel.check_indices && launch.arguments.schedule) check_scheduled_lengths(launch);
+  check_workspace(launch.arguments, launch.workspace.size());
+  queue(kernel, launch, kernel.stages.size());
+}
+
 }  // namespace
 
 Launch plan(const Kernel::Impl& kernel, const Arguments& arguments, const LaunchBounds& bounds,
@@ -80,12 +91,20 @@ void Kernel::launch(const Arguments& arguments, Stream stream) const {
     check_workspace(arguments, impl_->external->workspace_size(bounds));
     return impl_->external->launch(arguments, stream);
   }
-  const std::size_t room = arguments.workspace.data != nullptr ? arguments.workspace.size : 0;
-  const Launch launch = plan_attention(*impl_, arguments, room, stream);
-  if (!admit(*impl_, arguments, launch.bounds, stream)) return;
-  if (impl_->check_indices && arguments.schedule) check_scheduled_lengths(launch);
-  check_workspace(arguments, launch.workspace.size());
-  queue(*impl_, launch, impl_->stages.size());
+  run(*impl_, plan_attention(*impl_, arguments, room_in(arguments), stream));
+}
+
+std::size_t Kernel::try_launch(const Arguments& arguments, Stream stream) const {
+  if (impl_->is_external()) {
+    if (const std::size_t size = workspace_size_for(arguments); size > room_in(arguments))
+      return size;
+    launch(arguments, stream);
+    return 0;
+  }
+  const Launch launch = plan_attention(*impl_, arguments, SIZE_MAX, stream);
+  if (launch.workspace.size() > room_in(arguments)) return launch.workspace.size();
+  run(*impl_, launch);
+  return 0;
 }
 
 void Kernel::map_blocks(const Arguments& arguments, Stream stream) const {

@@ -27,7 +27,9 @@ def attend(
     watched = _is_watched(q)
     if not watched:
         try:
-            return _block_mask.attend(kernel, q, k, v, keywords)
+            if "variant" in keywords:
+                return _block_mask.attend(kernel, q, k, v, keywords)
+            return _core.attend(kernel, q, k, v, keywords)
         except NeedsTorch:
             pass
     from kiln import _torch

@@ -11,9 +11,9 @@ from typing import Any, TypeAlias
 Tensor: TypeAlias = Any
 """Anything with a `__dlpack__` method."""
 
-Exported: TypeAlias = tuple[object, str | None, tuple[int, int] | None]
-"""A DLPack producer or capsule; the elements' type, if it holds integers in their place; and the
-address and bytes of the memory behind it, if the library lets a view outlive or outgrow that.
+Exported: TypeAlias = tuple[object, str | None, Tensor | None]
+"""A DLPack producer or capsule; the elements' type, if it holds integers in their place; and
+PyTorch's tensor whose storage must hold it, since a view can outlive or outgrow that.
 
 None in place of the first says that the tensor is writable, and has DLPack's C exchange API.
 """
@@ -90,16 +90,19 @@ class CuPy(NumPy):
 
 
 class Torch(Framework):
+    """python/src/torch.h takes a short cut past `export` and `empty` for ordinary tensors."""
+
     def __init__(self, module: Any) -> None:
-        self._torch = module
+        self.torch = module
         # Several times quicker than `__dlpack__`, and it takes tensors on any GPU.
         self._to_dlpack = module.utils.dlpack.to_dlpack
+        self._increment_version = module.autograd.graph.increment_version
         self._plain = module.Tensor
         self._narrow = {getattr(module, name): name for name in _NARROW if hasattr(module, name)}
         self._exchanges = hasattr(module.Tensor, "__dlpack_c_exchange_api__")  # Quicker still.
 
     def export(self, tensor: Tensor, written: bool) -> Exported:
-        if tensor.requires_grad and self._torch.is_grad_enabled():
+        if tensor.requires_grad and self.torch.is_grad_enabled():
             raise NeedsTorch
         if type(tensor) is not self._plain and intercepts(tensor):
             raise NeedsTorch
@@ -107,31 +110,26 @@ class Torch(Framework):
             if written:
                 raise ValueError("it is written to, but it is a negated view")
             return self._to_dlpack(tensor.resolve_neg()), None, None
-        storage = tensor.untyped_storage()
-        memory = storage.data_ptr(), storage.nbytes()
         if tensor.dtype in self._narrow:  # Only recent versions export these.
-            return (
-                self._to_dlpack(tensor.view(self._torch.uint8)),
-                self._narrow[tensor.dtype],
-                memory,
-            )
-        return None if self._exchanges else self._to_dlpack(tensor), None, memory
+            held = self._narrow[tensor.dtype]
+            return self._to_dlpack(tensor.view(self.torch.uint8)), held, tensor
+        return None if self._exchanges else self._to_dlpack(tensor), None, tensor
 
     def detach(self, tensor: Tensor) -> Tensor:
         if intercepts(tensor):
-            return self._torch.empty([1] * tensor.ndim, dtype=tensor.dtype)
+            return self.torch.empty([1] * tensor.ndim, dtype=tensor.dtype)
         return tensor.detach()
 
     def mark_written(self, tensor: Tensor) -> None:
         # Or a backward pass that has saved it would use the new values.
-        self._torch.autograd.graph.increment_version(tensor)
+        self._increment_version(tensor)
 
     def empty(self, like: Tensor, shape: tuple[int, ...], dtype: str) -> Tensor:
-        return like.new_empty(size=shape, dtype=getattr(self._torch, dtype))
+        return like.new_empty(size=shape, dtype=getattr(self.torch, dtype))
 
     def current_stream(self, gpu: int) -> int:
         # `torch.cuda.current_stream` builds an object, which costs as much as the launch.
-        return int(self._torch._C._cuda_getCurrentRawStream(gpu))
+        return int(self.torch._C._cuda_getCurrentRawStream(gpu))
 
 
 def intercepts(tensor: Tensor) -> bool:

@@ -8,6 +8,7 @@
 
 #include "base/byte_range.h"
 #include "python/src/exchange.h"
+#include "python/src/torch.h"
 
 namespace kiln::python {
 namespace {
@@ -15,9 +16,9 @@ namespace {
 /// Never released: the interpreter may be gone when static objects are destroyed.
 nb::handle framework_of;
 
-/// The methods that each launch calls. Python finds an interned name much sooner than a new string.
+/// Those that a launch calls.
 struct {
-  nb::handle share, empty, current_stream;
+  nb::handle share, empty, mark_written, current_stream;
 } methods;
 
 struct Encoding {
@@ -69,13 +70,19 @@ Device device_of(const char* name, nb::dlpack::device device) {
   }
 }
 
-/// An address, and the bytes there.
-using Memory = std::pair<std::uintptr_t, std::size_t>;
-
-bool lies_within(const Tensor& tensor, Memory memory) {
+void check_storage(const char* name, const Tensor& tensor, Torch::Storage storage) {
   const ByteRange range(tensor);
-  const auto [start, bytes] = memory;
-  return tensor.empty() || (start != 0 && range.first >= start && range.last - start < bytes);
+  const auto [start, bytes] = storage;
+  if (tensor.empty() || (start != 0 && range.first >= start && range.last - start < bytes)) return;
+  refuse(name, "is a view of memory that is not there: its storage is missing, or was shrunk");
+}
+
+bool is_row_major(const Tensor& tensor) {
+  std::int64_t stride = 1;
+  for (int axis = tensor.rank - 1; axis >= 0; stride *= tensor.shape[axis--]) {
+    if (tensor.strides[axis] != stride) return false;
+  }
+  return true;
 }
 
 std::string dtype_text(nb::handle object) {
@@ -86,17 +93,35 @@ std::string dtype_text(nb::handle object) {
 
 void load_frameworks() {
   framework_of = nb::getattr(nb::module_::import_("kiln._frameworks"), "framework_of").release();
-  methods = {PyUnicode_InternFromString("export"), PyUnicode_InternFromString("empty"),
-             PyUnicode_InternFromString("current_stream")};
+  methods = {interned("export"), interned("empty"), interned("mark_written"),
+             interned("current_stream")};
 }
 
 Array::Array(const char* name, nb::handle object, bool written)
-    : Array(name, nb::borrow(object), framework_of(object.type())) {
+    : name_(name), object_(nb::borrow(object)) {
   try {
-    import(written);
+    if (!import_ordinary()) import(written);
   } catch (const nb::python_error& error) {
     refuse_for(error);
   }
+}
+
+bool Array::import_ordinary() {
+  const Torch* torch = Torch::of_plain(object_);
+  if (torch == nullptr || !torch->is_ordinary(object_)) return false;
+  const Torch::Storage storage = torch->storage(object_);
+  nb::dlpack::dltensor view;
+  try {
+    if (!describe_by_exchange(object_, view)) return false;
+  } catch (const nb::python_error&) {
+    return false;  // Not every release that exchanges knows every type.
+  }
+  const std::optional<DType> dtype = decode(view.dtype);
+  if (!dtype) return false;
+  framework_ = nb::borrow(torch->framework());
+  adopt(view, dtype);
+  check_storage(name_, tensor_, storage);
+  return true;
 }
 
 nb::dlpack::dltensor Array::share(nb::handle exported, bool written) {
@@ -121,14 +146,15 @@ nb::dlpack::dltensor Array::share(nb::handle exported, bool written) {
 }
 
 void Array::import(bool written) {
-  const auto [exported, true_dtype, memory] =
-      nb::cast<std::tuple<nb::object, std::optional<std::string_view>, std::optional<Memory>>>(
+  framework_ = framework_of(object_.type());
+  const auto [exported, true_dtype, owner] =
+      nb::cast<std::tuple<nb::object, std::optional<std::string_view>, nb::object>>(
           framework_.attr(methods.share)(object_, written));
+  const Torch* torch = Torch::behind(framework_);
+  const auto storage = owner.is_none() ? std::nullopt : std::optional(torch->storage(owner));
   const nb::dlpack::dltensor view = share(exported, written);
   adopt(view, true_dtype ? parse_dtype(*true_dtype) : decode(view.dtype));
-  if (memory && !lies_within(tensor_, *memory)) {
-    refuse(name_, "is a view of memory that is not there: its storage is missing, or was shrunk");
-  }
+  if (storage) check_storage(name_, tensor_, *storage);
 }
 
 void Array::adopt(const nb::dlpack::dltensor& view, std::optional<DType> dtype) {
@@ -163,17 +189,31 @@ Tensor Array::describe(const char* name, nb::handle object) {
   return Array(name, framework_of(object.type()).attr("detach")(object), false).tensor();
 }
 
-Array Array::empty(const char* name, std::span<const std::int64_t> shape, DType dtype) const {
+nb::object Array::allocate(const char* name, std::span<const std::int64_t> shape,
+                           DType dtype) const {
+  // PyTorch takes longer to parse a shape and a type than to allocate.
+  const Torch* torch = Torch::of_plain(object_);
+  if (torch != nullptr && dtype == tensor_.dtype && std::ranges::equal(shape, extents(tensor_)) &&
+      tensor_.rank > 1 && is_row_major(tensor_)) {
+    return torch->empty_like(object_);
+  }
   nb::list sizes;
   for (const std::int64_t size : shape) sizes.append(size);
   const char* type = encodings[std::size_t(dtype)].usual_name;
-  const nb::object result = framework_.attr(methods.empty)(object_, nb::tuple(sizes), type);
+  nb::object result = framework_.attr(methods.empty)(object_, nb::tuple(sizes), type);
   if (result.is_none()) {
     refuse(name,
            "needs a new {} array, which the array namespace of {} cannot give; pass `out`, "
            "and tensors that need no copy",
            type, nb::inst_name(object_).c_str());
   }
+  return result;
+}
+
+void Array::mark_written() const { framework_.attr(methods.mark_written)(object_); }
+
+Array Array::empty(const char* name, std::span<const std::int64_t> shape, DType dtype) const {
+  const nb::object result = allocate(name, shape, dtype);
   // A new array is spared the checks of a caller's. Not every library that exchanges knows FP8.
   nb::dlpack::dltensor view;
   if (is_fp8(dtype) || !result.type().is(object_.type()) || !describe_by_exchange(result, view)) {

@@ -31,7 +31,7 @@ class Array {
   /// On the framework's current stream. The shapes must match.
   void assign(const Array& from) const { object_[nb::ellipsis()] = from.object_; }
   /// Tells the framework that a launch is going to change this.
-  void mark_written() const { framework_.attr("mark_written")(object_); }
+  void mark_written() const;
 
   /// The framework's current stream on this array's GPU, if it has such a thing.
   std::optional<Stream> current_stream() const;
@@ -48,7 +48,10 @@ class Array {
       : name_(name), object_(std::move(object)), framework_(std::move(framework)) {}
 
   nb::dlpack::dltensor share(nb::handle exported, bool written);
+  /// A short cut for most of PyTorch's tensors. False if it does not apply.
+  bool import_ordinary();
   void import(bool written);
+  nb::object allocate(const char* name, std::span<const std::int64_t> shape, DType dtype) const;
   void adopt(const nb::dlpack::dltensor& view, std::optional<DType> dtype);
   [[noreturn]] void refuse_for(const nb::python_error& error) const;
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <utility>
-#include "base/stored_row.h"
 
 #include "base/fail.h"
+#include "base/stored_row.h"
 
 namespace kiln::python {
 namespace {
@@ -59,7 +59,6 @@ nb::object Call::allocate(const char* name, Tensor& slot, std::span<const std::i
 }
 
 Workspace Call::workspace(std::size_t bytes) {
-  if (bytes == 0) return {};
   if (!stream_ordered_) {
     own_scratch_ = Buffer(context(), bytes);
     return {own_scratch_.data(), bytes};

@@ -17,6 +17,10 @@ namespace kiln::python {
 
 namespace nb = nanobind;
 
+/// Python finds such a name much sooner than a new string. It is never released: the interpreter
+/// may be gone when static objects are destroyed.
+inline nb::handle interned(const char* name) { return PyUnicode_InternFromString(name); }
+
 template <class T>
 T convert(const char* argument, nb::handle value, const char* expected) {
   // For an integer, nanobind's loose conversion would also take "4" and cut the end off 1.5.

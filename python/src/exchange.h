@@ -20,7 +20,7 @@ struct ExchangeApi {
 
 /// False if the object's type does not offer it.
 inline bool describe_by_exchange(nb::handle object, nb::dlpack::dltensor& result) {
-  static const nb::handle name = PyUnicode_InternFromString("__dlpack_c_exchange_api__");
+  static const nb::handle name = interned("__dlpack_c_exchange_api__");
   constexpr const char* label = "dlpack_exchange_api";
   const nb::object capsule = nb::getattr(object.type(), name, nb::none());
   if (PyCapsule_IsValid(capsule.ptr(), label) == 0) return false;

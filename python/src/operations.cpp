@@ -76,7 +76,9 @@ nb::object results(const Shape& shape, Options& options, Call& call) {
 
 void launch(const Kernel& kernel, Arguments& arguments, Call& call) {
   call.run([&](Stream stream) {
-    arguments.workspace = call.workspace(kernel.workspace_size_for(arguments));
+    const std::size_t wanted = without_gil([&] { return kernel.try_launch(arguments, stream); });
+    if (wanted == 0) return;
+    arguments.workspace = call.workspace(wanted);
     without_gil([&] { kernel.launch(arguments, stream); });
   });
 }

@@ -134,9 +134,11 @@ TEST_F(External, StatesItsWorkspace) {
   EXPECT_EQ(kernel.workspace_size_for(arguments), 30);
   arguments.workspace = {unread_tensor(DType::fp8, {29}).data, 29};
   EXPECT_TRUE(rejects({"workspace has 29", "needs 30"}, [&] { kernel.launch(arguments); }));
+  EXPECT_EQ(kernel.try_launch(arguments), 30);
   arguments.workspace.size = 30;
   kernel.launch(arguments);
-  EXPECT_EQ(vendor->launches, 1);
+  EXPECT_EQ(kernel.try_launch(arguments), 0);
+  EXPECT_EQ(vendor->launches, 2);
 }
 
 TEST_F(External, SaysWhatItCannotDo) {

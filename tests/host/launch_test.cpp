@@ -213,6 +213,19 @@ TEST_F(Launches, AScheduleSparesThePlannerAndAllocatesNothing) {
   EXPECT_LE(kernel.workspace_size_for(a), kernel.workspace_size({8, 100}));
 }
 
+TEST_F(Launches, TryLaunchAsksForTheWorkspaceThatALaunchWouldDoWithout) {
+  const Kernel kernel = rig.get(varlen);
+  a = arguments_for(varlen, 1, 64, 1 << 16);
+  const std::size_t wanted = kernel.workspace_size_for(a);
+  ASSERT_GT(wanted, 0);
+  a.workspace.size = wanted - 1;
+  EXPECT_EQ(kernel.try_launch(a), wanted);
+  EXPECT_EQ(rig.device.launches, 0);
+  a.workspace.size = wanted;
+  EXPECT_EQ(kernel.try_launch(a), 0);
+  EXPECT_EQ(rig.device.launches, 3);
+}
+
 TEST_F(Launches, AScheduleNeedsPagesAndMemoryOfItsOwn) {
   const Kernel kernel = rig.get(paged);
   a = arguments_for(paged, 8, 100, 8192);
