@@ -24,7 +24,13 @@ KILN_FN float tanh(float x) {
   return s < 1 ? small : x < 0 ? -large : large;
 }
 
-/// A vendor that has an instruction for it overloads it.
+// A vendor that has an instruction for one of these two overloads it.
+
+template <class = void>
+KILN_FN float fast_tanh(float x) {
+  return tanh(x);
+}
+
 template <class = void>
 KILN_FN bool any_lane(bool x) {
   return max_across(x ? 1 : 0) != 0;

@@ -55,6 +55,8 @@ TEST_F(Custom, RunsEachIndexOnceWhetherFoldedOrTiled) {
 
 TEST_F(Custom, ACompilersWarningIsPassedOn) {
   KernelTemplate kernel = visit_template();
+  // The target's prelude must draw none, even with no other header.
+  kernel.headers[0].text = "struct VisitArguments { float* out; kiln::GridMap grid; };";
   rig.runtime.get_custom_kernel(kernel, {.target = "cpu"});
   EXPECT_EQ(rig.warnings, Words{});
   kernel.source += "\nconstexpr int half = 0.5;";
