@@ -22,8 +22,7 @@ KernelSpec cpu_kernel(const Request& request) {
   spec.keys = choice.knob(spec, "keys", wide ? 48 : 96, {48, 96, 192});
   spec.shared_bytes =
       device::cpu::scratch_bytes(spec.rows, spec.keys, problem.head_dim, problem.v_head_dim);
-  // A decode joins this many blocks into one, and each thread should still have a share.
-  if (phase == Phase::decode) spec.blocks_per_processor = device::cpu::joint_heads;
+  spec.joint_heads = device::cpu::joint_heads;
   add_work(spec, problem.decodes() ? "either" : "prefill");
   spec.set("keys", spec.keys);
   spec.idle_cost = 0.05F;

@@ -39,6 +39,7 @@ struct KernelSpec {
   int blocks_per_processor = 1;  ///< That registers and shared memory leave room for.
   int rows = 0;                  ///< Of a tile of queries.
   int keys = 0;                  ///< Of a block of keys.
+  int joint_heads = 1;           ///< The most KV heads that a block of a decode can take together.
 
   // What the schedule must know of a prefill kernel.
   int row_step = 16;       ///< Of its smallest multiply.

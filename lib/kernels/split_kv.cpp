@@ -1,6 +1,7 @@
 #include "lib/kernels/split_kv.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace kiln {
 namespace {
@@ -14,8 +15,18 @@ int row_tiles(const Problem& problem, const KernelSpec& kernel, std::int64_t que
 }
 
 /// As many as fill the chip once.
-int shares(const Sizing& sizing, const KernelSpec& kernel, int row_tiles) {
-  return std::max(sizing.blocks_of(kernel) / sizing.problem.kv_heads / row_tiles, 1);
+int shares(const Sizing& sizing, const KernelSpec& kernel, int row_tiles, int joint_heads) {
+  const int columns = ceil_div(sizing.problem.kv_heads, joint_heads);
+  return std::max(sizing.blocks_of(kernel) / columns / row_tiles, 1);
+}
+
+/// As many as still leave each block some of the `parts` that each KV head has.
+int joint_heads(const Sizing& sizing, const KernelSpec& kernel, double parts) {
+  if (kernel.joint_heads == 1) return 1;
+  const int heads = sizing.problem.kv_heads;
+  const double columns = std::ceil(sizing.blocks_of(kernel) / parts);
+  return ceil_div(heads,
+                  int(std::clamp<double>(columns, ceil_div(heads, kernel.joint_heads), heads)));
 }
 
 /// A few blocks fewer lose no bandwidth. If that makes the shares a multiple or a divisor of the
@@ -60,7 +71,14 @@ device::Decode plan_decode(const KernelSpec& decode, const Sizing& sizing, int m
   } else if (capacity > longest_uncut &&
              bounds.batch * (capacity / device::share_granule + 2) <= INT32_MAX) {
     plan.stream_k = true;
-    plan.shares = aligned_with(bounds.batch, shares(sizing, decode, plan.row_tiles));
+  }
+  // Stream-K levels its blocks by itself. Other parts differ in length, so it takes several each.
+  const double parts =
+      plan.stream_k ? ceil_div(capacity, device::share_granule) : plan.splits / 2.0;
+  plan.joint_heads = joint_heads(sizing, decode, parts * plan.shares * plan.row_tiles);
+  if (plan.stream_k) {
+    plan.shares =
+        aligned_with(bounds.batch, shares(sizing, decode, plan.row_tiles, plan.joint_heads));
   }
   plan.slots = plan.stream_k ? 2 * plan.shares : plan.splits;
   plan.by_row_tiles = device::Divisor(plan.row_tiles);
@@ -77,7 +95,8 @@ SplitRoom room_for(const device::Decode& plan, const LaunchBounds& bounds) {
 SplitRoom most_room(const KernelSpec& decode, const Sizing& sizing) {
   const LaunchBounds& bounds = sizing.bounds;
   const SplitRoom stream_k = stream_k_room(
-      shares(sizing, decode, row_tiles(sizing.problem, decode, 1)), bounds, max_decode_queries);
+      shares(sizing, decode, row_tiles(sizing.problem, decode, 1), decode.joint_heads), bounds,
+      max_decode_queries);
   const int splits = std::max(bounds.num_splits, bounds.batch_invariant ? invariant_splits : 0);
   return {std::max(stream_k.partials, decoded_queries(bounds, max_decode_queries) * splits),
           std::max(stream_k.splits, bounds.batch)};

@@ -56,17 +56,23 @@ KILN_FN void store_lse(const Params& p, const Sequence& sequence, Query query,
   *sequence.row<float>(p.lse, query) = lse;
 }
 
+/// Calls `use(p.out.data)`, with a pointer of its type.
+template <class Config, class Use>
+KILN_FN void with_output(const Params& p, Use use) {
+  using Out = typename Config::Out;
+  if constexpr (!same<Out, EitherHalf>) {
+    use(static_cast<Out*>(p.out.data));
+  } else if (p.out_is_fp16) {
+    use(static_cast<fp16*>(p.out.data));
+  } else {
+    use(static_cast<bf16*>(p.out.data));
+  }
+}
+
 /// Writes N elements of `p.out` from `offset`, which must be aligned for a pack of N.
 template <class Config, int N>
 KILN_FN void store_output(const Params& p, i64 offset, const float (&values)[N]) {
-  using Out = typename Config::Out;
-  if constexpr (!same<Out, EitherHalf>) {
-    store_floats(static_cast<Out*>(p.out.data) + offset, values);
-  } else if (p.out_is_fp16) {
-    store_floats(static_cast<fp16*>(p.out.data) + offset, values);
-  } else {
-    store_floats(static_cast<bf16*>(p.out.data) + offset, values);
-  }
+  with_output<Config>(p, [&](auto* out) { store_floats(out + offset, values); });
 }
 
 }  // namespace kiln::device

@@ -133,10 +133,11 @@ struct Decode {
   int row_tiles;    ///< Blocks that share the rows of one sequence and KV head.
   Divisor by_row_tiles, by_shares;
 
-  bool stream_k;  ///< Else split-KV by sequence.
-  int shares;     ///< Blocks on y: without stream-K, the sequences.
-  int splits;     ///< Without stream-K: the most parts of a sequence.
-  int granule;    ///< Without stream-K: a part is a multiple of this many keys.
+  bool stream_k;   ///< Else split-KV by sequence.
+  u8 joint_heads;  ///< The adjacent KV heads that one block takes together, if its kernel can.
+  int shares;      ///< Blocks on y: without stream-K, the sequences.
+  int splits;      ///< Without stream-K: the most parts of a sequence.
+  int granule;     ///< Without stream-K: a part is a multiple of this many keys.
   /// Without stream-K: slots are indexed by sequence and query, not by token.
   bool by_sequence;
 

@@ -47,6 +47,15 @@ class RowWriter {
     with_store([&](auto store) { store(column, sum); });
   }
 
+  /// For a thread that has the whole row. It may lie at any alignment.
+  KILN_FN void store_row(const float* sums) const {
+    const auto store = [sums, factor = factor_, offset = offset_]<class T>(T* __restrict to) {
+      KILN_NO_UNROLL
+      for (int d = 0; d < Config::v_head_dim; ++d) to[offset + d] = narrow<T>(sums[d] * factor);
+    };
+    partial_ ? store(p_.partials.out) : with_output<Config>(p_, store);
+  }
+
  private:
   const Params& p_;
   bool partial_;

@@ -44,6 +44,19 @@ TEST_P(CpuInstructionSet, MatchesTheReference) {
   }
 }
 
+/// More heads than a thread takes, and more rows than it holds.
+TEST_P(CpuInstructionSet, DecodesAnyCountOfHeadsTogether) {
+  Workload workload =
+      standard(Topology::paged, Mask::causal, {{1, 300}, {8, 37}, {15, 21}, {2, 5}});
+  workload.shape.q_heads = workload.shape.kv_heads = 41;
+  workload.shape.head_dim = 77;
+  workload.dtype = DType::bf16;
+  for (const int splits : {0, 1}) {
+    workload.num_splits = splits;
+    EXPECT_TRUE(matches_reference(run_on(GetParam(), make_call(workload)))) << splits << " splits";
+  }
+}
+
 /// With one key, the output is its value.
 TEST_P(CpuInstructionSet, ReadsEveryFp8Value) {
   for (const std::int64_t count : {1, 40}) {

@@ -31,13 +31,15 @@ class CpuAttention {
         continue;
       }
       // The first of some adjacent heads does the work of all, so that it reads K and V straight
-      // through. Only stream-K still has a share for every thread then.
-      const bool joins =
-          Config::phase != Phase::prefill && p.decode.step == Step::decode && p.decode.stream_k;
-      const int heads = joins ? cpu::joint_heads : 1;
-      if (work.kv_head % heads != 0) continue;
-      attend<Narrow, narrow_rows * cpu::joint_heads>(p, work, min(heads, p.kv_heads - work.kv_head),
-                                                     scratch);
+      // through.
+      const bool decodes = Config::phase != Phase::prefill && p.decode.step == Step::decode;
+      const int joint = decodes ? p.decode.joint_heads : 1;
+      if (work.kv_head % joint != 0) continue;
+      const int end = min(work.kv_head + joint, p.kv_heads);
+      const int fit = cpu::joint_rows / round_up(work.rows, Narrow::rows);
+      for (; work.kv_head < end; work.kv_head += fit) {
+        attend<Narrow, cpu::joint_rows>(p, work, min(fit, end - work.kv_head), scratch);
+      }
     }
   }
 
@@ -68,7 +70,12 @@ class CpuAttention {
     for (int step = 0; step < work.blocks(Block::size); ++step) {
       const int first = work.first_slot(step, Block::size);
       block.load(p, work, heads, first);
-      for (int i = 0; i < count; ++i) panels[i].attend(p, work.keys, block, first, scores);
+      for (int i = 0; i < count; ++i) {
+        // A block of narrow panels prefetches as it is read.
+        if constexpr (same<Panel, Wide>)
+          Block::prefetch_part(p, work, u32(first) + Block::size, i, count);
+        panels[i].attend(p, work.keys, block, first, scores);
+      }
     }
     for (int i = 0; i < count; ++i) panels[i].store(p, work_of(i), i % per_head * Panel::rows);
   }

@@ -18,39 +18,55 @@ inline constexpr int streamed_keys = 16;
 template <class Config, int Dim>
 class RowStream {
   using KV = typename Config::KV;
-  using Element = typename KV::Element;
+  using Row = typename KV::Row;
 
  public:
   KILN_FN void load(const Params& p, const Work<Config>& work, const Store& store, int heads,
                     int first) {
     heads_ = heads;
-    if (first == work.keys.slots.begin) find(p, work, store, first);
-    KILN_MEMCPY(rows_, next_, sizeof(rows_));
-    find(p, work, store, u32(first) + streamed_keys);
+    const bool starts = first == work.keys.slots.begin;
+    now_ = starts ? 0 : now_ ^ 1;
+    if (starts) find(p, work, store, first, rows_[now_]);
+    find(p, work, store, u32(first) + streamed_keys, rows_[now_ ^ 1]);
   }
 
-  KILN_FN Floats vector(int head, int key, int j) const {
-    constexpr int per_line = 64 / sizeof(Element), into_l2 = 2;  // A block would overflow L1.
-    if (j * vector_floats % per_line == 0) {
-      __builtin_prefetch(KV::address(next_[head * streamed_keys + key], j * vector_floats), 0,
-                         into_l2);
+  /// A value, which the products keep in registers.
+  struct OfHead {
+    const Row *rows, *ahead;
+    i64 stride;
+
+    KILN_FN Floats vector(i64 key, int j) const {
+      return widen_vector<KV, Dim>(rows[key * stride], j);
     }
-    return widen_vector<KV, Dim>(rows_[key * heads_ + head], j);
+    /// To go with the loads of `Vectors` vectors of that row, from `j` on.
+    template <int Vectors>
+    KILN_FN void prefetch_for(i64 key, int j) const {
+      prefetch<KV, Vectors * vector_floats>(ahead[key], j * vector_floats);
+    }
+    KILN_FN void prefetch_end_for(i64 key) const { prefetch_end<KV, Dim>(ahead[key]); }
+  };
+
+  /// Its keys count from `first`.
+  KILN_FN OfHead of(int head, int first) const {
+    return {rows_[now_] + first * heads_ + head, rows_[now_ ^ 1] + head * streamed_keys + first,
+            heads_};
   }
 
  private:
-  KILN_FN void find(const Params& p, const Work<Config>& work, const Store& store, u32 first) {
-    for (int key = 0; key < streamed_keys; ++key) {
+  KILN_FN void find(const Params& p, const Work<Config>& work, const Store& store, u32 first,
+                    Row* __restrict rows) const {
+    KILN_NO_UNROLL
+    for (int key = 0; key < streamed_keys; ++key, rows += heads_) {
       const KvPlace place = work.place(p, first + key);
+      KILN_NO_UNROLL
       for (int head = 0; head < heads_; ++head) {
-        next_[key * heads_ + head] =
-            or_zeros<KV, Dim>(row_at<KV>(p, store, place, work.kv_head + head));
+        rows[head] = row_or_zeros<KV, Dim>(p, store, place, work.kv_head + head);
       }
     }
   }
 
-  typename KV::Row rows_[streamed_keys * joint_heads], next_[streamed_keys * joint_heads];
-  int heads_;
+  Row rows_[2][streamed_keys * joint_heads];  ///< Of this block and the next, by turns.
+  int now_, heads_;
 };
 
 template <class Config>
@@ -70,16 +86,18 @@ template <class Config>
 class NarrowProducts {
   static constexpr int k_vectors = ceil_div(Config::head_dim, vector_floats);
   static constexpr int v_vectors = ceil_div(Config::v_head_dim, vector_floats);
+  static constexpr int line_vectors =
+      ceil_div<int>(64 / sizeof(typename Config::KV::Element), vector_floats);
 
  public:
   using Block = StreamedKeys<Config>;
   static constexpr int rows = 4;
   static constexpr int key_step = vector_floats / rows;
-  using Lanes = Vector<float, rows>;
 
   template <class RowOf>
   KILN_FN void start(int head, RowOf query_row) {
     head_ = head;
+    KILN_NO_UNROLL
     for (int r = 0; r < rows; ++r) {
       const QueryRow<Config> q = query_row(r);
       for (int j = 0; j < k_vectors; ++j)
@@ -90,11 +108,20 @@ class NarrowProducts {
 
   /// Rounds `count` up to `key_step`.
   KILN_FN void score(float (*dots)[rows], const Block& block, int first, int count) const {
+    const auto k = block.k.of(head_, first);
+    const auto v = block.v.of(head_, first);
     for (int key = 0; key < count; key += key_step) {
+      for (int i = key; i < key + key_step; ++i) {
+        k.prefetch_end_for(i);
+        v.prefetch_end_for(i);
+      }
       Floats sums[key_step * rows];
-      outer_products<FloatWord, rows, key_step>(
+      outer_products<FloatWord, rows, key_step, line_vectors>(
           k_vectors, [&](int r, i64 j) { return q_[j][r]; },
-          [&](int i, i64 j) { return block.k.vector(head_, first + key + i, j); },
+          [&](int i, i64 j) {
+            if (j % line_vectors == 0) k.template prefetch_for<1>(key + i, j);
+            return k.vector(key + i, j);
+          },
           [&](int r, int i, Floats sum) { sums[i * rows + r] = sum; });
       vector_at(dots[key]) = totals<key_step * rows>(sums);
     }
@@ -103,10 +130,15 @@ class NarrowProducts {
   KILN_FN void accumulate(float (*weights)[rows], const Block& block, int first, int count,
                           const float* rescale) {
     constexpr int step = v_vectors % 4 == 0 && vector_registers == 32 ? 4 : 2 - v_vectors % 2;
+    const auto v = block.v.of(head_, first);
+    KILN_NO_UNROLL
     for (int column = 0; column < v_vectors; column += step) {
       outer_products<FloatWord, rows, step>(
           count, [&](int r, i64 key) { return weights[key][r]; },
-          [&](int j, i64 key) { return block.v.vector(head_, first + key, column + j); },
+          [&](int j, i64 key) {
+            if (j == 0) v.template prefetch_for<step>(key, column);
+            return v.vector(key, column + j);
+          },
           [&](int r, int j, Floats sum) {
             out_[r][column + j] = out_[r][column + j] * rescale[r] + sum;
           });

@@ -1,6 +1,7 @@
 // A few rows of a tile, small enough that their queries, scores and sums stay in the L1 cache.
 //
-// Scores always lie as [key][row], so softmax goes lane by lane, with no reduction across a vector.
+// Scores always lie as [key][row], so softmax goes lane by lane. With fewer rows than lanes, a
+// vector holds several keys, and a row has a lane for each.
 #pragma once
 
 #include "common/score.h"
@@ -11,9 +12,6 @@ namespace kiln::device::cpu {
 
 template <class Config, class Products>
 class Panel {
-  using Lanes = typename Products::Lanes;
-  static constexpr int width = sizeof(Lanes) / sizeof(float);
-
  public:
   using Keys = typename Config::Keys;
   using Block = typename Products::Block;
@@ -24,11 +22,12 @@ class Panel {
   /// `work` is of the KV head that comes `head` after the first in a `Block`.
   KILN_FN void start(const Params& p, const Work<Config>& work, int head, int first_row) {
     products_.start(head, [&](int r) { return work.q_row(p, first_row + r); });
+    KILN_NO_UNROLL
     for (int r = 0; r < rows; ++r) {
       score_[r] = Score<Config>(p, work.owner(p, first_row + r));
-      gain_[r] = score_[r].gain();
       visible_[r] = work.visible(p, first_row + r);
     }
+    for (int lane = 0; lane < span; ++lane) gain_[lane] = score_[lane % rows].gain();
     needed_ = work.needed_by(p, first_row, rows);
     unmasked_ = work.unmasked(p, first_row, rows);
     for (auto& state : softmax_) state = {};
@@ -42,59 +41,84 @@ class Panel {
     const int skipped = seen.begin / Products::key_step * Products::key_step;
     const int first_slot = first + skipped, keys = seen.end - skipped;
 
-    alignas(64) float rescale[rows];
+    alignas(64) float rescale[span];
     products_.score(scores, block, skipped, keys);
-    to_logits(p, visited, scores, first_slot, keys);
-    if (!visited.covers(unmasked_, first_slot, keys)) mask(visited, scores, first_slot, keys);
-    softmax_step(scores, keys, rescale);
+    Floats peak[vectors];
+    const bool masked = keys % span_keys != 0 || !visited.covers(unmasked_, first_slot, keys);
+    if constexpr (Score<Config>::linear) {
+      find_peak(peak, scores, keys, [&](Floats& x, int j) { return x *= gain_of(j); });
+    } else {
+      adjust(p, visited, scores, first_slot, keys);
+    }
+    if (masked) mask(visited, scores, first_slot, keys);
+    if (masked || !Score<Config>::linear)
+      find_peak(peak, scores, keys, [](Floats x, int) { return x; });
+    softmax_step(scores, keys, peak, rescale);
     products_.accumulate(scores, block, skipped, keys, rescale);
   }
 
   KILN_FN void store(const Params& p, const Work<Config>& work, int first_row) const {
     products_.finish(min(rows, work.rows - first_row), [&](int r, const float* sums) {
-      const Softmax<Lanes>& state = softmax_[r / width];
-      const RowWriter<Config> writer =
-          work.writer(p, first_row + r, {state.row_max[r % width], state.row_sum[r % width]}, true);
-      for (int d = 0; d < Config::v_head_dim; ++d) writer.store(d, sums[d]);
+      const auto& [row_max, row_sums] = softmax_[r / vector_floats];
+      const Floats row_sum = join_every<rows>(row_sums, [](Floats a, Floats b) { return a + b; });
+      const int lane = r % vector_floats;
+      work.writer(p, first_row + r, {row_max[lane], row_sum[lane]}, true).store_row(sums);
     });
   }
 
  private:
-  KILN_FN void to_logits(const Params& p, const Keys& visited, Scores& __restrict scores,
-                         int first_slot, int keys) const {
-    if constexpr (Score<Config>::linear) {
-      KILN_NO_UNROLL
-      for (int key = 0; key < keys; ++key) {
-        for (int r = 0; r < rows; r += width) {
-          vector_at<Lanes>(&scores[key][r]) *= vector_at<Lanes>(gain_ + r);
-        }
-      }
-    } else {
-      const auto cached = [&] {
-        bool all = true;
-        for (const auto& score : score_)
-          all &= score.has_cached(visited.key(first_slot).value(), keys);
-        return all;
-      };
-      Score<Config>::with_facts(visited, first_slot, cached, [&](auto facts) {
-        for (int key = 0; key < keys; ++key) {
-          const KeyIndex index = visited.key(first_slot, key);
-#pragma clang loop vectorize(assume_safety) unroll(disable)
-          for (int r = 0; r < rows; ++r) {
-            scores[key][r] = score_[r].logit(p, scores[key][r], index, facts);
-          }
-        }
-      });
+  // Softmax steps through the scores by a span: whole vectors, and whole keys.
+  static constexpr int span = max(rows, vector_floats), span_keys = span / rows;
+  static constexpr int vectors = span / vector_floats;
+  static_assert(Products::key_step % span_keys == 0);
+
+  /// Calls `visit(vector, j)`, where `j` is its place in its span.
+  template <class Visit>
+  KILN_FN static void for_each_vector(Scores& scores, int keys, Visit visit) {
+    KILN_NO_UNROLL
+    for (int key = 0; key < keys; key += span_keys) {
+      KILN_UNROLL
+      for (int j = 0; j < vectors; ++j) visit(vector_at(scores[key] + j * vector_floats), j);
     }
   }
 
+  KILN_FN Floats gain_of(int j) const { return vector_at(gain_ + j * vector_floats); }
+
+  template <class Logit>
+  KILN_FN void find_peak(Floats (&peak)[vectors], Scores& __restrict scores, int keys,
+                         Logit logit) const {
+    for (int j = 0; j < vectors; ++j) peak[j] = softmax_[j].row_max;
+    for_each_vector(scores, keys, [&](Floats& x, int j) { peak[j] = fmax(peak[j], logit(x, j)); });
+  }
+
+  KILN_FN void adjust(const Params& p, const Keys& visited, Scores& __restrict scores,
+                      int first_slot, int keys) const {
+    const auto cached = [&] {
+      bool all = true;
+      for (const auto& score : score_)
+        all &= score.has_cached(visited.key(first_slot).value(), keys);
+      return all;
+    };
+    Score<Config>::with_facts(visited, first_slot, cached, [&](auto facts) {
+      for (int key = 0; key < keys; ++key) {
+        const KeyIndex index = visited.key(first_slot, key);
+#pragma clang loop vectorize(assume_safety) unroll(disable)
+        for (int r = 0; r < rows; ++r) {
+          scores[key][r] = score_[r].logit(p, scores[key][r], index, facts);
+        }
+      }
+    });
+  }
+
+  /// It also hides the rest of the last span.
   KILN_FN void mask(const Keys& visited, Scores& __restrict scores, int first_slot,
                     int keys) const {
+    constexpr int width = min(rows, vector_floats);
     KILN_NO_UNROLL
     for (int r = 0; r < rows; r += width) {
       KILN_NO_UNROLL
-      for (int key = 0; key < keys; ++key) {
-        const int index = visited.key(first_slot, key).value();
+      for (int key = 0; key < round_up(keys, span_keys); ++key) {
+        const int index = key < keys ? visited.key(first_slot, key).value() : -1;
 #pragma clang loop vectorize(assume_safety) vectorize_width(width) unroll(disable)
         for (int i = r; i < r + width; ++i) {
           scores[key][i] = visible_[i].has(index) ? scores[key][i] : minus_infinity();
@@ -103,26 +127,22 @@ class Panel {
     }
   }
 
-  KILN_FN void softmax_step(Scores& scores, int keys, float* rescale) {
-    for (int r = 0; r < rows; r += width) {
-      Softmax<Lanes> state = softmax_[r / width];
-      Lanes peak = state.row_max, sum = 0;
-      KILN_NO_UNROLL
-      for (int key = 0; key < keys; ++key) peak = fmax(peak, vector_at<Lanes>(&scores[key][r]));
-      vector_at<Lanes>(rescale + r) = state.raise_max(peak);
-      for (int key = 0; key < keys; ++key) {
-        auto& score = vector_at<Lanes>(&scores[key][r]);
-        score = exp2(score - state.row_max);
-        sum += score;
-      }
-      softmax_[r / width] = {state.row_max, state.row_sum + sum};
+  KILN_FN void softmax_step(Scores& __restrict scores, int keys, const Floats (&peak)[vectors],
+                            float* rescale) {
+    Floats sum[vectors] = {};
+    for (int j = 0; j < vectors; ++j) {
+      vector_at(rescale + j * vector_floats) =
+          softmax_[j].raise_max(join_every<rows>(peak[j], fmax<Floats>));
     }
+    for_each_vector(scores, keys,
+                    [&](Floats& x, int j) { sum[j] += x = exp2(x - softmax_[j].row_max); });
+    for (int j = 0; j < vectors; ++j) softmax_[j].row_sum += sum[j];
   }
 
   Products products_;
-  Softmax<Lanes> softmax_[rows / width];
+  Softmax<Floats> softmax_[vectors];  ///< `row_sum` covers a lane's keys alone.
   Score<Config> score_[rows];
-  alignas(Lanes) float gain_[rows];
+  alignas(Floats) float gain_[span];
   KeyRange visible_[rows], needed_, unmasked_;
 };
 

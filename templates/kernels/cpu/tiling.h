@@ -5,8 +5,8 @@
 
 namespace kiln::device::cpu {
 
-/// The KV heads that a thread decodes together.
-inline constexpr int joint_heads = 8;
+/// The most KV heads that a thread decodes together, and the most rows that they have in all.
+inline constexpr int joint_heads = 32, joint_rows = 256;
 
 /// Floats from one row to the next: whole cache lines, and an odd number of them, so that walking
 /// down a column uses every set of the cache.
@@ -16,8 +16,8 @@ constexpr int row_stride(int dim) { return (ceil_div(dim, 16) | 1) * 16; }
 constexpr int scratch_bytes(int rows, int keys, int head_dim, int v_head_dim) {
   constexpr int widest_panel = 64, state_per_row = 16;
   const int row_pair = row_stride(head_dim) + row_stride(v_head_dim);
-  rows = max(rows, joint_heads * widest_panel / 2);
-  return 4 * ((rows + keys) * row_pair + keys * widest_panel + rows * state_per_row) + (16 << 10);
+  rows = max(rows, joint_rows);
+  return 4 * ((rows + keys) * row_pair + keys * widest_panel + rows * state_per_row) + (64 << 10);
 }
 
 }  // namespace kiln::device::cpu

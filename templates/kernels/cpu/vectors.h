@@ -21,14 +21,36 @@ KILN_FN Floats alternate(Floats a, Floats b) {
   }
 }
 
-/// Element `i` of the result is the sum over `x[i]`, for `Count` = `vector_floats`.
+/// Element `i` is element `i ^ Swap` of `a`, or of `b` if `i` has the bit `Bit`.
+template <int Bit, int Swap, int... I>
+KILN_FN Floats interleave(Floats a, Floats b) {
+  if constexpr (sizeof...(I) == vector_floats) {
+    return __builtin_shufflevector(a, b, ((I ^ Swap) + ((I & Bit) != 0 ? vector_floats : 0))...);
+  } else {
+    return interleave<Bit, Swap, I..., sizeof...(I)>(a, b);
+  }
+}
+
+/// Element `i` of the result is the sum over `x[i]`, for `Count` = `vector_floats`. Most of its
+/// shuffles stay within 128 bits, where they are cheapest.
 template <int Count>
 KILN_FN Floats totals(const Floats* x) {
   if constexpr (Count == 1) {
     return x[0];
   } else {
-    const Floats low = totals<Count / 2>(x), high = totals<Count / 2>(x + Count / 2);
-    return alternate<0>(low, high) + alternate<1>(low, high);
+    constexpr int half = Count / 2;
+    const Floats low = totals<half>(x), high = totals<half>(x + half);
+    return interleave<half, 0>(low, high) + interleave<half, half>(low, high);
+  }
+}
+
+/// Joins the elements that lie a multiple of `Period` apart. Each of them gets the result.
+template <int Period, class Join>
+KILN_FN Floats join_every(Floats x, Join join) {
+  if constexpr (Period >= vector_floats) {
+    return x;
+  } else {
+    return join_every<2 * Period>(join(x, interleave<0, Period>(x, x)), join);
   }
 }
 
@@ -67,7 +89,10 @@ KILN_FN Floats widen_vector(const typename Format::Row& row, int j) {
 template <class Config>
 struct QueryFormat {
   using Value = typename Config::Q;
+  using Element = Value;
   using Row = QueryRow<Config>;
+
+  KILN_FN static const Element* address(const Row& row, int column) { return row.at(column); }
 
   template <int Count>
   KILN_FN static void unpack(Value* to, const Row& row, int column) {
@@ -77,18 +102,41 @@ struct QueryFormat {
 
 /// Zeros stand in for a row of K or V that must not be read.
 template <class KV, int Dim>
-KILN_FN typename KV::Row or_zeros(const typename KV::Row& row) {
+KILN_FN typename KV::Row row_or_zeros(const Params& p, const Store& store, KvPlace place,
+                                      int head) {
   alignas(64) static constexpr float zeros[Dim]{};
-  return row ? row : KV::row_within(const_cast<float*>(zeros));
+  return place.exists ? row_at<KV>(p, store, place, head)
+                      : KV::row_within(const_cast<float*>(zeros));
+}
+
+/// Brings so many columns of a row, from `first` on, to the L2 cache. A block would overflow L1.
+template <class KV, int Columns>
+KILN_FN void prefetch(const typename KV::Row& row, int first = 0) {
+  constexpr int line = 64 / sizeof(typename KV::Element), into_l2 = 2;
+  KILN_UNROLL
+  for (int d = 0; d < Columns; d += line)
+    __builtin_prefetch(KV::address(row, first + d), 0, into_l2);
+}
+
+/// A row that starts within a cache line ends in one more.
+template <class Format, int Dim>
+KILN_FN void prefetch_end(const typename Format::Row& row) {
+  prefetch<Format, 1>(row, Dim - 1);
+}
+
+template <class Format, int Dim>
+KILN_FN void prefetch_row(const typename Format::Row& row) {
+  prefetch<Format, Dim>(row);
+  prefetch_end<Format, Dim>(row);
 }
 
 /// Sums `Scalars` x `Vectors` outer products in registers: element (i, j) is the sum over k of the
 /// word `a(i, k)` times the vector `b(j, k)`. Calls `finish(i, j, sum)`.
-template <class Word, int Scalars, int Vectors, class A, class B, class Finish>
+template <class Word, int Scalars, int Vectors, int Unroll = 2, class A, class B, class Finish>
 KILN_FN void outer_products(int depth, A a, B b, Finish finish) {
   static_assert(Scalars * Vectors + Vectors < vector_registers);
   Floats sums[Scalars][Vectors] = {};
-#pragma unroll 2
+#pragma unroll Unroll
   for (i64 k = 0; k < depth; ++k) {
     Floats right[Vectors];
     KILN_UNROLL

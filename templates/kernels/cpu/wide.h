@@ -33,7 +33,6 @@ KILN_FN void pack_row(float* words, const typename Format::Row& row) {
 template <class Config>
 class PackedKeys {
   using KV = typename Config::KV;
-  using Element = typename KV::Element;
   static constexpr int depth = Word<Config>::depth;
 
  public:
@@ -44,10 +43,12 @@ class PackedKeys {
     for (int key = 0; key < min(size, work.keys.slots.end - first); key += depth) {
       typename KV::Row values[depth];
       for (int i = 0; i < depth; ++i) {
-        const u32 own = u32(first) + key + i;
-        pack_row<Word<Config>, KV, Config::head_dim>(k[key + i],
-                                                     row<Config::head_dim>(p, work, p.k, own));
-        values[i] = row<Config::v_head_dim>(p, work, p.v, own);
+        const u32 slot = u32(first) + key + i;
+        if (first == work.keys.slots.begin) prefetch_key(p, work, slot + 8);
+        const KvPlace place = work.place(p, slot);
+        pack_row<Word<Config>, KV, Config::head_dim>(
+            k[key + i], row_or_zeros<KV, Config::head_dim>(p, p.k, place, work.kv_head));
+        values[i] = row_or_zeros<KV, Config::v_head_dim>(p, p.v, place, work.kv_head);
       }
       for (int j = 0; j < ceil_div(Config::v_head_dim, vector_floats); ++j) {
         Floats x[depth];
@@ -57,19 +58,24 @@ class PackedKeys {
     }
   }
 
+  /// Starts part `part` of `parts` of the block at `first` on its way.
+  KILN_FN static void prefetch_part(const Params& p, const Work<Config>& work, u32 first, int part,
+                                    int parts) {
+    for (int key = part * size / parts; key < (part + 1) * size / parts; ++key) {
+      prefetch_key(p, work, first + key);
+    }
+  }
+
   alignas(64) float k[size][row_stride(k_words)];
   alignas(64) float v[size / depth][row_stride(Config::v_head_dim)];
 
  private:
-  template <int Dim>
-  KILN_FN static typename KV::Row row(const Params& p, const Work<Config>& work, const Store& store,
-                                      u32 key) {
-    // The rows of a head lie pages of memory apart, where the hardware does not prefetch.
-    constexpr int distance = 8, line = 64 / sizeof(Element);
-    if (const auto ahead = work.kv_row(p, store, work.place(p, key + distance))) {
-      for (int d = 0; d < Dim; d += line) __builtin_prefetch(KV::address(ahead, d));
-    }
-    return or_zeros<KV, Dim>(work.kv_row(p, store, work.place(p, key)));
+  /// The rows of a head lie pages of memory apart, where the hardware does not prefetch.
+  [[gnu::noinline]] static void prefetch_key(const Params& p, const Work<Config>& work, u32 slot) {
+    const KvPlace place = work.place(p, slot);
+    if (!place.exists) return;
+    prefetch_row<KV, Config::head_dim>(work.kv_row(p, p.k, place));
+    prefetch_row<KV, Config::v_head_dim>(work.kv_row(p, p.v, place));
   }
 };
 
@@ -80,7 +86,6 @@ class WideProducts {
 
  public:
   using Block = PackedKeys<Config>;
-  using Lanes = Floats;
   static constexpr int rows = vectors * vector_floats;
   static constexpr int key_step = 6;
   static_assert(key_step % depth == 0);
@@ -89,7 +94,9 @@ class WideProducts {
   KILN_FN void start(int /*head*/, RowOf query_row) {
     for (int first = 0; first < rows; first += vector_floats) {
       alignas(64) float words[vector_floats][q_words];
+      KILN_NO_UNROLL
       for (int r = 0; r < vector_floats; ++r) {
+        prefetch_row<QueryFormat<Config>, Config::head_dim>(query_row(first + r + 16));
         pack_row<Word<Config>, QueryFormat<Config>, Config::head_dim>(words[r],
                                                                       query_row(first + r));
       }
