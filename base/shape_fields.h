@@ -127,6 +127,8 @@ auto spelled(const T& value) {
   }
 }
 
+inline bool has_shape(const KernelRequest& request) { return !request.merge && !request.quantize; }
+
 /// Resets the fields that only repeat another, so that they follow it if it changes.
 inline KernelRequest loosened(KernelRequest request) {
   Shape& shape = request.shape;
@@ -142,6 +144,7 @@ inline KernelRequest loosened(KernelRequest request) {
 void for_each_stated(const KernelRequest& request, auto visit) {
   if (request.merge) visit(ShapeField{"merge", ""}, true);
   if (request.write_cache) visit(ShapeField{"write_cache", ""}, true);
+  if (request.quantize) visit(ShapeField{"quantize", ""}, true);
   for_each_request_field(
       [&]<class T>(ShapeField field, const T& value) {
         if (value != T{} || std::is_same_v<T, DType>) visit(field, spelled(value));

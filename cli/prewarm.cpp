@@ -36,10 +36,12 @@ Report list_shapes(const std::vector<KernelRequest>& kernels) {
     const std::string line = describe(KernelRequest{.shape = kernel.shape,
                                                     .dtype = kernel.dtype,
                                                     .merge = kernel.merge,
-                                                    .write_cache = kernel.write_cache});
+                                                    .write_cache = kernel.write_cache,
+                                                    .quantize = kernel.quantize});
     if (!seen.insert(line).second) continue;
-    if (kernel.merge) {
-      note(fmt::format("the merge kernel for {} is needed, and has no shape", name(kernel.dtype)));
+    if (!has_shape(kernel)) {
+      note(fmt::format("the {} kernel for {} is needed, and has no shape",
+                       kernel.merge ? "merge" : "quantize", name(kernel.dtype)));
       continue;
     }
     if (kernel.write_cache) {
@@ -104,7 +106,7 @@ Report prewarm(const PrewarmFlags& flags) {
   const PrewarmPlan plan = read_plan(flags.files, flags.choices);
   // A bad shape of flags alone is bad usage. One in a file fails by itself.
   for (const KernelRequest& kernel : plan.kernels) {
-    if (flags.files.empty() && !kernel.merge) normalize(kernel.shape, kernel.dtype);
+    if (flags.files.empty() && has_shape(kernel)) normalize(kernel.shape, kernel.dtype);
   }
   if (flags.dry_run) return list_shapes(plan.kernels);
 

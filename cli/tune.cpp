@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include "base/shape_fields.h"
 #include "cli/commands.h"
 #include "cli/prewarm.h"
 #include "cli/progress.h"
@@ -34,7 +35,7 @@ std::vector<Subject> subjects_of(const TuneFlags& flags) {
   std::vector<Subject> subjects;
   for (const KernelRequest& kernel : plan.kernels) {
     // What is fastest for listed keys depends on their lists.
-    if (kernel.merge || kernel.write_cache || kernel.shape.sparse != Sparse::none) continue;
+    if (!has_shape(kernel) || kernel.write_cache || kernel.shape.sparse != Sparse::none) continue;
     const KernelRequest plain{kernel.shape, kernel.dtype, kernel.target};
     auto subject = std::ranges::find(subjects, plain, &Subject::request);
     if (subject == subjects.end()) subject = subjects.insert(subject, {plain});
@@ -81,7 +82,8 @@ class Tuner {
 
   /// Stores what it finds at once, so a run that is cut short keeps the shapes that it finished.
   void tune(const Subject& subject) {
-    const auto& [given, dtype, target_name, prefill, decode, merge, write_cache] = subject.request;
+    const auto& [given, dtype, target_name, prefill, decode, merge, write_cache, quantize] =
+        subject.request;
     const Shape shape = normalize(given, dtype);
     const std::shared_ptr<Target> target = default_runtime().target({.target = target_name});
     const KernelOptions place{.target = target->info().name};

@@ -14,6 +14,7 @@ void add_flags(CLI::App& app, PrewarmFlags& flags) {
                  "Of a model's caches, by an engine's name for it")
       ->type_name("NAME");
   app.add_flag("--merge", flags.choices.merge, "Add the kernel that merges two results");
+  app.add_flag("--quantize", flags.choices.quantize, "Add the kernel that takes rows to FP8");
   app.add_flag("--write-cache", flags.choices.write_cache,
                "Only the kernel of write_cache, for each shape");
   add_number(app, "-j,--jobs", flags.jobs, "Compilers that run at once (one for each CPU)");

@@ -406,6 +406,29 @@ KILN_API kiln_status kiln_write_kernel_launch(const kiln_write_kernel* kernel,
                                               kiln_stream stream);
 KILN_API void kiln_write_kernel_destroy(kiln_write_kernel* kernel);
 
+// ---- Quantizing
+
+/// Makes the inputs of native FP8 attention.
+typedef struct kiln_quantize_kernel kiln_quantize_kernel;
+
+/// `out = x / scale` in FP8. Both are `[B, S, H, D]` or `[T, H, D]`.
+typedef struct kiln_quantize_arguments {
+  size_t struct_size;
+  kiln_tensor x, out;
+  kiln_tensor scale_tensor;  ///< This, or a number.
+  float scale;
+  kiln_switch hadamard;  ///< For q and k: transforms each row first, so that it rounds better.
+} kiln_quantize_arguments;
+
+/// `dtype` is that of x. `options` may be null.
+KILN_API kiln_status kiln_get_quantize_kernel(kiln_runtime* runtime, kiln_dtype dtype,
+                                              const kiln_kernel_options* options,
+                                              kiln_quantize_kernel** kernel);
+KILN_API kiln_status kiln_quantize_kernel_launch(const kiln_quantize_kernel* kernel,
+                                                 const kiln_quantize_arguments* arguments,
+                                                 kiln_stream stream);
+KILN_API void kiln_quantize_kernel_destroy(kiln_quantize_kernel* kernel);
+
 // ---- Merging
 
 /// Joins two results of the same queries over disjoint keys.
@@ -450,7 +473,7 @@ typedef struct kiln_prewarm_options {
   /// Such as "vllm": a config gives just what Kiln's back end for it asks for.
   const char* engine;
   kiln_switch write_cache;  ///< Takes only that kernel of each shape.
-  int32_t reserved;         ///< Must be 0.
+  kiln_switch quantize;     ///< Adds that kernel for each dtype.
   const char* kv_format;    ///< Such as "nvfp4": that of a config's caches.
 } kiln_prewarm_options;
 

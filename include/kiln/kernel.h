@@ -217,6 +217,29 @@ class KILN_API WriteKernel {
   std::shared_ptr<const Impl> impl_;
 };
 
+/// `out = x / scale` in FP8, to the nearest value, and clamped to its range.
+struct QuantizeArguments {
+  Tensor x{};    ///< `[B, S, H, D]` or `[T, H, D]`, where D is a multiple of 8.
+  Tensor out{};  ///< Output: fp8, shaped like x.
+  /// As attention takes it: a tensor is `[Hkv]` or `[B, Hkv]`, where `Hkv` divides `H`.
+  Scale scale{};
+  /// First multiplies each row by an orthogonal Hadamard matrix. Done to both q and k, that leaves
+  /// their products as they were, and spreads outlying channels so that they round better.
+  bool hadamard = false;
+};
+
+/// Makes the inputs of native FP8 attention. As safe to share and to capture as a `Kernel`.
+class KILN_API QuantizeKernel {
+ public:
+  class Impl;
+  explicit QuantizeKernel(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
+
+  void launch(const QuantizeArguments& arguments, Stream stream = nullptr) const;
+
+ private:
+  std::shared_ptr<const Impl> impl_;
+};
+
 /// Results `[..., H, D]` of the same queries over disjoint keys, with their fp32 LSEs `[..., H]`.
 /// `out` and `lse` may be the same tensors as either side's.
 struct MergeArguments {

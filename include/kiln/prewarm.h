@@ -24,6 +24,7 @@ struct KernelRequest {
   std::string prefill{}, decode{};
   bool merge = false;        ///< The merge kernel, for which only `dtype` and `target` matter.
   bool write_cache = false;  ///< Of the shape's kernels, only that of `get_write_kernel`.
+  bool quantize = false;     ///< The kernel of `get_quantize_kernel`, which has no shape either.
 
   bool operator==(const KernelRequest&) const = default;
 };
@@ -63,6 +64,7 @@ struct ShapeChoices {
   /// An engine's name for a format with scales for each token, such as "nvfp4": for a config's
   /// caches.
   std::string kv_format{};
+  bool quantize = false;  ///< Adds that kernel for each dtype and target.
 
   bool operator==(const ShapeChoices&) const = default;
 };

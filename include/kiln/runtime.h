@@ -53,6 +53,8 @@ class KILN_API Runtime {
   std::future<Kernel> get_kernel_async(const Shape& shape, DType dtype,
                                        const KernelOptions& options = {});
   MergeKernel get_merge_kernel(DType dtype, const KernelOptions& options = {});
+  /// For rows of type `dtype`, of any shape.
+  QuantizeKernel get_quantize_kernel(DType dtype, const KernelOptions& options = {});
   /// For the caches of a paged shape without RoPE, and rows of type `dtype`. Its binary is one of
   /// those that `get_kernel` has for that shape. It serves any count of heads.
   WriteKernel get_write_kernel(const Shape& shape, DType dtype, const KernelOptions& options = {});
@@ -115,6 +117,10 @@ inline PrewarmReport prewarm(const std::vector<KernelRequest>& kernels,
 
 inline MergeKernel get_merge_kernel(DType dtype, const KernelOptions& options = {}) {
   return default_runtime().get_merge_kernel(dtype, options);
+}
+
+inline QuantizeKernel get_quantize_kernel(DType dtype, const KernelOptions& options = {}) {
+  return default_runtime().get_quantize_kernel(dtype, options);
 }
 
 inline WriteKernel get_write_kernel(const Shape& shape, DType dtype,

@@ -29,6 +29,10 @@ struct kiln_merge_kernel {
   kiln::MergeKernel kernel;
 };
 
+struct kiln_quantize_kernel {
+  kiln::QuantizeKernel kernel;
+};
+
 struct kiln_write_kernel {
   kiln::WriteKernel kernel;
 };

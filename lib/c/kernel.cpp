@@ -100,3 +100,16 @@ kiln_status kiln_get_merge_kernel(kiln_runtime* runtime, kiln_dtype dtype,
 }
 
 void kiln_merge_kernel_destroy(kiln_merge_kernel* kernel) { delete kernel; }
+
+kiln_status kiln_get_quantize_kernel(kiln_runtime* runtime, kiln_dtype dtype,
+                                     const kiln_kernel_options* options,
+                                     kiln_quantize_kernel** kernel) {
+  return guard([&] {
+    kiln_quantize_kernel*& handle = result("kernel", kernel);
+    kiln::Runtime& from = deref("runtime", runtime).runtime;
+    handle = new kiln_quantize_kernel{
+        from.get_quantize_kernel(require_dtype(dtype), to_kernel_options("options", options))};
+  });
+}
+
+void kiln_quantize_kernel_destroy(kiln_quantize_kernel* kernel) { delete kernel; }

@@ -89,6 +89,14 @@ WriteArguments to_write_arguments(const kiln_write_arguments* arguments) {
           .v_tail = to_tensor("v_tail", a.v_tail)};
 }
 
+QuantizeArguments to_quantize_arguments(const kiln_quantize_arguments* arguments) {
+  const kiln_quantize_arguments a = read_sized("arguments", arguments);
+  return {.x = to_tensor("x", a.x),
+          .out = to_tensor("out", a.out),
+          .scale = to_scale("scale", a.scale, a.scale_tensor),
+          .hadamard = to_flag("hadamard", a.hadamard)};
+}
+
 MergeArguments to_merge_arguments(const kiln_merge_arguments* arguments) {
   const kiln_merge_arguments a = read_sized("arguments", arguments);
   return {.out_a = to_tensor("out_a", a.out_a),
@@ -169,4 +177,11 @@ kiln_status kiln_merge_kernel_launch(const kiln_merge_kernel* kernel,
                                      const kiln_merge_arguments* arguments, kiln_stream stream) {
   return guard(
       [&] { deref("kernel", kernel).kernel.launch(to_merge_arguments(arguments), stream); });
+}
+
+kiln_status kiln_quantize_kernel_launch(const kiln_quantize_kernel* kernel,
+                                        const kiln_quantize_arguments* arguments,
+                                        kiln_stream stream) {
+  return guard(
+      [&] { deref("kernel", kernel).kernel.launch(to_quantize_arguments(arguments), stream); });
 }

@@ -29,7 +29,7 @@ PrewarmPlan to_plan(const Runtime& runtime, const kiln_prewarm_options& options)
   choices.write_cache = to_flag("write_cache", options.write_cache);
   choices.engine = to_text(options.engine);
   choices.kv_format = to_text(options.kv_format);
-  require_zero("reserved", options.reserved);
+  choices.quantize = to_flag("quantize", options.quantize);
   return plan_prewarm(files, choices);
 }
 

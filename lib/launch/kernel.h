@@ -39,12 +39,15 @@ class WriteKernel::Impl {
   Stage stage;
 };
 
-class MergeKernel::Impl {
- public:
+/// A kernel that serves tensors of one type, and of any shape.
+struct ShapelessKernel {
   DType dtype;
   Site site;
   Stage stage;
 };
+
+class MergeKernel::Impl : public ShapelessKernel {};
+class QuantizeKernel::Impl : public ShapelessKernel {};
 
 class CustomKernel::Impl {
  public:

@@ -35,9 +35,10 @@ void shard(Shape& shape, std::int64_t ranks) {
   shape.kv_heads = std::max<std::int64_t>(shape.kv_heads / ranks, 1);
 }
 
-KernelRequest merge_for(const KernelRequest& kernel) {
-  const DType result = kernel.dtype == DType::fp8 ? DType::bf16 : kernel.dtype;
-  return {.dtype = result, .target = kernel.target, .merge = true};
+/// The merge, or else the quantize, that goes with a kernel.
+KernelRequest shapeless_for(const KernelRequest& kernel, bool merge) {
+  const DType wide = kernel.dtype == DType::fp8 ? DType::bf16 : kernel.dtype;
+  return {.dtype = wide, .target = kernel.target, .merge = merge, .quantize = !merge};
 }
 
 /// `index` has a digit for each list of choices.
@@ -50,7 +51,7 @@ KernelRequest combination(const KernelRequest& base, const ShapeChoices& choices
   };
   KernelRequest kernel = loosened(base);
   for_each_request_field(choose, kernel, choices);
-  if (kernel.merge) return merge_for(kernel);
+  if (!has_shape(kernel)) return shapeless_for(kernel, kernel.merge);
 
   Shape& shape = kernel.shape;
   std::int64_t ranks = 1;
@@ -92,14 +93,20 @@ void reject_unused_choices(const ShapeChoices& choices, const std::set<Topology>
 
 }  // namespace
 
-bool merge_alone(const ShapeChoices& choices) {
-  return choices == ShapeChoices{.dtype = choices.dtype, .target = choices.target, .merge = true};
+KernelRequest base_for(const ShapeChoices& choices, const Shape& shape) {
+  const ShapeChoices shapeless{.dtype = choices.dtype,
+                               .target = choices.target,
+                               .merge = choices.merge,
+                               .quantize = choices.quantize};
+  if (choices != shapeless || !(choices.merge || choices.quantize)) return {shape};
+  return shapeless_for({}, choices.merge);
 }
 
 void add_combinations(const std::vector<KernelRequest>& bases, const ShapeChoices& choices,
                       std::vector<KernelRequest>& kernels, const DefaultPageSize& page_size) {
   const std::size_t count = count_combinations(choices);
-  if (kernels.size() + bases.size() * count * (choices.merge ? 2 : 1) > PrewarmPlan::max_kernels) {
+  const std::size_t each = 1 + int(choices.merge) + int(choices.quantize);
+  if (kernels.size() + bases.size() * count * each > PrewarmPlan::max_kernels) {
     reject("that is over the limit of {} kernels; prewarm them in parts", PrewarmPlan::max_kernels);
   }
   std::set<Topology> used;
@@ -107,7 +114,8 @@ void add_combinations(const std::vector<KernelRequest>& bases, const ShapeChoice
     for (std::size_t index = 0; index < count; ++index) {
       kernels.push_back(combination(base, choices, index, page_size));
       used.insert(kernels.back().shape.topology);
-      if (choices.merge) kernels.push_back(merge_for(kernels.back()));
+      if (choices.merge) kernels.push_back(shapeless_for(kernels.back(), true));
+      if (choices.quantize) kernels.push_back(shapeless_for(kernels.back(), false));
     }
   }
   reject_unused_choices(choices, used);

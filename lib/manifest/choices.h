@@ -5,8 +5,8 @@
 
 namespace kiln::warm {
 
-/// Whether they ask for the merge kernel, and say nothing of a shape.
-bool merge_alone(const ShapeChoices& choices);
+/// What they apply to: `shape`, unless they say nothing of a shape and ask for a kernel with none.
+KernelRequest base_for(const ShapeChoices& choices, const Shape& shape);
 
 /// On a target, for a paged shape that has none. If empty, that of `ShapeChoices`.
 using DefaultPageSize = std::function<std::int64_t(const std::string& target)>;

@@ -38,8 +38,9 @@ void read_shape(const Entry& object, const ShapeChoices& overriding, PrewarmPlan
   Section shape(object);
   check_version(shape, record_key, record_version);
   ShapeChoices choices{.merge = shape.flag({"merge"}).value_or(false),
-                       .write_cache = shape.flag({"write_cache"}).value_or(false)};
-  std::vector<std::string_view> known{"merge", "write_cache"};
+                       .write_cache = shape.flag({"write_cache"}).value_or(false),
+                       .quantize = shape.flag({"quantize"}).value_or(false)};
+  std::vector<std::string_view> known{"merge", "write_cache", "quantize"};
   const auto read = [&]<class T>(ShapeField field, std::vector<T>& values) {
     known.emplace_back(field.name);
     const std::optional<Entry> entry = shape.find(field.name);
@@ -52,9 +53,9 @@ void read_shape(const Entry& object, const ShapeChoices& overriding, PrewarmPlan
   shape.reject_unread(known);
   if (!overriding.tp.empty()) choices.tp.clear();  // Or the heads would be shared out twice.
 
-  const KernelRequest base{.merge = merge_alone(choices)};
+  const KernelRequest base = base_for(choices, {});
   for (const char* key : {"q_heads", "head_dim"}) {
-    if (!base.merge) shape.require(key);
+    if (has_shape(base)) shape.require(key);
   }
   add_combinations({base}, choices, plan.kernels);
 }

@@ -35,8 +35,9 @@ std::string command(const KernelRequest& request, Compiler& compiler,
 }  // namespace warm
 
 std::string describe(const KernelRequest& request) try {
-  std::string text = request.merge ? fmt::format("merge {}", name(request.dtype))
-                                   : describe(request.shape, request.dtype);
+  std::string text = has_shape(request) ? describe(request.shape, request.dtype)
+                                        : fmt::format("{} {}", request.merge ? "merge" : "quantize",
+                                                      name(request.dtype));
   if (request.write_cache) text = "write_cache " + text;
   if (!request.target.empty()) text += " for " + request.target;
   if (!request.prefill.empty()) text += ", prefill " + request.prefill;

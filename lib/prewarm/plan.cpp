@@ -21,7 +21,8 @@ bool is_record(std::string_view text) {
 
 bool is_manifest(const Json& root) {
   const auto has = [&](std::string_view key) { return root.contains(std::string(key)); };
-  return root.is_array() || has("shapes") || has("q_heads") || has("merge") || has(record_key);
+  return root.is_array() || has("shapes") || has("q_heads") || has("merge") || has("quantize") ||
+         has(record_key);
 }
 
 /// Names a choice that does. Null if none is made.
@@ -58,8 +59,7 @@ PrewarmPlan plan_prewarm(const std::vector<std::filesystem::path>& files,
   if (files.empty()) {
     if (const char* what = warm::needs_config(choices))
       reject("{} needs a model's config.json", what);
-    bases.push_back({ShapeChoices::default_shape});
-    bases[0].merge = warm::merge_alone(choices);
+    bases.push_back(warm::base_for(choices, ShapeChoices::default_shape));
   }
   for (std::filesystem::path file : files) {
     const auto about = [&](std::string_view text) {

@@ -2,9 +2,11 @@
 #include "kiln/runtime.h"
 
 #include "base/background.h"
+#include "base/shape_fields.h"
 #include "kiln/cache.h"
 #include "lib/kernels/append.h"
 #include "lib/kernels/merge.h"
+#include "lib/kernels/quantize.h"
 #include "lib/launch/kernel.h"
 #include "lib/manifest/record.h"
 #include "lib/prewarm/command.h"
@@ -22,23 +24,30 @@
 namespace kiln {
 namespace {
 
-void check_merge_dtype(DType dtype) {
-  if (dtype > DType::bf16) {
-    reject("results of dtype {} cannot be merged; use fp32, fp16 or bf16", name(dtype));
+void check_shapeless(const KernelRequest& request) {
+  if (request.dtype > DType::bf16) {
+    reject("{} of dtype {} cannot be {}; use fp32, fp16 or bf16",
+           request.merge ? "results" : "rows", name(request.dtype),
+           request.merge ? "merged" : "quantized");
   }
 }
 
 KernelSpec lone_kernel(const KernelRequest& request, const TargetInfo& target) {
   const DType dtype = request.dtype;
+  if (int(request.merge) + int(request.write_cache) + int(request.quantize) > 1) {
+    reject(
+        "a request is for one kernel, so it can set only one of merge, write_cache and quantize");
+  }
   if (request.write_cache)
     return append_kernel({written_shape(request.shape, dtype), dtype}, target);
-  check_merge_dtype(dtype);
-  return merge_pair_kernel(dtype, target);
+  check_shapeless(request);
+  return request.merge ? merge_pair_kernel(dtype, target) : quantize_kernel(dtype, target);
 }
 
 /// What a new entry of the cache says that it is for.
 std::string entry_label(const KernelRequest& request) {
-  return request.merge ? std::string(name(request.dtype)) : describe(request.shape, request.dtype);
+  return has_shape(request) ? describe(request.shape, request.dtype)
+                            : std::string(name(request.dtype));
 }
 
 }  // namespace
@@ -110,12 +119,26 @@ class Runtime::Impl {
     return kernel;
   }
 
-  /// For the merge or the write.
+  /// For a kernel that is a launch by itself.
   Stage build_alone(const KernelRequest& request, const Site& site) {
     const TargetInfo& target = site.target->info();
     const KernelSpec spec = lone_kernel(request, target);
     recorder.add(request);
     return {spec, target.grid, fetch(request, std::array{&spec}, site)[0].module};
+  }
+
+  template <class Shapeless>
+  Shapeless get_shapeless(Memo<MemoKey, Shapeless, MemoHash>& memo, KernelRequest request,
+                          const KernelOptions& choice) {
+    check_shapeless(request);
+    const Placement place = registry.place(choice);
+    return memo.get({{}, request.dtype, place.target.get(), place.context.get()}, [&] {
+      const Site site = Registry::site(place, choice);
+      request.target = site.target->info().name;
+      using Made = typename Shapeless::Impl;
+      return Shapeless(
+          std::make_shared<Made>(Made{{request.dtype, site, build_alone(request, site)}}));
+    });
   }
 
   CustomKernel build_custom(const KernelSpec& spec, const Site& site) try {
@@ -153,7 +176,7 @@ class Runtime::Impl {
     const TargetInfo& target = parts.target->info();
     request.target = target.name;
     if (dynamic_cast<ExternalTarget*>(parts.target.get()) != nullptr) return parts;
-    if (request.merge || request.write_cache) {
+    if (!has_shape(request) || request.write_cache) {
       parts.specs.push_back(lone_kernel(request, target));
       return parts;
     }
@@ -179,6 +202,7 @@ class Runtime::Impl {
   warm::Recorder recorder{options};
   Memo<TunedKey, Kernel, MemoHash> kernels{options.memo_capacity};
   Memo<MemoKey, MergeKernel, MemoHash> merges{options.memo_capacity};
+  Memo<MemoKey, QuantizeKernel, MemoHash> quantizers{options.memo_capacity};
   Memo<MemoKey, WriteKernel, MemoHash> writes{options.memo_capacity};
   Memo<CustomKey, CustomKernel, CustomHash> customs{options.memo_capacity};
   Background background{usable_cpus()};  ///< Last, since its tasks use the rest.
@@ -225,14 +249,11 @@ std::future<Kernel> Runtime::get_kernel_async(const Shape& shape, DType dtype,
 }
 
 MergeKernel Runtime::get_merge_kernel(DType dtype, const KernelOptions& options) {
-  check_merge_dtype(dtype);
-  const Placement place = impl_->registry.place(options);
-  return impl_->merges.get({{}, dtype, place.target.get(), place.context.get()}, [&] {
-    const Site site = Registry::site(place, options);
-    const KernelRequest request{.dtype = dtype, .target = site.target->info().name, .merge = true};
-    return MergeKernel(std::make_shared<MergeKernel::Impl>(
-        MergeKernel::Impl{dtype, site, impl_->build_alone(request, site)}));
-  });
+  return impl_->get_shapeless(impl_->merges, {.dtype = dtype, .merge = true}, options);
+}
+
+QuantizeKernel Runtime::get_quantize_kernel(DType dtype, const KernelOptions& options) {
+  return impl_->get_shapeless(impl_->quantizers, {.dtype = dtype, .quantize = true}, options);
 }
 
 WriteKernel Runtime::get_write_kernel(const Shape& shape, DType dtype,
@@ -323,8 +344,8 @@ void Runtime::add_target(std::shared_ptr<Target> target) { impl_->registry.add(s
 
 Stats Runtime::stats() const {
   Stats stats = impl_->binaries.stats();
-  stats.memory_hits =
-      impl_->kernels.hits() + impl_->merges.hits() + impl_->writes.hits() + impl_->customs.hits();
+  stats.memory_hits = impl_->kernels.hits() + impl_->merges.hits() + impl_->quantizers.hits() +
+                      impl_->writes.hits() + impl_->customs.hits();
   return stats;
 }
 

@@ -11,6 +11,7 @@ from kiln._attention import (
     attention_varlen,
     block_mask,
     merge,
+    quantize,
     schedule,
     write_cache,
 )
@@ -42,6 +43,7 @@ __all__ = [
     "get_kernel_async",
     "merge",
     "prewarm",
+    "quantize",
     "schedule",
     "stats",
     "write_cache",

@@ -235,6 +235,21 @@ def write_cache(
     _dispatch.write_cache(k, v, k_cache, v_cache, keywords)
 
 
+def quantize(
+    x: Tensor,
+    scale: float | Tensor | None = None,
+    *,
+    hadamard: bool = False,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`x / scale` in FP8, for x `[B, S, H, D]` or `[T, H, D]`. Attention takes the same scale.
+
+    `hadamard`, for both q and k, transforms each row first: their products stay as they were, and
+    outlying channels round better.
+    """
+    return _dispatch.quantize(x, scale, hadamard, out)
+
+
 def merge(
     out_a: Tensor,
     lse_a: Tensor,

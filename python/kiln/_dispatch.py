@@ -67,30 +67,27 @@ def _fill(
     return refilled or Schedule(memory, tuple(made_for))
 
 
-def write_cache(
-    k: Tensor, v: Tensor, k_cache: Tensor, v_cache: Tensor, keywords: Mapping[str, object]
-) -> None:
-    watched = _is_watched(k)
-    if not watched:
-        try:
-            return _core.write_cache(k, v, k_cache, v_cache, keywords)
-        except NeedsTorch:
-            pass
-    from kiln import _torch
+def _operation(name: str) -> Callable[..., Any]:
+    """One whose function has the same name and arguments in `_core` and in `_torch`."""
+    direct = getattr(_core, name)
 
-    return _torch.write_cache(k, v, k_cache, v_cache, keywords, watched)
+    def call(*arguments: Any) -> Any:
+        watched = _is_watched(arguments[0])
+        if not watched:
+            try:
+                return direct(*arguments)
+            except NeedsTorch:
+                pass
+        from kiln import _torch
+
+        return getattr(_torch, name)(*arguments, watched=watched)
+
+    return call
 
 
-def merge(*tensors: Tensor) -> tuple[Tensor, Tensor]:
-    watched = _is_watched(tensors[0])
-    if not watched:
-        try:
-            return _core.merge(*tensors)
-        except NeedsTorch:
-            pass
-    from kiln import _torch
-
-    return _torch.merge(tensors, watched)
+write_cache: Callable[..., None] = _operation("write_cache")
+quantize: Callable[..., Tensor] = _operation("quantize")
+merge: Callable[..., tuple[Tensor, Tensor]] = _operation("merge")
 
 
 def _is_watched(tensor: Tensor) -> bool:

@@ -70,8 +70,11 @@ class NumPy(Framework):
             return tensor.view(f"u{tensor.itemsize}"), dtype, None
         return tensor, None, None
 
-    def empty(self, like: Tensor, shape: tuple[int, ...], dtype: str) -> Tensor:
-        return self._module.empty(shape, dtype)
+    def empty(self, like: Tensor, shape: tuple[int, ...], dtype: str) -> Tensor | None:
+        try:
+            return self._module.empty(shape, dtype)
+        except TypeError:  # It knows FP8 only once ml_dtypes is imported.
+            return None
 
 
 class CuPy(NumPy):
@@ -81,7 +84,7 @@ class CuPy(NumPy):
         # By default the null stream would be made to wait, which breaks a graph capture.
         return array.__dlpack__(stream=-1), dtype, None
 
-    def empty(self, like: Tensor, shape: tuple[int, ...], dtype: str) -> Tensor:
+    def empty(self, like: Tensor, shape: tuple[int, ...], dtype: str) -> Tensor | None:
         with like.device:
             return super().empty(like, shape, dtype)
 

@@ -43,7 +43,14 @@ def write_cache(
     forward_only(lambda: launch(k, v, k_cache, v_cache, keywords) or (), inputs, (k_cache, v_cache))
 
 
-def merge(tensors: tuple[Any, ...], watched: bool) -> tuple[Tensor, Tensor]:
+def quantize(*arguments: Any, watched: bool) -> Tensor:
+    launch: Callable[..., Tensor] = _core.quantize
+    if _needs_operator(watched, arguments):
+        launch = _torch_ops.quantize
+    return forward_only(lambda: launch(*arguments), arguments)
+
+
+def merge(*tensors: Any, watched: bool) -> tuple[Tensor, Tensor]:
     launch: Callable[..., tuple[Tensor, Tensor]] = _core.merge
     if _needs_operator(watched, tensors):
         launch = _torch_ops.merge

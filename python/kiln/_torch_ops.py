@@ -57,6 +57,14 @@ def write_cache(
     _write_cache(*_grouped(flat, ["k_cache", "v_cache", *_CACHE_PARTS]))
 
 
+def quantize(x: Tensor, scale: object, hadamard: object, out: Tensor | None) -> Tensor:
+    """Likewise `_core.quantize`."""
+    new: Tensor = _quantize(
+        *_grouped(_parts({"x": x, "scale": scale, "hadamard": hadamard, "out": out}), ["out"])
+    )
+    return new if out is None else out
+
+
 def merge(*tensors: Tensor | None) -> tuple[Tensor, Tensor]:
     """Likewise `_core.merge`."""
     out, lse = (
@@ -150,9 +158,8 @@ def _attend(topology: str, names: str, *groups: list[Any]) -> tuple[Tensor, Tens
     with below_dispatch():
         result = _block_mask.attend(kernel, q, k, v, keywords)
     out, lse = result if keywords.get("return_lse") else (result, q.new_empty(0))
-    return q.new_empty(0) if "out" in keywords else out, q.new_empty(
-        0
-    ) if "lse" in keywords else lse
+    out = q.new_empty(0) if "out" in keywords else out
+    return out, q.new_empty(0) if "lse" in keywords else lse
 
 
 @_attend.register_fake
@@ -184,6 +191,26 @@ def _write_cache(names: str, *groups: list[Any]) -> None:
     k, v, k_cache, v_cache = (keywords.pop(name, None) for name in ("k", "v", "k_cache", "v_cache"))
     with below_dispatch():
         _core.write_cache(k, v, k_cache, v_cache, keywords)
+
+
+@torch.library.custom_op(
+    "kiln::quantize", mutates_args={"written"}, schema=f"({_GROUPS}) -> Tensor"
+)
+def _quantize(names: str, *groups: list[Any]) -> Tensor:
+    """Its result is empty if the caller has passed `out`."""
+    given = _unflatten(names, groups)
+    with below_dispatch():
+        out: Tensor = _core.quantize(
+            given["x"], given.get("scale"), given["hadamard"], given.get("out")
+        )
+    return out.new_empty(0) if "out" in given else out
+
+
+@_quantize.register_fake
+def _(names: str, *groups: list[Any]) -> Tensor:
+    given = _unflatten(names, groups)
+    x: Tensor = given["x"]
+    return x.new_empty(0 if "out" in given else x.shape, dtype=torch.float8_e4m3fn)
 
 
 @torch.library.custom_op("kiln::merge", mutates_args=())

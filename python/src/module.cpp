@@ -89,6 +89,7 @@ void define(nb::module_& module) {
          const nb::dict& keywords) { map_blocks(parse_topology(topology), q, k, v, keywords); },
       nb::arg(), any, any, any, nb::arg());
   module.def("merge", merge, any, any, any, any, any, any);
+  module.def("quantize", quantize, any, any, any, any);
   module.def("write_cache", write_cache, any, any, any, any, nb::arg());
   module.def("stats", stats);
   module.def("version", version);

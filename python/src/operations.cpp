@@ -142,6 +142,14 @@ void with_kernel(const Shape& shape, const Arguments& a, const auto& use) {
   }
 }
 
+/// Binds the tensor that was given for a result, or else a new one.
+nb::object result_in(Call& call, const char* name, nb::handle given, Tensor& slot,
+                     const Tensor& like, DType dtype) {
+  if (given.is_none()) return call.allocate(name, slot, extents(like), dtype);
+  call.bind(name, given, slot, Access::write);
+  return nb::borrow(given);
+}
+
 enum class Operation : std::uint8_t { attend, schedule, map_blocks };
 
 nb::object run(Operation operation, Topology topology, const Kernel* kernel, nb::handle q,
@@ -218,18 +226,23 @@ nb::object merge(nb::handle out_a, nb::handle lse_a, nb::handle out_b, nb::handl
   call.bind("lse_b", lse_b, a.lse_b);
   const DType dtype = a.out_a.dtype;
 
-  const auto result = [&](const char* name, nb::handle given, Tensor& slot, const Tensor& like,
-                          DType of) {
-    if (given.is_none()) return call.allocate(name, slot, extents(like), of);
-    call.bind(name, given, slot, Access::write);
-    return nb::borrow(given);
-  };
-  nb::object merged = nb::make_tuple(result("out", out, a.out, a.out_a, dtype),
-                                     result("lse", lse, a.lse, a.lse_a, DType::fp32));
+  nb::object merged = nb::make_tuple(result_in(call, "out", out, a.out, a.out_a, dtype),
+                                     result_in(call, "lse", lse, a.lse, a.lse_a, DType::fp32));
   call.run([&](Stream stream) {
     without_gil([&] { get_merge_kernel(dtype, {.device = a.out_a.device}).launch(a, stream); });
   });
   return merged;
+}
+
+nb::object quantize(nb::handle x, nb::handle scale, nb::handle hadamard, nb::handle out) {
+  QuantizeArguments a{.hadamard = to_flag("hadamard", hadamard)};
+  Call call("x", x, a.x);
+  call.bind_scale("scale", scale, a.scale);
+  nb::object result = result_in(call, "out", out, a.out, a.x, DType::fp8);
+  call.run([&](Stream stream) {
+    without_gil([&] { get_quantize_kernel(a.x.dtype, {.device = a.x.device}).launch(a, stream); });
+  });
+  return result;
 }
 
 void write_cache(nb::handle k, nb::handle v, nb::handle k_cache, nb::handle v_cache,

@@ -21,6 +21,9 @@ nb::object schedule(const Kernel* kernel, nb::handle q, nb::handle k, nb::handle
 nb::object merge(nb::handle out_a, nb::handle lse_a, nb::handle out_b, nb::handle lse_b,
                  nb::handle out, nb::handle lse);
 
+/// Returns `out`.
+nb::object quantize(nb::handle x, nb::handle scale, nb::handle hadamard, nb::handle out);
+
 void write_cache(nb::handle k, nb::handle v, nb::handle k_cache, nb::handle v_cache,
                  const nb::dict& keywords);
 

@@ -15,9 +15,11 @@ ShapeChoices read_choices(const nb::dict& lists) {
   };
   for_each_request_field(read, choices);
   read(tp_field, choices.tp);
-  for (const nb::handle value : take("merge")) choices.merge = to_flag("merge", value);
-  for (const nb::handle value : take("write_cache"))
-    choices.write_cache = to_flag("write_cache", value);
+  for (const auto& [name, flag] : {std::pair{"merge", &choices.merge},
+                                   {"write_cache", &choices.write_cache},
+                                   {"quantize", &choices.quantize}}) {
+    for (const nb::handle value : take(name)) *flag = to_flag(name, value);
+  }
   for (const auto& [name, text] :
        {std::pair{"engine", &choices.engine}, {"kv_format", &choices.kv_format}}) {
     for (const nb::handle value : take(name)) {

@@ -70,12 +70,14 @@ TEST(CAbi, FieldsStayWhereTheyAre) {
   EXPECT_TRUE(laid_out(c, 984, c.struct_size, c.k, c.v, c.k_cache, c.v_cache, c.slots,
                        c.k_scale_tensor, c.v_scale_tensor, c.k_scale, c.v_scale, c.k_group_scales,
                        c.v_group_scales, c.k_tail, c.v_tail));
+  const kiln_quantize_arguments z{};
+  EXPECT_TRUE(laid_out(z, 280, z.struct_size, z.x, z.out, z.scale_tensor, z.scale, z.hadamard));
   const kiln_merge_arguments m{};
   EXPECT_TRUE(laid_out(m, 536, m.struct_size, m.out_a, m.lse_a, m.out_b, m.lse_b, m.out, m.lse));
   const kiln_prewarm_options p{};
   EXPECT_TRUE(laid_out(p, 96, p.struct_size, p.files, p.file_count, p.shape, p.kernel_options, p.tp,
                        p.merge, p.jobs, p.progress, p.progress_user, p.engine, p.write_cache,
-                       p.reserved, p.kv_format));
+                       p.quantize, p.kv_format));
   const kiln_prewarm_report w{};
   EXPECT_TRUE(laid_out(w, 40, w.struct_size, w.kernels, w.failed, w.compiled, w.cached));
 }

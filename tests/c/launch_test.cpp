@@ -244,6 +244,29 @@ TEST(CWrite, QuantisesARowIntoItsSlotOnTheCpu) {
       refuses({"no RoPE"}, kiln_get_write_kernel(runtime, &shape, &on_cpu, kernel.renew())));
 }
 
+TEST(CQuantize, TransformsAndScalesARowOnTheCpu) {
+  kiln_runtime* runtime = nullptr;
+  ASSERT_TRUE(ok(kiln_default_runtime(&runtime)));
+  const auto on_cpu = sized<kiln_kernel_options>({.device = {KILN_DEVICE_CPU}});
+  Owned<kiln_quantize_kernel, kiln_quantize_kernel_destroy> kernel;
+  ASSERT_TRUE(ok(kiln_get_quantize_kernel(runtime, KILN_DTYPE_FP32, &on_cpu, kernel.renew())));
+
+  alignas(16) std::array<float, 16> row{0, 2};
+  alignas(8) std::array<std::uint8_t, 16> codes{};
+  const auto view = [&](void* data, kiln_dtype dtype) {
+    return kiln_tensor{data, dtype, on_cpu.device, 3, {1, 1, 16}, {16, 16, 1}};
+  };
+  const auto a = sized<kiln_quantize_arguments>({.x = view(row.data(), KILN_DTYPE_FP32),
+                                                 .out = view(codes.data(), KILN_DTYPE_FP8),
+                                                 .scale = 0.5F,
+                                                 .hadamard = KILN_ON});
+  ASSERT_TRUE(ok(kiln_quantize_kernel_launch(kernel, &a, nullptr)));
+  constexpr std::uint8_t one = 0x38, minus_one = 0xb8;
+  for (std::size_t i = 0; i < codes.size(); ++i) EXPECT_EQ(codes[i], i % 2 == 0 ? one : minus_one);
+  EXPECT_TRUE(refuses({"cannot be quantized"},
+                      kiln_get_quantize_kernel(runtime, KILN_DTYPE_FP8, &on_cpu, kernel.renew())));
+}
+
 TEST_F(CLaunch, AScheduleIsFilledAndThenChecked) {
   const OwnedKernel kernel = get(full);
   kiln_arguments a = full_arguments();

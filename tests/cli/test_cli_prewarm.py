@@ -124,6 +124,7 @@ def test_a_config_serves_with_nothing_compiled(kiln, tmp_path):
         f"prewarm {SHAPE} --target sm_80 --prefill warp --decode none",
         f"run {SHAPE} --topology varlen --decode none --seq 8",
         "prewarm --merge --dtype fp32",
+        "prewarm --quantize --dtype fp32",
         f"""prewarm {SHAPE} --variant {{"mask":"max(h,kv_idx)!='0'"}}""",
     ],
 )

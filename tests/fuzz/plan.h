@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/shape_fields.h"
 #include "lib/manifest/choices.h"
 #include "lib/manifest/record.h"
 #include "lib/prewarm/plan.h"
@@ -14,7 +15,7 @@ inline void check_file(std::string_view bytes, const ShapeChoices& choices) {
     warm::add_combinations(warm::read_file(bytes, choices).kernels, choices, kernels);
     require(!kernels.empty(), "a file that is taken gives a kernel");
     const KernelRequest& last = kernels.back();
-    if (!last.merge) normalize(last.shape, last.dtype);
+    if (has_shape(last)) normalize(last.shape, last.dtype);
     const auto again = unless_refused(ErrorCode::invalid_argument, [&] {
       return warm::without_repeats(warm::read_file(warm::record_line(last), {}).kernels);
     });

@@ -212,6 +212,18 @@ INSTANTIATE_TEST_SUITE_P(, Compile, testing::Range(0, int(cases.size())), [](con
   return fmt::format("{}_{}", cases[test.param].target, cases[test.param].name);
 });
 
+TEST_F(HostTest, TheKernelsWithNoShapeCompileInSilence) {
+  Rig rig(cache_dir);
+  const PrewarmPlan plan =
+      plan_prewarm({}, {.target = {"sm_90", "gfx942", "gfx1100"}, .merge = true, .quantize = true});
+  const PrewarmReport report = rig.runtime.prewarm(plan.kernels);
+  ASSERT_EQ(report.compiled, 6);
+  for (const auto& [target, binary] : report.binaries) {
+    EXPECT_EQ(binary.resources.spill_bytes, 0) << binary.kernel << " for " << target;
+  }
+  EXPECT_FALSE(mentions(rig.log, {"warning"})) << rig.log;
+}
+
 TEST_F(HostTest, TheOldestNvrtcCompilesEachKernelInSilence) {
   const std::string library = environment("KILN_TEST_OLDEST_NVRTC");
   ASSERT_FALSE(library.empty()) << "KILN_TEST_OLDEST_NVRTC is not set; `./dev test` sets it";
