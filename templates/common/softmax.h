@@ -29,25 +29,47 @@ struct Softmax {
   }
 };
 
-/// The most that a lane's weights of one row and block may add up to: each then fits fp16.
-inline constexpr float weight_limit = 0x1p15F;
+/// The most that a lane's weights of one row and block may add up to, as operands of type `T`. bf16
+/// has the range of the sums, and leaves half of it to the values.
+template <class T>
+inline constexpr float weight_limit = same<T, bf16> ? 0x1p60F : 0x1p15F;
 
 /// `row_max` need not be the true maximum: it only has to keep the weights in range, and after the
 /// first block it nearly always does. So a block is weighed against `row_max` as it stands, which
 /// saves the search for its own and the rescale, and only if a weight overflows is it weighed
 /// again.
 ///
-/// `exponentiate()` must leave the scores as they are, and says whether this lane's weights
-/// overflowed. `rescale()` raises `row_max` to the block's; a `careful` block starts with that.
-template <class Rescale, class Exponentiate>
-KILN_FN void optimistic_softmax(bool careful, Rescale rescale, Exponentiate exponentiate) {
-  KILN_NO_UNROLL
-  for (;; careful = true) {
-    if (careful) rescale();
-    const bool overflows = exponentiate();
-    if (careful || !any_lane(overflows)) return;
+/// A retry costs several times what optimism saves. So each one makes `Caution` more of the walk's
+/// first slots careful, and whatever the logits, few blocks are ever retried.
+template <int Caution>
+class OptimisticSoftmax {
+ public:
+  /// The blocks that start up to `last_careful` slots into the walk are careful in any case.
+  KILN_FN explicit OptimisticSoftmax(u32 last_careful = 0) : last_careful_(last_careful) {}
+
+  /// `exponentiate()` must leave the scores as they are, and says whether this lane's weights
+  /// overflowed. `rescale()` raises `row_max` to the block's; a `careful` block starts with that.
+  /// `done` counts the slots of earlier blocks. Run by whole warps.
+  template <class Rescale, class Exponentiate>
+  KILN_FN void step(u32 done, bool careful, Rescale rescale, Exponentiate exponentiate) {
+    const bool hopes = !careful && done > last_careful_;
+    KILN_NO_UNROLL
+    for (careful = !hopes;; careful = true) {
+      if (careful) {
+        last_careful_ += hopes ? Caution : 0;  // After the vote, it would delay every block.
+        rescale();
+      }
+      const bool overflows = exponentiate();
+      if (careful || !any_lane(overflows)) return;
+    }
   }
-}
+
+ private:
+  u32 last_careful_;
+};
+
+/// The `Caution` of a kernel that is bound by its arithmetic, in blocks.
+inline constexpr int careful_blocks_per_retry = 24;
 
 /// The state of one logit with no value. In base 2, the largest would overflow.
 KILN_FN Softmax<> from_logit(float logit) { return {min(logit * log2_e, 0x1.fffffep127F), 1}; }

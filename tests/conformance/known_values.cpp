@@ -187,12 +187,13 @@ TEST_P(Conformance, LightKeysCountInNativeFp8) {
 }
 
 /// Kernels weigh a block against the maximum of earlier ones, and go back if a weight overflows.
-/// These overflow FP8 alone, then fp16 too, then fp32, and at last dwarf the rounding of a logit.
+/// These overflow FP8 alone, then fp16 too, come near bf16's limit and pass it, overflow fp32, and
+/// at last dwarf the rounding of a logit.
 TEST_P(Conformance, OneKeyMayOutweighTheRestByAnyAmount) {
   const auto check = [](Call& call) {
     fill(call.arguments.q, 1);
     for (const auto& [heavy, binades] :
-         {std::pair{3, 5.0}, {250, 17.0}, {499, 200.0}, {130, 1e10}}) {
+         {std::pair{3, 5.0}, {250, 17.0}, {200, 59.0}, {201, 61.0}, {499, 200.0}, {130, 1e10}}) {
       call.arguments.scale = binades * std::log(2) / 128;
       set_keys(call, call.arguments.k, [at = heavy](auto key) { return key == at ? 1 : 0; });
       set_keys(call, call.arguments.v, [at = heavy](auto key) { return key == at ? 3 : 0; });
@@ -206,10 +207,25 @@ TEST_P(Conformance, OneKeyMayOutweighTheRestByAnyAmount) {
     }
   };
   on_every_path(Mask::full, 500, check);
-  Workload narrow = standard(Topology::dense, Mask::full, {{prefilled, 500}});
-  narrow.dtype = DType::fp8;
-  Call call = make_call(narrow);
-  check(call);
+  for (const DType dtype : {DType::fp8, DType::bf16}) {
+    Workload other = standard(Topology::dense, Mask::full, {{prefilled, 500}});
+    other.dtype = dtype;
+    Call call = make_call(other);
+    check(call);
+  }
+}
+
+/// A weight of 2^59 is not retried, and its product with the largest value allowed must still fit.
+TEST_P(Conformance, LargeValuesSurviveAnOptimisticWeight) {
+  Workload workload = standard(Topology::dense, Mask::full, {{prefilled, 500}});
+  workload.dtype = DType::bf16;
+  Call call = make_call(workload);
+  fill(call.arguments.q, 1);
+  call.arguments.scale = 59 * std::log(2) / 128;
+  call.arguments.num_splits = 1;
+  set_keys(call, call.arguments.k, [](auto key) { return key == 250 ? 1 : 0; });
+  set_keys(call, call.arguments.v, [](auto) { return 0x1p46; });
+  EXPECT_TRUE(all_near(run(call).arguments.out, 0x1p46));
 }
 
 /// Logits that climb, and that fall, by far more than a kernel's running maximum may lag.

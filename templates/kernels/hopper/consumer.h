@@ -96,7 +96,7 @@ class Consumer {
       if (slot == first_slot) q_.release();
 
       typename Rows::Weights weights;
-      rows.softmax_step(weights, scores, out, slot, last_slot - slot);
+      rows.softmax_step(weights, scores, out, slot, last_slot - slot, rows.needs_mask(slot));
 
       if (!values_landed) v_.await_full();
       ping_pong_.take();

@@ -10,7 +10,7 @@ namespace kiln::device::hopper {
 template <class T>
 struct Precision {
   /// A row's greatest weight is about `2^boost`, and a lane's of one block may add up to `limit`.
-  static constexpr float boost = 0, limit = weight_limit;
+  static constexpr float boost = 0, limit = weight_limit<T>;
   /// The blocks of a tile that always look for their maximum.
   static constexpr int careful_blocks = 1;
   /// wgmma takes V only with its keys along the rows.

@@ -41,13 +41,17 @@ class RowSoftmax {
 
   KILN_FN int row(int r) const { return row_ + 8 * r; }
 
+  /// With listed keys it reads memory, which is best done while the product is in flight.
+  KILN_FN bool needs_mask(int first_slot) const {
+    return !tile_.keys.covers(unmasked_, first_slot, Config::keys);
+  }
+
   /// Turns q.k into the left operand of the product with V, and keeps `out` on the same scale.
   /// `done` counts the slots of earlier calls.
   template <int N>
-  KILN_FN void softmax_step(Weights& weights, Scores& s, float (&out)[N], int first_slot,
-                            int done) {
+  KILN_FN void softmax_step(Weights& weights, Scores& s, float (&out)[N], int first_slot, int done,
+                            bool masked) {
     const int lane_slot = first_slot + lane_index() % 4 * 2;
-    const bool masked = !tile_.keys.covers(unmasked_, first_slot, Config::keys);
     if constexpr (!Score<Config>::linear) adjust(s, first_slot, lane_slot);
     float gain = score_[0].late_gain();  // The rows share a KV head, and so their gain.
     const auto rescale_all = [&] {
@@ -58,9 +62,7 @@ class RowSoftmax {
       raise_max(s, out, done == 0);
     };
     float sum[2];
-    const bool careful = u32(done) <= (Precision<T>::careful_blocks - 1) * Config::keys || masked ||
-                         stores_max<Config>(p_);
-    optimistic_softmax(careful, rescale_all, [&] {
+    optimistic_.step(done, masked || stores_max<Config>(p_), rescale_all, [&] {
       Scores x;
       KILN_UNROLL
       for (int i = 0; i < values; ++i) {
@@ -151,6 +153,8 @@ class RowSoftmax {
   const Tile& tile_;
   int row_;  ///< This thread's first, in the tile.
   KeyRange unmasked_;
+  OptimisticSoftmax<careful_blocks_per_retry * Config::keys> optimistic_{
+      (Precision<T>::careful_blocks - 1) * Config::keys};
   Score<Config> score_[2];
   float limit_[2];
   Softmax<> rows_[2];  ///< `row_sum` covers this thread's keys alone.

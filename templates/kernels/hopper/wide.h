@@ -105,13 +105,15 @@ class WideConsumer {
       typename Rows::Scores scores;
       await_block();
       Memory::start_scores(scores, shared_.q->descriptor(q_.stage()), stage().k.descriptor(0));
+      const int slot = first_slot + block * Config::keys;
+      const bool masked = rows.needs_mask(slot);
       mma_wait<0>(scores);
       if (!p_.latent) blocks_.release();
       if (block == 0) q_.release();
 
       typename Rows::Weights weights;
-      rows.softmax_step(weights, scores, out.sums, first_slot + block * Config::keys,
-                        (blocks - 1 - block) * Config::keys);
+      rows.softmax_step(weights, scores, out.sums, slot, (blocks - 1 - block) * Config::keys,
+                        masked);
       send({rows.row_max(0), rows.row_max(1)}, weights);
       if (!p_.latent) await_block();
       add_values(out, weights);

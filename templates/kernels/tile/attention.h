@@ -159,8 +159,8 @@ class TileAttention {
       if (masked) mask(scores, lane_slot);
       raise_max(scores);
     };
-    optimistic_softmax(
-        step == 0 || masked || Mma::flushes || stores_max<Config>(p_), rescale_all, [&] {
+    optimistic_.step(
+        step * Config::keys, masked || Mma::flushes || stores_max<Config>(p_), rescale_all, [&] {
           bool overflows = false;
           KILN_UNROLL
           for (int m = 0; m < row_tiles; ++m) {
@@ -176,7 +176,8 @@ class TileAttention {
               weights[m][n] = Mma::to_weights(x);
             }
           }
-          for_each_row([&](int m, int r) { overflows |= sum[m][r] > weight_limit; });
+          for_each_row(
+              [&](int m, int r) { overflows |= sum[m][r] > weight_limit<typename Operands::T>; });
           return overflows;
         });
     for_each_row([&](int m, int r) { rows_[m][r].softmax.row_sum += sum[m][r]; });
@@ -306,6 +307,9 @@ class TileAttention {
   Feed& feed_;
   Row rows_[row_tiles][lane_rows];
   KeyRange unmasked_;
+  /// A decode waits for memory, and has more use for the register.
+  OptimisticSoftmax<Config::phase == Phase::prefill ? careful_blocks_per_retry * Config::keys : 0>
+      optimistic_;
   Sums out_[row_tiles][column_tiles] = {};
 };
 
