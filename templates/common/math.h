@@ -24,7 +24,7 @@ KILN_FN float tanh(float x) {
   return s < 1 ? small : x < 0 ? -large : large;
 }
 
-// A vendor that has an instruction for one of these two overloads it.
+// A vendor that has an instruction for one of these four overloads it.
 
 template <class = void>
 KILN_FN float fast_tanh(float x) {
@@ -34,6 +34,31 @@ KILN_FN float fast_tanh(float x) {
 template <class = void>
 KILN_FN bool any_lane(bool x) {
   return max_across(x ? 1 : 0) != 0;
+}
+
+/// Byte `i` of the result is the one of these eight that hex digit `i` of `order` names. Its four
+/// lowest digits must be under 8.
+template <class = void>
+KILN_FN u32 permute_bytes(u32 low, u32 high, u32 order) {
+  u32 word = 0;
+  KILN_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    word |= u32(u8((u64(high) << 32 | low) >> 8 * (order >> 4 * i & 7))) << 8 * i;
+  }
+  return word;
+}
+
+/// Starts the 64 bytes around an address on their way to the L2 cache.
+template <class = void>
+KILN_FN void prefetch_line(const void* /*address*/) {}
+
+/// At any alignment, so they may end in one more line.
+template <int Bytes>
+KILN_FN void prefetch_bytes(const void* first) {
+  KILN_UNROLL
+  for (int i = 0; i < Bytes + 63; i += 64) {
+    prefetch_line(static_cast<const u8*>(first) + min(i, Bytes - 1));
+  }
 }
 
 /// Reads N values in one access. `from` must be aligned for a pack of N.

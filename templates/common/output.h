@@ -20,7 +20,7 @@ KILN_FN float sink_of(const Sinks& sinks, int head) {
 /// What a final result is multiplied by.
 template <class Config>
 KILN_FN float out_gain(const Params& p) {
-  if constexpr (same<typename Config::Out, fp8>) return 1 / p.out_scale.at(0, 0);
+  if constexpr (same<typename Config::Out, fp8>) return reciprocal(p.out_scale.at(0, 0));
   return 1;
 }
 

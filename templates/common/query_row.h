@@ -24,6 +24,11 @@ class QueryRow {
     return column < split ? head_ + column : tail_ + (column - split);
   }
 
+  KILN_FN void prefetch() const {
+    if constexpr (split > 0) prefetch_bytes<split * sizeof(Q)>(head_);
+    prefetch_bytes<(Config::head_dim - split) * sizeof(Q)>(tail_);
+  }
+
   /// As `RowWalk::copy`: the pass over a warp's `Rows` queries that starts at `first_row`.
   template <int Rows, int Depth, class Place>
   KILN_FN void copy(int first_row, Place place) const {

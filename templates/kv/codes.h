@@ -50,6 +50,46 @@ struct Code<fp4> {
   }
 };
 
+/// Multiplies 16 values by their scale, and rounds them to the 16-bit type `To`.
+template <class T, class To, int Words>
+KILN_FN void dequantise(Pack<u32, 4> (&wide)[2], const u32 (&words)[Words], float scale) {
+  const auto pair = [&](int i) -> u32& { return wide[i / 4].at[i % 4]; };
+  const auto scaled = [scale](float low, float high) {
+    return narrow_pair<To>(low * scale, high * scale);
+  };
+  if constexpr (same<T, fp4>) {
+    // There are only eight magnitudes. So those are scaled, and each byte of a result is looked up.
+    const u32 table[]{scaled(0, 0.5F), scaled(1, 1.5F), scaled(2, 3), scaled(4, 6)};
+    const auto look_up = [&](u32 byte_of_each, u32 codes) {
+      return permute_bytes(permute_bytes(table[0], table[1], byte_of_each),
+                           permute_bytes(table[2], table[3], byte_of_each), codes);
+    };
+    KILN_UNROLL
+    for (int quad = 0; quad < 4; ++quad) {
+      const u32 word = words[quad / 2], magnitudes = (word & 0x77777777) >> 16 * (quad % 2);
+      const u32 signs = permute_bytes(word << 4, word, quad % 2 == 0 ? 0x5140 : 0x7362);
+      const u32 low = look_up(0x6420, magnitudes);
+      const u32 high = look_up(0x7531, magnitudes) ^ (signs & 0x80808080);
+      pair(2 * quad) = permute_bytes(low, high, 0x5140);
+      pair(2 * quad + 1) = permute_bytes(low, high, 0x7362);
+    }
+  } else if constexpr (same<T, fp8> || same<T, fp8_e5m2>) {
+    KILN_UNROLL
+    for (int quad = 0; quad < 4; ++quad)
+      widen_word<fp16, T>(words[quad], pair(2 * quad), pair(2 * quad + 1));
+    KILN_UNROLL
+    for (int i = 0; i < 8; ++i) {
+      pair(i) = scaled(widen(fp16{u16(pair(i))}), widen(fp16{u16(pair(i) >> 16)}));
+    }
+  } else {
+    KILN_UNROLL
+    for (int i = 0; i < 8; ++i) {
+      pair(i) = scaled(Code<T>::decode(words[i / 2], i % 2 * 2),
+                       Code<T>::decode(words[i / 2], i % 2 * 2 + 1));
+    }
+  }
+}
+
 /// Its least value, 2^-127, reads as 0, and its NaN as infinity.
 KILN_FN float widen(ue8m0 x) { return bit_cast<float>(u32(x.bits) << 23); }
 

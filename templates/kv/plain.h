@@ -30,6 +30,12 @@ struct PlainKv {
 
   KILN_FN static const Element* address(const Element* row, int column) { return row + column; }
 
+  /// All that is stored for a row of `Dim`.
+  template <int Dim>
+  KILN_FN static void prefetch(const Element* row) {
+    prefetch_bytes<Dim * sizeof(T)>(row);
+  }
+
   /// N values in one access, which is aligned for a pack of N.
   template <int N>
   KILN_FN static void load(float (&to)[N], const Element* row, int column) {
@@ -73,6 +79,15 @@ template <class KV>
 KILN_FN typename KV::Row row_at(const Params& p, const Store& store, KvPlace place, int head) {
   if (!place.exists) return {};
   return place.extra ? KV::row(p.pools.extra, place, head) : KV::row(store, place, head);
+}
+
+/// A head's key, and unless it is `latent` its value.
+template <class Config>
+KILN_FN void prefetch_key(const Params& p, KvPlace place, int head, bool latent) {
+  using KV = typename Config::KV;
+  if (!place.exists) return;
+  KV::template prefetch<Config::head_dim>(row_at<KV>(p, p.k, place, head));
+  if (!latent) KV::template prefetch<Config::v_head_dim>(row_at<KV>(p, p.v, place, head));
 }
 
 }  // namespace kiln::device

@@ -36,6 +36,14 @@ struct ScaledKv : Fp8Kv<T> {
     return word_at(row.values, column);
   }
 
+  template <int Dim>
+  KILN_FN static void prefetch(const Row& row) {
+    constexpr int quantised = min(Dim, TailStart);
+    prefetch_bytes<quantised / per_word * 4>(row.values);
+    prefetch_line(row.scales);
+    if constexpr (Dim > quantised) prefetch_bytes<(Dim - quantised) * sizeof(Q)>(row.tail);
+  }
+
   /// Up to 16, from a multiple of that count.
   template <int Count>
   KILN_FN static void unpack(float* to, const Row& row, int column) {
@@ -74,8 +82,10 @@ struct ScaledKv : Fp8Kv<T> {
           };
         },
         [&](int r, int column, const Unit& unit) {
-          *reinterpret_cast<Words*>(place(r, column)) = dequantise(unit, 0);
-          *reinterpret_cast<Words*>(place(r, column + 8)) = dequantise(unit, 8);
+          Words wide[2];
+          dequantise<T, Q>(wide, unit.words.at, widen(unit.scale));
+          *reinterpret_cast<Words*>(place(r, column)) = wide[0];
+          *reinterpret_cast<Words*>(place(r, column + 8)) = wide[1];
         });
     if constexpr (Dim > TailStart) {
       relay_rows<Rows, Dim - TailStart, InFlight>(
@@ -86,30 +96,40 @@ struct ScaledKv : Fp8Kv<T> {
     }
   }
 
+  template <int Dim>
+  static constexpr int group_size = Group != 0 ? Group : min(Dim, TailStart);
+
+  /// A GPU has lanes to spare, so each takes a part of a group, and finds its scale for itself.
   template <int Dim, int N>
-  static constexpr int run = Group != 0 ? Group : min(Dim, TailStart);
+  static constexpr int run = lanes > 1 ? 16 : group_size<Dim>;
 
   template <class From, int Dim, int N, class Read>
   KILN_FN static void store(const Row& row, int column, Read read, float tensor_scale) {
-    const auto for_each_value = [&](auto visit) {
-      KILN_NO_UNROLL
-      for (int first = column; first < min(column + run<Dim, N>, Dim); first += N) {
+    const auto for_each_value = [&](int first, int count, auto visit) {
+#pragma unroll 2
+      for (int at = first; at < min(first + count, Dim); at += N) {
         float values[N];
-        read(values, first);
+        read(values, at);
         KILN_UNROLL
-        for (int i = 0; i < N; ++i) visit(u32(first + i), values[i] / tensor_scale);
+        for (int i = 0; i < N; ++i) visit(u32(at + i), values[i]);
       }
     };
     if (column >= TailStart) {
-      return for_each_value([&](u32 c, float x) { row.tail[c - TailStart] = narrow<Q>(x); });
+      return for_each_value(column, run<Dim, N>, [&](u32 c, float x) {
+        row.tail[c - TailStart] = narrow<Q>(x / tensor_scale);
+      });
     }
+    const int group_start = int(group_of(column)) * Group;
     float peak = 0;
-    for_each_value([&](u32 /*c*/, float x) { peak = fmax(peak, abs(x)); });
-    const float scale = widen(row.scales[group_of(column)] = scale_for<S>(peak / Code<T>::largest));
+    for_each_value(group_start, group_size<Dim>, [&](u32, float x) { peak = fmax(peak, abs(x)); });
+    const S stored = scale_for<S>(abs(peak / tensor_scale) / Code<T>::largest);
+    if (column == group_start) row.scales[group_of(column)] = stored;
+
+    const float scale = widen(stored);
     u32 word = 0;
-    for_each_value([&](u32 c, float x) {
-      word = word >> Code<T>::bits | Code<T>::encode(scale != 0 ? x / scale : 0)
-                                         << (32 - Code<T>::bits);
+    for_each_value(column, run<Dim, N>, [&](u32 c, float x) {
+      const u32 code = Code<T>::encode(scale != 0 ? x / tensor_scale / scale : 0);
+      word = word >> Code<T>::bits | code << (32 - Code<T>::bits);
       if (c % per_word == per_word - 1) *word_at(row.values, int(c)) = word;
     });
   }
@@ -138,20 +158,6 @@ struct ScaledKv : Fp8Kv<T> {
     KILN_UNROLL
     for (int i = 0; i < 16 / per_word; ++i) words.at[i] = from[i];
     return words;
-  }
-
-  /// Eight values, from that one on.
-  KILN_FN static Words dequantise(const Unit& unit, int first) {
-    const float scale = widen(unit.scale);
-    const auto value = [&](int i) {
-      return Code<T>::decode(unit.words.at[i / per_word], i % per_word) * scale;
-    };
-    Words wide;
-    KILN_UNROLL
-    for (int i = 0; i < 4; ++i) {
-      wide.at[i] = narrow_pair<Q>(value(first + 2 * i), value(first + 2 * i + 1));
-    }
-    return wide;
   }
 };
 

@@ -66,6 +66,14 @@ constexpr Shape latent_slots(int heads) {
           .sparse = Sparse::slots};
 }
 
+constexpr Shape in_deepseek_records(Shape shape) {
+  shape.kv_dtype = DType::fp8;
+  shape.scale_dtype = DType::fp32;
+  shape.scale_group = 128;
+  shape.kv_tail = 64;
+  return shape;
+}
+
 constexpr Shape nvfp4{.topology = Topology::varlen,
                       .q_heads = 32,
                       .kv_heads = 8,
@@ -110,6 +118,7 @@ constexpr auto cases = std::to_array<Case>({
      with_fp8_result(causal(Topology::varlen, 128, 0, DType::fp8_e5m2))},
     {"sm_90", "d512", "hopper", "HGMMA", causal(Topology::dense, 512)},
     {"sm_90", "latent_slots", "hopper", "HGMMA", latent_slots(128)},
+    {"sm_90", "latent_records", "hopper", "HGMMA", in_deepseek_records(latent_slots(128))},
     {"sm_90", "few_latent_heads", "tile", hmma_bf16, latent_slots(16)},
     {"sm_90", "blocks", "hopper", "HGMMA", listing(d128, Sparse::blocks, 128)},
     {"sm_90", "nvfp4", "hopper", "HGMMA", nvfp4},

@@ -41,9 +41,15 @@ class RowStream {
     /// To go with the loads of `Vectors` vectors of that row, from `j` on.
     template <int Vectors>
     KILN_FN void prefetch_for(i64 key, int j) const {
-      prefetch<KV, Vectors * vector_floats>(ahead[key], j * vector_floats);
+      KILN_UNROLL
+      for (int d = 0; d < Vectors * vector_floats; d += 64 / sizeof(typename KV::Element)) {
+        prefetch_line(KV::address(ahead[key], j * vector_floats + d));
+      }
     }
-    KILN_FN void prefetch_end_for(i64 key) const { prefetch_end<KV, Dim>(ahead[key]); }
+    /// A row that starts within a cache line ends in one more.
+    KILN_FN void prefetch_end_for(i64 key) const {
+      prefetch_line(KV::address(ahead[key], Dim - 1));
+    }
   };
 
   /// Its keys count from `first`.

@@ -89,10 +89,7 @@ KILN_FN Floats widen_vector(const typename Format::Row& row, int j) {
 template <class Config>
 struct QueryFormat {
   using Value = typename Config::Q;
-  using Element = Value;
   using Row = QueryRow<Config>;
-
-  KILN_FN static const Element* address(const Row& row, int column) { return row.at(column); }
 
   template <int Count>
   KILN_FN static void unpack(Value* to, const Row& row, int column) {
@@ -107,27 +104,6 @@ KILN_FN typename KV::Row row_or_zeros(const Params& p, const Store& store, KvPla
   alignas(64) static constexpr float zeros[Dim]{};
   return place.exists ? row_at<KV>(p, store, place, head)
                       : KV::row_within(const_cast<float*>(zeros));
-}
-
-/// Brings so many columns of a row, from `first` on, to the L2 cache. A block would overflow L1.
-template <class KV, int Columns>
-KILN_FN void prefetch(const typename KV::Row& row, int first = 0) {
-  constexpr int line = 64 / sizeof(typename KV::Element), into_l2 = 2;
-  KILN_UNROLL
-  for (int d = 0; d < Columns; d += line)
-    __builtin_prefetch(KV::address(row, first + d), 0, into_l2);
-}
-
-/// A row that starts within a cache line ends in one more.
-template <class Format, int Dim>
-KILN_FN void prefetch_end(const typename Format::Row& row) {
-  prefetch<Format, 1>(row, Dim - 1);
-}
-
-template <class Format, int Dim>
-KILN_FN void prefetch_row(const typename Format::Row& row) {
-  prefetch<Format, Dim>(row);
-  prefetch_end<Format, Dim>(row);
 }
 
 /// Sums `Scalars` x `Vectors` outer products in registers: element (i, j) is the sum over k of the

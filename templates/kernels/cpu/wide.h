@@ -44,7 +44,7 @@ class PackedKeys {
       typename KV::Row values[depth];
       for (int i = 0; i < depth; ++i) {
         const u32 slot = u32(first) + key + i;
-        if (first == work.keys.slots.begin) prefetch_key(p, work, slot + 8);
+        if (first == work.keys.slots.begin) prefetch_slot(p, work, slot + 8);
         const KvPlace place = work.place(p, slot);
         pack_row<Word<Config>, KV, Config::head_dim>(
             k[key + i], row_or_zeros<KV, Config::head_dim>(p, p.k, place, work.kv_head));
@@ -62,7 +62,7 @@ class PackedKeys {
   KILN_FN static void prefetch_part(const Params& p, const Work<Config>& work, u32 first, int part,
                                     int parts) {
     for (int key = part * size / parts; key < (part + 1) * size / parts; ++key) {
-      prefetch_key(p, work, first + key);
+      prefetch_slot(p, work, first + key);
     }
   }
 
@@ -71,11 +71,8 @@ class PackedKeys {
 
  private:
   /// The rows of a head lie pages of memory apart, where the hardware does not prefetch.
-  [[gnu::noinline]] static void prefetch_key(const Params& p, const Work<Config>& work, u32 slot) {
-    const KvPlace place = work.place(p, slot);
-    if (!place.exists) return;
-    prefetch_row<KV, Config::head_dim>(work.kv_row(p, p.k, place));
-    prefetch_row<KV, Config::v_head_dim>(work.kv_row(p, p.v, place));
+  [[gnu::noinline]] static void prefetch_slot(const Params& p, const Work<Config>& work, u32 slot) {
+    prefetch_key<Config>(p, work.place(p, slot), work.kv_head, p.latent);
   }
 };
 
@@ -96,7 +93,7 @@ class WideProducts {
       alignas(64) float words[vector_floats][q_words];
       KILN_NO_UNROLL
       for (int r = 0; r < vector_floats; ++r) {
-        prefetch_row<QueryFormat<Config>, Config::head_dim>(query_row(first + r + 16));
+        query_row(first + r + 16).prefetch();
         pack_row<Word<Config>, QueryFormat<Config>, Config::head_dim>(words[r],
                                                                       query_row(first + r));
       }

@@ -17,12 +17,14 @@ struct HopperAttention {
   // The block's 64K registers, shared so that neither side spills.
   static constexpr int loader_registers = [] {
     if (Memory::route == hopper::Route::tma && Config::Keys::listed) return 56;
-    if (Memory::wide) return Memory::route == hopper::Route::convert ? 72 : 56;
+    if (Memory::wide) return Memory::route == hopper::Route::convert ? 88 : 56;
     if (Memory::route == hopper::Route::tma && !Config::Keys::irregular) {
       return Memory::groups == 3 ? 32 : 40;
     }
     if (Memory::groups == 3) return 56;
-    return Memory::route == hopper::Route::gather && Config::v_head_dim > 128 ? 56 : 72;
+    return Memory::route == hopper::Route::gather && Config::v_head_dim > 128 && !Memory::transposes
+               ? 56
+               : 72;
   }();
   static constexpr int consumer_registers = (512 - loader_registers) / Memory::groups / 8 * 8;
 

@@ -73,13 +73,13 @@ class Loader {
       if (queries) load_queries();
       kv_head_ = int(p_.by_group.quotient(tile_->head));
       if (keys && blocks <= notice) ask_for_tile();
-      if constexpr (Memory::route != Route::tma) next_key_ = look_up(blocks - 1);
+      if constexpr (Memory::route != Route::tma) look_ahead(blocks - 1);
       KILN_NO_UNROLL
       for (int block = blocks - 1; block >= 0 && (keys || values || transposes); --block) {
         if (keys && block == notice) ask_for_tile();
         if constexpr (Memory::route != Route::tma) {
           own_key_ = next_key_;
-          next_key_ = look_up(block - 1);
+          look_ahead(block - 1);
         }
         if constexpr (Memory::wide) {
           if (keys) load_wide(block);
@@ -171,7 +171,7 @@ class Loader {
                   key_in(first_slot(block)));
       if (!ready) {
         shared_.v_landed.wait(cleaned_++ % 2);
-        zero_strays(to, block, 0, 1);
+        zero_strays<1>(to, block, 0);
         if (lane_index() == 0) cursor.full().arrive();
       }
     } else {
@@ -186,7 +186,7 @@ class Loader {
     const int warp = warp_ % Memory::transposers;
     landed_.await_full();
     // The vote shows the compiler that the warp stays together, so its cursors need no registers.
-    if (strays && any_lane(has_strays(block))) zero_strays(raw, block, warp, Memory::transposers);
+    if (strays && any_lane(has_strays(block))) zero_strays<Memory::transposers>(raw, block, warp);
     v_.await_free();
     transpose(raw, shared_.v[v_.stage()], warp, Memory::transposers);
     fence_async();
@@ -262,18 +262,20 @@ class Loader {
     return strays && (tile_->keys.has_gaps() || !loadable(block).covers(0, Config::keys));
   }
 
-  /// Each of `warps` warps takes a column of 16 bytes in turn.
-  template <class To>
-  KILN_FN void zero_strays(To& to, int block, int warp, int warps) const {
+  /// Each of `Warps` warps takes a column of 16 bytes in turn.
+  template <int Warps, class To>
+  KILN_FN void zero_strays(To& to, int block, int warp) const {
     const KeyRange usable = loadable(block);
-    const int units = To::slab_count * slab_bytes / 16 / warps;
+    constexpr u32 row_lanes = slab_bytes / 16 / Warps, units = To::slab_count * row_lanes;
     const auto zero = [&](u32 row, u32 unit) {
-      *static_cast<Pack<u32, 4>*>(to.at(row, (unit * warps + warp) * (16 / sizeof(Element)))) = {};
+      *static_cast<Pack<u32, 4>*>(to.at(row, (unit * Warps + warp) * (16 / sizeof(Element)))) = {};
     };
     const auto zero_rows = [&](int begin, int end) {
       KILN_NO_UNROLL
-      for (int i = begin * units + lane_index(); i < end * units; i += lanes) {
-        zero(u32(i) / units, u32(i) % units);
+      for (u32 i = begin * row_lanes + lane_index(); int(i) < end * int(row_lanes); i += lanes) {
+        KILN_UNROLL
+        for (u32 first = 0; first < units; first += row_lanes)
+          zero(i / row_lanes, first + i % row_lanes);
       }
     };
     const int begin = max(usable.begin, 0), end = min(usable.end, Config::keys);
@@ -283,7 +285,7 @@ class Loader {
     for (int row = begin + lane_index(); tile_->keys.has_gaps() && row < end; row += lanes) {
       if (!in_gap(first_slot(block) + row)) continue;
       KILN_NO_UNROLL
-      for (int unit = 0; unit < units; ++unit) zero(row, unit);
+      for (u32 unit = 0; unit < units; ++unit) zero(row, unit);
     }
     fence_async();
     sync_warp();
@@ -304,10 +306,20 @@ class Loader {
     return own;
   }
 
+  /// Only a few loads at a time can pass through registers, and each would wait for memory.
+  KILN_FN void look_ahead(int block) {
+    next_key_ = look_up(block);
+    if constexpr (Memory::route == Route::convert) {
+      prefetch_key<Config>(p_, place_of(next_key_), kv_head_, Memory::wide && p_.latent);
+    }
+  }
+
+  KILN_FN KvPlace place_of(OwnKey own) const {
+    return own.key < 0 ? KvPlace{} : Topology::place(p_, tile_->sequence, own.key, own.entry);
+  }
+
   KILN_FN typename KV::Row own_row(const Store& store) const {
-    const auto [key, entry] = own_key_;
-    if (key < 0) return {};
-    return row_at<KV>(p_, store, Topology::place(p_, tile_->sequence, key, entry), kv_head_);
+    return row_at<KV>(p_, store, place_of(own_key_), kv_head_);
   }
 
   template <class To, int Stages>

@@ -113,9 +113,6 @@ KILN_FN u32 narrow_quad(float a, float b, float c, float d) {
   return word;
 }
 
-/// Byte `i` of the result is the one of these eight that hex digit `i` of `order` names.
-KILN_FN u32 permute_bytes(u32 low, u32 high, u32 order) { return __byte_perm(low, high, order); }
-
 /// Stops the compiler from putting off the arithmetic behind `pointer` until its use.
 template <class T>
 KILN_FN void compute_now(T*& pointer) {

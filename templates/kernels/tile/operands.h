@@ -145,6 +145,11 @@ class Feed {
                                             : from.look_up(p_, slot + Config::keys);
       load_rows<Config::head_dim>(k, keys(index));
       if (!latent()) load_rows<Config::v_head_dim>(v, block(index).v);
+      // Rows that pass through registers have landed by now, and would leave memory idle.
+      if (!Config::KV::template copies_to<typename Memory::Value> && left > 1) {
+        const KvPlace ahead = from.place(p_, slot + Config::keys, entry_);
+        prefetch_key<Config>(p_, ahead, from.kv_head, latent());
+      }
     }
     commit_copies();
   }

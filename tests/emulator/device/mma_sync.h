@@ -5,8 +5,6 @@
 
 namespace kiln::device {
 
-KILN_FN u32 permute_bytes(u32 word, u32 order) { return pick_bytes(word, order); }
-
 /// Each eight lanes give the rows of a matrix, and each four get one of them, two values to a lane.
 template <bool Transposed, int Count>
 [[gnu::noinline]] void ldmatrix(u32 (&x)[Count], const void* base, u32 offset) {

@@ -56,13 +56,6 @@ KILN_FN float shuffle_xor(float x, int bits) {
   return bit_cast<float>(shuffle(bit_cast<u32>(x), (thread_index() % lanes) ^ bits));
 }
 
-/// `prmt`: byte `i` of the result is the one of `bytes` that hex digit `i` of `order` names.
-KILN_FN u32 pick_bytes(u64 bytes, u32 order) {
-  u32 result = 0;
-  for (int i = 0; i < 4; ++i) result |= u32(bytes >> 8 * (order >> 4 * i & 7) & 0xff) << 8 * i;
-  return result;
-}
-
 template <class T>
 KILN_FN u32 narrow_pair(float low, float high) {
   return narrow<T>(low).bits | u32(narrow<T>(high).bits) << 8 * sizeof(T);

@@ -65,10 +65,6 @@ KILN_FN u32 narrow_quad(float a, float b, float c, float d) {
   return narrow_pair<fp8>(a, b) | narrow_pair<fp8>(c, d) << 16;
 }
 
-KILN_FN u32 permute_bytes(u32 low, u32 high, u32 order) {
-  return pick_bytes(u64(high) << 32 | low, order);
-}
-
 /// On a GPU, a value that is not the same across the warp is silently replaced.
 KILN_FN int uniform(int x) {
   emulator::require(int(shuffle(u32(x), 0)) == x, "a uniform value differs across the warp");
