@@ -19,11 +19,6 @@ KILN_FN void load_rotated(float (&x)[N], const AppendParams& p, const T* row, in
   // Positions are negative where there are more queries than keys. The clamp keeps a length that
   // only the device knows from reading past the tables.
   const int angle = min(position < 0 ? -position : position, p.rope_positions - 1);
-  const auto entry = [&](const View& table, int pair) {
-    return p.tables_are_fp32 ? table.at<const float>(0, angle, 0)[pair]
-                             : widen(table.at<const Table>(0, angle, 0)[pair]);
-  };
-
   const int half = p.rope_dim / 2;
   float partner[N];
   if constexpr (Style == Rope::neox) {
@@ -34,12 +29,27 @@ KILN_FN void load_rotated(float (&x)[N], const AppendParams& p, const T* row, in
     KILN_UNROLL
     for (int i = 0; i < N; ++i) partner[i] = x[i ^ 1];
   }
+
+  // `column` is a multiple of N. Interleaved columns share an angle in twos.
+  constexpr int sharing = Style == Rope::interleaved ? 2 : 1;
+  const int first_pair = Style == Rope::interleaved ? column / 2
+                         : column < half            ? column
+                                                    : column - half;
+  float cos[N], sin[N];
+  const auto read = [&](const auto* cosines, const auto* sines) {
+    KILN_UNROLL
+    for (int i = 0; i < N; ++i) {
+      cos[i] = widen((cosines + first_pair)[i / sharing]);
+      sin[i] = widen((sines + first_pair)[i / sharing]);
+    }
+  };
+  p.tables_are_fp32 ? read(p.cos.at<const float>(0, angle, 0), p.sin.at<const float>(0, angle, 0))
+                    : read(p.cos.at<const Table>(0, angle, 0), p.sin.at<const Table>(0, angle, 0));
   KILN_UNROLL
   for (int i = 0; i < N; ++i) {
-    const bool first = Style == Rope::neox ? column < half : (column + i) % 2 == 0;
-    const int pair = Style == Rope::neox ? column + i - (first ? 0 : half) : (column + i) / 2;
-    const float sin = first == (position < 0) ? entry(p.sin, pair) : -entry(p.sin, pair);
-    x[i] = x[i] * entry(p.cos, pair) + partner[i] * sin;
+    const bool first = Style == Rope::neox ? column < half : (N > 1 ? i : column) % 2 == 0;
+    const float sign = first == (position < 0) ? 1 : -1;
+    x[i] = x[i] * cos[i] + partner[i] * (sign * sin[i]);
   }
 }
 

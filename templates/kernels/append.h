@@ -16,10 +16,13 @@ template <class Config, int Width, int Dim, class Visit>
 KILN_FN void for_each_pack(GridIndex block, int heads, Visit visit) {
   constexpr int packs = ceil_div(Dim, Width);
   const i64 first_head = block.x * Config::heads_per_block;
-  const int count = int(clamp<i64>(heads - first_head, 0, Config::heads_per_block)) * packs;
+  const int count = int(clamp<i64>(heads - first_head, 0, Config::heads_per_block));
+  // One thread alone goes row by row, and so finds each row once.
+  constexpr int run = Config::threads == 1 ? packs : 1;
   KILN_NO_UNROLL
-  for (int i = thread_index(); i < count; i += Config::threads) {
-    visit(int(first_head) + i / packs, i % packs * Width);
+  for (int i = thread_index() * run; i < count * packs; i += Config::threads * run) {
+    KILN_NO_UNROLL
+    for (int j = 0; j < run; ++j) visit(int(first_head) + i / packs, (i % packs + j) * Width);
   }
 }
 
@@ -77,8 +80,9 @@ class Append {
   KILN_FN static void store_rotated(Rotated* to, float (&x)[Width], const PerHead& scale,
                                     const Sequence& sequence, int kv_head) {
     if constexpr (is_fp8<From>) {
+      const float factor = scale.at(sequence.index, kv_head);
       KILN_UNROLL
-      for (float& value : x) value *= scale.at(sequence.index, kv_head);
+      for (float& value : x) value *= factor;
     }
     store_floats(to, x);
   }

@@ -14,8 +14,8 @@ class CpuAttention {
   using Wide = cpu::Panel<Config, cpu::WideProducts<Config>>;
   using Narrow = cpu::Panel<Config, cpu::NarrowProducts<Config>>;
 
-  /// Up to half a wide panel, narrow ones do less work.
-  static constexpr int narrow_rows = Wide::rows / 2;
+  /// Up to so many, narrow panels take less time than the packing of keys and one wide panel.
+  static constexpr int narrow_rows = max(Wide::rows / 2 / cpu::Word<Config>::depth, 8);
 
  public:
   using Arguments = Params;

@@ -24,8 +24,8 @@ class Panel {
     products_.start(head, [&](int r) { return work.q_row(p, first_row + r); });
     KILN_NO_UNROLL
     for (int r = 0; r < rows; ++r) {
-      score_[r] = Score<Config>(p, work.owner(p, first_row + r));
-      visible_[r] = work.visible(p, first_row + r);
+      score_.set(r, Score<Config>(p, work.owner(p, first_row + r)));
+      visible_.set(r, work.visible(p, first_row + r));
     }
     for (int lane = 0; lane < span; ++lane) gain_[lane] = score_[lane % rows].gain();
     needed_ = work.needed_by(p, first_row, rows);
@@ -82,6 +82,18 @@ class Panel {
     }
   }
 
+  /// Calls `visit(key, row, index of the key)`.
+  template <class Visit>
+  KILN_FN static void for_each_score(const Keys& visited, int first_slot, int keys, Visit visit) {
+    constexpr int width = min(rows, vector_floats);
+    KILN_NO_UNROLL
+    for (int key = 0; key < keys; ++key) {
+      const KeyIndex index = visited.key(first_slot, key);
+#pragma clang loop vectorize(assume_safety) vectorize_width(width) unroll(disable)
+      for (int r = 0; r < rows; ++r) visit(key, r, index);
+    }
+  }
+
   KILN_FN Floats gain_of(int j) const { return vector_at(gain_ + j * vector_floats); }
 
   template <class Logit>
@@ -95,36 +107,24 @@ class Panel {
                       int first_slot, int keys) const {
     const auto cached = [&] {
       bool all = true;
-      for (const auto& score : score_)
-        all &= score.has_cached(visited.key(first_slot).value(), keys);
+      for (int r = 0; r < rows; ++r)
+        all &= score_[r].has_cached(visited.key(first_slot).value(), keys);
       return all;
     };
     Score<Config>::with_facts(visited, first_slot, cached, [&](auto facts) {
-      for (int key = 0; key < keys; ++key) {
-        const KeyIndex index = visited.key(first_slot, key);
-#pragma clang loop vectorize(assume_safety) unroll(disable)
-        for (int r = 0; r < rows; ++r) {
-          scores[key][r] = score_[r].logit(p, scores[key][r], index, facts);
-        }
-      }
+      for_each_score(visited, first_slot, keys, [&](int key, int r, KeyIndex index) {
+        scores[key][r] = score_[r].logit(p, scores[key][r], index, facts);
+      });
     });
   }
 
   /// It also hides the rest of the last span.
   KILN_FN void mask(const Keys& visited, Scores& __restrict scores, int first_slot,
                     int keys) const {
-    constexpr int width = min(rows, vector_floats);
-    KILN_NO_UNROLL
-    for (int r = 0; r < rows; r += width) {
-      KILN_NO_UNROLL
-      for (int key = 0; key < round_up(keys, span_keys); ++key) {
-        const int index = key < keys ? visited.key(first_slot, key).value() : -1;
-#pragma clang loop vectorize(assume_safety) vectorize_width(width) unroll(disable)
-        for (int i = r; i < r + width; ++i) {
-          scores[key][i] = visible_[i].has(index) ? scores[key][i] : minus_infinity();
-        }
-      }
-    }
+    for_each_score(visited, first_slot, keys, [&](int key, int r, KeyIndex index) {
+      scores[key][r] = visible_[r].has(index.value()) ? scores[key][r] : minus_infinity();
+    });
+    for (int i = keys * rows; i % span != 0; ++i) (&scores[0][0])[i] = minus_infinity();
   }
 
   KILN_FN void softmax_step(Scores& __restrict scores, int keys, const Floats (&peak)[vectors],
@@ -141,9 +141,10 @@ class Panel {
 
   Products products_;
   Softmax<Floats> softmax_[vectors];  ///< `row_sum` covers a lane's keys alone.
-  Score<Config> score_[rows];
+  Lanewise<Score<Config>, rows> score_;
   alignas(Floats) float gain_[span];
-  KeyRange visible_[rows], needed_, unmasked_;
+  Lanewise<KeyRange, rows> visible_;
+  KeyRange needed_, unmasked_;
 };
 
 }  // namespace kiln::device::cpu

@@ -14,7 +14,7 @@ constexpr int row_stride(int dim) { return (ceil_div(dim, 16) | 1) * 16; }
 
 /// An upper bound, which the kernel checks.
 constexpr int scratch_bytes(int rows, int keys, int head_dim, int v_head_dim) {
-  constexpr int widest_panel = 64, state_per_row = 16;
+  constexpr int widest_panel = 32, state_per_row = 16;
   const int row_pair = row_stride(head_dim) + row_stride(v_head_dim);
   rows = max(rows, joint_rows);
   return 4 * ((rows + keys) * row_pair + keys * widest_panel + rows * state_per_row) + (64 << 10);

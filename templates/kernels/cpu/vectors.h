@@ -11,6 +11,28 @@ KILN_FN auto& vector_at(T* address) {
   return *reinterpret_cast<Choose<same<T, const T>, const V, V>*>(address);
 }
 
+/// An array of structs that lies word by word, so that a loop over it loads vectors and gathers
+/// none.
+template <class T, int Size>
+class Lanewise {
+ public:
+  KILN_FN void set(int i, const T& value) {
+    for (int w = 0; w < count; ++w) words_[w][i] = reinterpret_cast<const u32*>(&value)[w];
+  }
+
+  KILN_FN T operator[](int i) const {
+    u32 words[count];
+    KILN_UNROLL
+    for (int w = 0; w < count; ++w) words[w] = words_[w][i];
+    return bit_cast<T>(words);
+  }
+
+ private:
+  static constexpr int count = sizeof(T) / 4;
+
+  u32 words_[count][Size];
+};
+
 /// Every other element of `a`, and then of `b`, from element `First`.
 template <int First, int... I>
 KILN_FN Floats alternate(Floats a, Floats b) {

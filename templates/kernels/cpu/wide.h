@@ -20,6 +20,9 @@ KILN_FN void pack_row(float* words, const typename Format::Row& row) {
     const Floats x = widen_vector<Format, Dim>(row, j);
     if constexpr (Word::depth == 1) {
       vector_at(words) = x;
+    } else if constexpr (same<typename Format::Value, bf16> && Dim % (2 * vector_floats) == 0) {
+      Format::template unpack<2 * vector_floats>(reinterpret_cast<bf16*>(words), row,
+                                                 j * vector_floats);
     } else {
       const Floats next = j + 1 < vectors ? widen_vector<Format, Dim>(row, j + 1) : 0;
       const Floats dims[]{alternate<0>(x, next), alternate<1>(x, next)};
@@ -78,13 +81,14 @@ class PackedKeys {
 
 template <class Config>
 class WideProducts {
-  static constexpr int vectors = vector_registers / 8, depth = Word<Config>::depth;
+  /// Two keep a panel in the L1 cache, and waste little on a short tile.
+  static constexpr int vectors = 2, depth = Word<Config>::depth;
   static constexpr int v_head_dim = Config::v_head_dim;
 
  public:
   using Block = PackedKeys<Config>;
   static constexpr int rows = vectors * vector_floats;
-  static constexpr int key_step = 6;
+  static constexpr int key_step = vector_registers * 3 / 4 / vectors;
   static_assert(key_step % depth == 0);
 
   template <class RowOf>
@@ -129,7 +133,7 @@ class WideProducts {
             out = out * vector_at(rescale + j * vector_floats) + sum;
           });
     };
-    constexpr int step = 6, rest = v_head_dim % step;
+    constexpr int step = key_step, rest = v_head_dim % step;
     for (int d = 0; d + step <= v_head_dim; d += step) add_columns.template operator()<step>(d);
     if constexpr (rest != 0) add_columns.template operator()<rest>(v_head_dim - rest);
   }
