@@ -100,18 +100,20 @@ kiln::CustomKernel compile(const char* name, kiln::DType type = kiln::DType::fp3
       {.target = "cpu"});
 }
 
-/// The work in a second of the fastest of several launches, since noise only ever slows one.
-double peak(const kiln::CustomKernel& kernel, const kiln::Buffer& memory, std::int64_t blocks) {
-  std::vector<double> work(blocks);
-  double best = 0;
-  for (int round = 0; round < 7; ++round) {
+struct Peak {
+  kiln::CustomKernel kernel;
+  std::int64_t blocks;
+  double best =
+      0;  ///< The work in a second of its fastest launch, since noise only ever slows one.
+
+  void sample(const kiln::Buffer& memory) {
+    std::vector<double> work(blocks);
     const auto start = std::chrono::steady_clock::now();
     kernel.launch(Loop{.memory = memory.data(), .work = work.data()}, {.extent = {blocks, 1, 1}});
     const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
     best = std::max(best, work[0] * double(blocks) / time.count());
   }
-  return best;
-}
+};
 
 }  // namespace
 
@@ -123,19 +125,24 @@ int main() try {
   const kiln::Buffer memory(fill.context(), blocks * block_bytes);
   fill.launch(Loop{.memory = memory.data()}, {.extent = {blocks, 1, 1}});
 
-  const auto flops = [&](kiln::DType type) {
-    return peak(compile("MultiplyAdd", type), memory, 64 * threads);
-  };
-  double read = 0;  // Which way of reading is the fastest depends on the CPU.
+  Peak fp32{compile("MultiplyAdd"), 32 * threads};
+  Peak bf16{compile("MultiplyAdd", kiln::DType::bf16), 32 * threads};
+  std::vector<Peak> reads;  // Which way of reading is the fastest depends on the CPU.
   for (const int streams : {1, 2, 4, 8}) {
     for (const int ahead : {0, 32}) {
-      read =
-          std::max(read, peak(compile("Read", kiln::DType::fp32, streams, ahead), memory, blocks));
+      reads.push_back({compile("Read", kiln::DType::fp32, streams, ahead), blocks});
+    }
+  }
+  // In turn, so that no slow spell of a shared machine covers all the launches of one.
+  for (int round = 0; round < 7; ++round) {
+    for (Peak& read : reads) {
+      for (Peak* peak : {&read, &fp32, &bf16}) peak->sample(memory);
     }
   }
   fmt::print(R"({{"model": "{}", "fp32": {:.4g}, "bf16": {:.4g}, "read": {:.4g}}})"
              "\n",
-             fill.context()->model(), flops(kiln::DType::fp32), flops(kiln::DType::bf16), read);
+             fill.context()->model(), fp32.best, bf16.best,
+             std::ranges::max(reads, {}, &Peak::best).best);
 } catch (const kiln::Error& error) {
   fmt::print(stderr, "{}\n", error.what());
   return 1;
