@@ -40,7 +40,7 @@ inline constexpr float weight_limit = same<T, bf16> ? 0x1p60F : 0x1p15F;
 /// again.
 ///
 /// A retry costs several times what optimism saves. So each one makes `Caution` more of the walk's
-/// first slots careful, and whatever the logits, few blocks are ever retried.
+/// first slots careful: whatever the logits, there is then at most one for each so many slots.
 template <int Caution>
 class OptimisticSoftmax {
  public:

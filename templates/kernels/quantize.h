@@ -34,9 +34,9 @@ class Quantize {
     const auto [tokens_before, head] = p.by_heads.divide(rows_before);
     const auto [outer, token] = p.by_tokens.divide(tokens_before);
     load_floats(x, p.x.at<const typename Config::T>(outer, token, head) + in_row * width);
-    const float gain = p.gain / p.scale.at(int(outer), int(p.by_group.quotient(head)));
+    const float scale = p.scale.at(int(outer), int(p.by_group.quotient(head)));
     KILN_UNROLL
-    for (float& value : x) value *= gain;
+    for (float& value : x) value = value * p.gain / scale;  // As an append rounds it.
     return p.out.at<fp8>(outer, token, head) + in_row * width;
   }
 

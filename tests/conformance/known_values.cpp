@@ -157,6 +157,13 @@ TEST_P(Conformance, ScalesOfAnySignAreApplied) {
   });
 }
 
+TEST_P(Conformance, AHugeSoftcapChangesNothing) {
+  Workload workload = standard(Topology::dense, Mask::full, {{prefilled, 150}});
+  workload.shape.softcap = true;
+  workload.softcap = 1e9F;
+  EXPECT_TRUE(is_right(workload));
+}
+
 /// Each of the others weighs 2^-15 of the first key, which is subnormal in fp16.
 TEST_P(Conformance, ManyLightKeysCountBesideAHeavyOne) {
   on_every_path(Mask::full, 1025, [](Call& call) {

@@ -32,8 +32,7 @@ class CpuAttention {
       }
       // The first of some adjacent heads does the work of all, so that it reads K and V straight
       // through.
-      const bool decodes = Config::phase != Phase::prefill && p.decode.step == Step::decode;
-      const int joint = decodes ? p.decode.joint_heads : 1;
+      const int joint = joint_heads(p, work.sequence);
       if (work.kv_head % joint != 0) continue;
       const int end = min(work.kv_head + joint, p.kv_heads);
       const int fit = cpu::joint_rows / round_up(work.rows, Narrow::rows);
@@ -44,6 +43,15 @@ class CpuAttention {
   }
 
  private:
+  /// The host went by the table's width. A batch of shorter sequences may not reach every share.
+  KILN_FN static int joint_heads(const Params& p, const Sequence& sequence) {
+    if (Config::phase == Phase::prefill || p.decode.step != Step::decode) return 1;
+    const int most = p.decode.joint_heads;
+    if (!p.decode.stream_k) return most;
+    const i64 granules = ceil_div(min(sequence.kv_len, p.window_left), share_granule);
+    return int(clamp<i64>(granules * p.batch * most / p.decode.shares, 1, most));
+  }
+
   /// Does `work`, and the same for the KV heads after it: `heads` in all. Unless `p` is
   /// restricted, each store might change it, and none is vectorised.
   template <class Panel, int Rows>

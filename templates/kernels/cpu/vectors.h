@@ -6,10 +6,8 @@
 
 namespace kiln::device::cpu {
 
-template <class V = Floats, class T>
-KILN_FN auto& vector_at(T* address) {
-  return *reinterpret_cast<Choose<same<T, const T>, const V, V>*>(address);
-}
+KILN_FN Floats& vector_at(float* address) { return *reinterpret_cast<Floats*>(address); }
+KILN_FN Floats vector_at(const float* address) { return *reinterpret_cast<const Floats*>(address); }
 
 /// An array of structs that lies word by word, so that a loop over it loads vectors and gathers
 /// none.

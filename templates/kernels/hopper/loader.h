@@ -266,16 +266,15 @@ class Loader {
   template <int Warps, class To>
   KILN_FN void zero_strays(To& to, int block, int warp) const {
     const KeyRange usable = loadable(block);
-    constexpr u32 row_lanes = slab_bytes / 16 / Warps, units = To::slab_count * row_lanes;
+    constexpr u32 sharers = slab_bytes / 16 / Warps, units = To::slab_count * sharers;
     const auto zero = [&](u32 row, u32 unit) {
       *static_cast<Pack<u32, 4>*>(to.at(row, (unit * Warps + warp) * (16 / sizeof(Element)))) = {};
     };
     const auto zero_rows = [&](int begin, int end) {
       KILN_NO_UNROLL
-      for (u32 i = begin * row_lanes + lane_index(); int(i) < end * int(row_lanes); i += lanes) {
+      for (u32 i = begin * sharers + lane_index(); int(i) < end * int(sharers); i += lanes) {
         KILN_UNROLL
-        for (u32 first = 0; first < units; first += row_lanes)
-          zero(i / row_lanes, first + i % row_lanes);
+        for (u32 first = 0; first < units; first += sharers) zero(i / sharers, first + i % sharers);
       }
     };
     const int begin = max(usable.begin, 0), end = min(usable.end, Config::keys);
@@ -306,7 +305,8 @@ class Loader {
     return own;
   }
 
-  /// Only a few loads at a time can pass through registers, and each would wait for memory.
+  /// Only a few loads at a time can pass through registers, and each would wait for memory. A
+  /// prefetch a block ahead is worth the wait for its page, whose entry is mostly in the L1 cache.
   KILN_FN void look_ahead(int block) {
     next_key_ = look_up(block);
     if constexpr (Memory::route == Route::convert) {

@@ -41,7 +41,8 @@ class RowSoftmax {
 
   KILN_FN int row(int r) const { return row_ + 8 * r; }
 
-  /// With listed keys it reads memory, which is best done while the product is in flight.
+  /// With listed keys it reads memory. A consumer that has no ping-pong to hide that asks while the
+  /// product is in flight.
   KILN_FN bool needs_mask(int first_slot) const {
     return !tile_.keys.covers(unmasked_, first_slot, Config::keys);
   }
