@@ -221,7 +221,7 @@ class KILN_API WriteKernel {
 struct QuantizeArguments {
   Tensor x{};    ///< `[B, S, H, D]` or `[T, H, D]`, where D is a multiple of 8.
   Tensor out{};  ///< Output: fp8, shaped like x.
-  /// As attention takes it: a tensor is `[Hkv]` or `[B, Hkv]`, where `Hkv` divides `H`.
+  /// As attention takes it: `[Hkv]`, where `Hkv` divides `H`, or `[B, Hkv]` if x has four axes.
   Scale scale{};
   /// First multiplies each row by an orthogonal Hadamard matrix. Done to both q and k, that leaves
   /// their products as they were, and spreads outlying channels so that they round better.

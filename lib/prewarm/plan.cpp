@@ -21,7 +21,10 @@ bool is_record(std::string_view text) {
 
 bool is_manifest(const Json& root) {
   const auto has = [&](std::string_view key) { return root.contains(std::string(key)); };
-  return root.is_array() || has("shapes") || has("q_heads") || has("merge") || has("quantize") ||
+  // A model's config may have a key called `quantize` too, among others.
+  const bool quantizes =
+      has("quantize") && std::ssize(root) == 1 + int(has("dtype")) + int(has("target"));
+  return root.is_array() || has("shapes") || has("q_heads") || has("merge") || quantizes ||
          has(record_key);
 }
 

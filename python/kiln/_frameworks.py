@@ -8,6 +8,8 @@ import functools
 import sys
 from typing import Any, TypeAlias
 
+from kiln._error import Error
+
 Tensor: TypeAlias = Any
 """Anything with a `__dlpack__` method."""
 
@@ -73,8 +75,8 @@ class NumPy(Framework):
     def empty(self, like: Tensor, shape: tuple[int, ...], dtype: str) -> Tensor | None:
         try:
             return self._module.empty(shape, dtype)
-        except TypeError:  # It knows FP8 only once ml_dtypes is imported.
-            return None
+        except TypeError:
+            raise Error(f"a new {dtype} array needs `import ml_dtypes` first") from None
 
 
 class CuPy(NumPy):
@@ -143,6 +145,7 @@ def intercepts(tensor: Tensor) -> bool:
 
 
 _KNOWN = (("numpy", "ndarray", NumPy), ("torch", "Tensor", Torch), ("cupy", "ndarray", CuPy))
+_adapters: dict[type, Framework] = {}  # Threads that miss the cache at once must agree on one.
 
 
 @functools.cache
@@ -151,5 +154,5 @@ def framework_of(kind: type) -> Framework:
     for library, type_name, adapter in _KNOWN:
         module = sys.modules.get(library)
         if module is not None and issubclass(kind, base := getattr(module, type_name)):
-            return adapter(module) if kind is base else framework_of(base)
+            return _adapters.setdefault(base, adapter(module))
     return Framework()

@@ -78,6 +78,8 @@ def _grouped(flat: Mapping[str, Any], written: list[str]) -> list[Any]:
     """As an operator takes them: the names, and then a list for each kind."""
     groups: list[dict[str, Any]] = [{} for _ in range(1 + len(_KINDS))]
     for name, value in flat.items():
+        if name in written and not isinstance(value, torch.Tensor):
+            raise Error(f"{name} is written to, so it must be a tensor of PyTorch's to be traced")
         groups[0 if name in written else 1 + _kind_of(name, value)][name] = value
     names = " ".join([name for group in groups for name in group])
     return [names, *[list(group.values()) for group in groups]]
@@ -201,7 +203,7 @@ def _quantize(names: str, *groups: list[Any]) -> Tensor:
     given = _unflatten(names, groups)
     with below_dispatch():
         out: Tensor = _core.quantize(
-            given["x"], given.get("scale"), given["hadamard"], given.get("out")
+            given["x"], given.get("scale"), given.get("hadamard"), given.get("out")
         )
     return out.new_empty(0) if "out" in given else out
 

@@ -150,8 +150,8 @@ void Array::import(bool written) {
   const auto [exported, true_dtype, owner] =
       nb::cast<std::tuple<nb::object, std::optional<std::string_view>, nb::object>>(
           framework_.attr(methods.share)(object_, written));
-  const Torch* torch = Torch::behind(framework_);
-  const auto storage = owner.is_none() ? std::nullopt : std::optional(torch->storage(owner));
+  const auto storage =
+      owner.is_none() ? std::nullopt : std::optional(Torch::behind(framework_).storage(owner));
   const nb::dlpack::dltensor view = share(exported, written);
   adopt(view, true_dtype ? parse_dtype(*true_dtype) : decode(view.dtype));
   if (storage) check_storage(name_, tensor_, *storage);
@@ -182,7 +182,9 @@ void Array::adopt(const nb::dlpack::dltensor& view, std::optional<DType> dtype) 
 
 void Array::refuse_for(const nb::python_error& error) const {
   if (!error.matches(PyExc_Exception)) throw error;  // Such as KeyboardInterrupt.
-  refuse(name_, "cannot be used: {}", nb::str(error.value()).c_str());
+  const std::string text = nb::str(error.value()).c_str();
+  const std::size_t backtrace = text.find("\nException raised from");  // Of PyTorch's C++.
+  refuse(name_, "cannot be used: {}", text.substr(0, backtrace));
 }
 
 Tensor Array::describe(const char* name, nb::handle object) {

@@ -10,10 +10,10 @@ namespace kiln::python {
 
 class Torch {
  public:
-  /// Null unless the framework is PyTorch's. The result lasts as long as the process.
-  static const Torch* behind(nb::handle framework) {
-    if (known_ == nullptr && nb::hasattr(framework, "torch")) known_ = new Torch(framework);
-    return known_ != nullptr && known_->framework_.is(framework) ? known_ : nullptr;
+  /// Given PyTorch's framework. The result lasts as long as the process.
+  static const Torch& behind(nb::handle framework) {
+    if (known_ == nullptr) known_ = new Torch(framework);
+    return *known_;
   }
 
   /// Null unless the object is a `torch.Tensor` of no subclass, and one has been seen before.

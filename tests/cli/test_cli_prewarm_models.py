@@ -52,6 +52,7 @@ def dry_run(kiln, tmp_path):
         ({"auto_map": {"AutoModelForCausalLM": "a.B"}, "rope_scaling": {"attn_factor": 2}}, [FULL]),
         ({"rope_parameters": {"sliding_attention": {"rope_theta": 1e4}}}, [FULL]),
         # KV heads.
+        ({"quantize": "gptq"}, [FULL]),
         (NO_KV | {"multi_query": True}, [MQA]),
         (NO_KV | {"multi_query_attention": True, "multi_query_group_num": 2}, [FULL]),
         (NO_KV | {"multi_query_attention": False, "multi_query_group_num": 1}, [MHA]),

@@ -28,6 +28,20 @@ def in_new_process(code):
     return subprocess.check_output([sys.executable, "-c", script], text=True).strip()
 
 
+def test_two_first_calls_at_once_agree_on_the_framework():
+    code = """
+        import torch
+        from kiln._frameworks import framework_of
+        q, k, v = map(torch.from_numpy, ones(3))
+        kiln.attention(q, k, v)
+        first = framework_of(torch.Tensor)
+        framework_of.cache_clear()  # As a thread does that stores its own result later.
+        out = kiln.attention(torch.nn.Parameter(q, requires_grad=False), k, v)
+        print(framework_of(torch.Tensor) is first, bool((out == 1).all()))
+    """
+    assert in_new_process(code) == "True True"
+
+
 def lets_another_thread_run(work):
     """Before any compile ends. The switch interval is so long that `work` must give up the GIL."""
     start, seen, compiles = threading.Event(), [], kiln.stats()["compiles"]

@@ -2,6 +2,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import kiln
 import problems
@@ -36,6 +37,20 @@ def test_the_transform_keeps_attention_and_tames_outlying_channels(backend, rng)
         return np.linalg.norm(rounded - exact) / np.linalg.norm(exact)
 
     assert error(True) < 0.6 * error(False)
+
+
+def test_ties_go_to_even_as_in_an_append():
+    x = np.full((1, 1, 8), 21.875, np.float16)
+    assert (kiln.quantize(x, 7) == 3).all()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"hadamard": None}, "hadamard is None"), ({"out": 3}, "out is written to")],
+)
+def test_a_traced_call_names_bad_arguments_too(options, message):
+    with pytest.raises(kiln.Error, match=message):
+        make_fx(lambda x: kiln.quantize(x, **options))(torch.zeros(2, 4, 64, dtype=torch.float16))
 
 
 def test_no_rows_give_no_rows():
