@@ -201,10 +201,9 @@ def _write_cache(names: str, *groups: list[Any]) -> None:
 def _quantize(names: str, *groups: list[Any]) -> Tensor:
     """Its result is empty if the caller has passed `out`."""
     given = _unflatten(names, groups)
+    hadamard: Any = given.get("hadamard")  # None is dropped on the way here, and refused below.
     with below_dispatch():
-        out: Tensor = _core.quantize(
-            given["x"], given.get("scale"), given.get("hadamard"), given.get("out")
-        )
+        out: Tensor = _core.quantize(given["x"], given.get("scale"), hadamard, given.get("out"))
     return out.new_empty(0) if "out" in given else out
 
 
