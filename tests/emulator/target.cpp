@@ -105,6 +105,9 @@ TargetInfo with_vendor(TargetInfo info, Family family) {
   if (info.matrix_unit != MatrixUnit::none) {
     std::ranges::move(matrix_headers(family), std::back_inserter(info.prelude));
   }
+  // Tests spend more time compiling than running, so only the instructions above are optimised.
+  info.headers.push_back({"emulator/unoptimised.h", "#pragma clang optimize off\n"});
+  info.prelude.emplace_back("emulator/unoptimised.h");
   return info;
 }
 
