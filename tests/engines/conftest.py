@@ -7,6 +7,11 @@ pytest.register_assert_rewrite("harness")
 import harness  # noqa: E402
 
 
+@pytest.fixture(scope="module")
+def cli(new_cli):
+    return new_cli()
+
+
 @pytest.fixture(scope="session")
 def model(tmp_path_factory):
     """Takes a key of `harness.MODELS`, and gives that model's folder."""

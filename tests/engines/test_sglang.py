@@ -52,11 +52,6 @@ LATENT = {
 
 
 @pytest.fixture(scope="module")
-def cli(new_cli):
-    return new_cli()
-
-
-@pytest.fixture(scope="module")
 def run(cli, tmp_path_factory):
     """Runs one of SCRIPTS over the cache that `cli` fills."""
     settings = {

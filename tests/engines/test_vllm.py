@@ -33,11 +33,6 @@ LONG_PROMPTS = harness.prompts(tails=(100, 1, 20))  # The first is long enough t
 
 
 @pytest.fixture(scope="module")
-def cli(new_cli):
-    return new_cli()
-
-
-@pytest.fixture(scope="module")
 def run(cli, tmp_path_factory):
     """Runs one of SCRIPTS over the cache that `cli` fills."""
     settings = {
