@@ -12,6 +12,7 @@
 #include "cli/progress.h"
 #include "cli/run_flags.h"
 #include "kiln/dispatch.h"
+#include "reference/operations.h"
 #include "reference/sweep.h"
 #include "reference/trial.h"
 
@@ -23,10 +24,23 @@ using reference::Workload;
 constexpr std::int64_t checked_rows = 400;
 constexpr std::chrono::seconds longest_case(120);
 
+/// Launches, and says what is wrong. Empty if nothing is.
+using FindFault = std::function<std::string()>;
+
 struct CheckCase {
-  Workload workload;
-  KernelOptions kernel;
+  std::string line;  ///< A command that runs it.
+  /// Starts whatever can compile in the background.
+  std::function<FindFault()> prepare;
 };
+
+FindFault prepare_attention(const Workload& workload, const KernelOptions& options) {
+  return [workload, kernel = get_kernel_async(workload.shape, workload.dtype, options).share()] {
+    reference::Call call = make_call(workload);
+    const reference::Trial trial(kernel.get(), call);
+    const reference::Errors errors = trial.check(std::move(call), checked_rows);
+    return errors.acceptable() ? "" : "the result is wrong: " + errors.text();
+  };
+}
 
 /// Each kernel that can serve the shape is in one of these, beside one of the other phase.
 std::vector<KernelOptions> able_kernels(const Workload& w, const TargetInfo& target) {
@@ -80,8 +94,13 @@ std::vector<CheckCase> cases_of(const CheckFlags& flags, const TargetInfo& targe
   std::vector<CheckCase> cases;
   for (const Workload& workload : workloads) {
     for (const KernelOptions& kernel : able_kernels(workload, target)) {
-      cases.push_back({workload, kernel});
+      cases.push_back({run_line(workload, kernel, checked_rows),
+                       std::bind_front(prepare_attention, workload, kernel)});
     }
+  }
+  for (const reference::OperationCase& operation : reference::operation_cases()) {
+    const FindFault find = std::bind_front(operation, KernelOptions{.target = target.name});
+    cases.push_back({"kiln check --shapes 0 --target " + target.name, [find] { return find; }});
   }
   return cases;
 }
@@ -113,34 +132,25 @@ struct Verdict {
   bool fatal = false;  ///< Every later case would fail too.
 };
 
-Verdict judge(const Workload& workload, const Kernel& kernel) try {
-  reference::Call call = make_call(workload);
-  const reference::Trial trial(kernel, call);
-  const reference::Errors errors = trial.check(std::move(call), checked_rows);
-  return {errors.acceptable() ? "" : "the result is wrong: " + errors.text()};
-} catch (const Error& error) {
-  try {
-    kernel.context()->synchronize(nullptr);
-    return {error.what()};
-  } catch (const Error&) {
-    return {error.what(), true};
-  }
-}
-
 /// On a thread that can be left behind, since a launch that hangs cannot be called off.
-Verdict judge_in_time(const Workload& workload, std::future<Kernel>& compiling) try {
-  std::packaged_task<Verdict()> task(std::bind_front(judge, workload, compiling.get()));
-  std::future<Verdict> verdict = task.get_future();
+Verdict judge(FindFault find, Context& context) try {
+  std::packaged_task<std::string()> task(std::move(find));
+  std::future<std::string> fault = task.get_future();
   std::thread thread(std::move(task));
-  if (verdict.wait_for(longest_case) == std::future_status::timeout) {
+  if (fault.wait_for(longest_case) == std::future_status::timeout) {
     thread.detach();
     return {fmt::format("it did not end in {} s", longest_case.count()), true};
   }
   thread.join();
-  return verdict.get();
+  return {fault.get()};
 } catch (const Error& error) {
   if (error.code() == ErrorCode::not_cached) throw;
-  return {error.what()};
+  try {
+    context.synchronize(nullptr);
+    return {error.what()};
+  } catch (const Error&) {
+    return {error.what(), true};
+  }
 }
 
 Record describe_machine(Target& target) {
@@ -166,21 +176,19 @@ Report check(const CheckFlags& flags) {
 
   // Compiles run ahead of the launches, by enough to keep every CPU busy.
   const std::size_t ahead = std::size_t{16} * std::max(std::thread::hardware_concurrency(), 1U);
-  std::vector<std::future<Kernel>> kernels;
+  std::vector<FindFault> prepared;
   Progress progress;
   Table failures;
   std::int64_t done = 0;
-  for (const auto& [workload, kernel] : cases) {
-    while (kernels.size() < std::min(done + ahead, cases.size())) {
-      const CheckCase& next = cases[kernels.size()];
-      kernels.push_back(get_kernel_async(next.workload.shape, next.workload.dtype, next.kernel));
+  for (const CheckCase& each : cases) {
+    while (prepared.size() < std::min(done + ahead, cases.size())) {
+      prepared.push_back(cases[prepared.size()].prepare());
     }
     progress.advance(done, cases.size(), "cases");
     if (!progress.has_bar() && done % 50 == 0) progress.say("checking");
-    const std::string line = run_line(workload, kernel, checked_rows);
-    const LastWords last_words(line);
-    const auto [fault, fatal] = judge_in_time(workload, kernels[done++]);
-    if (!fault.empty()) failures.push_back({{"command", line}, {"error", fault}});
+    const LastWords last_words(each.line);
+    const auto [fault, fatal] = judge(std::move(prepared[done++]), *context_of(*target));
+    if (!fault.empty()) failures.push_back({{"command", each.line}, {"error", fault}});
     if (fatal) break;
   }
 

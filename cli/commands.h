@@ -32,7 +32,7 @@ struct RunFlags : ShapeFlags {
   std::int64_t batch = 1;
   std::vector<std::int64_t> seq{}, q_len{};  ///< One for all sequences, or one for each.
   std::optional<std::int64_t> window_left{}, window_right{};
-  bool append = false;
+  bool append = false, by_slot = false;
   std::vector<std::int64_t> shared_keys, shared_with;
   bool schedule = false;
   int num_splits = 0;

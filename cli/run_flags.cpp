@@ -26,8 +26,6 @@ Window window_of(const RunFlags& flags) {
 
 bool has_scales(const Shape& shape) { return is_quantised(*shape.kv_dtype) || shape.out_dtype; }
 
-bool has_mask(const Shape& shape) { return shape.variant && !shape.variant.source().mask.empty(); }
-
 void refuse_unused(const RunFlags& f, const Shape& shape) {
   const auto needs = [](bool given, const char* flag, bool holds, const char* what) {
     if (given && !holds) reject("{} {}", flag, what);
@@ -36,6 +34,8 @@ void refuse_unused(const RunFlags& f, const Shape& shape) {
   needs(f.window_left || f.window_right, "--window-left and --window-right",
         shape.mask == Mask::window, "need --mask window");
   needs(f.append, "--append", shape.topology == Topology::paged, "needs --topology paged");
+  needs(f.by_slot, "--by-slot", f.append && !has_rope && !f.scale_tensors,
+        "needs --append, and cannot go with --rope or --scale-tensors");
   needs(f.schedule || !f.shared_keys.empty(), "--schedule and --shared-keys",
         shape.topology == Topology::paged, "need --topology paged");
   needs(!f.shared_with.empty(), "--shared-with", !f.shared_keys.empty(), "needs --shared-keys");
@@ -67,9 +67,9 @@ void refuse_unused(const RunFlags& f, const Shape& shape) {
   needs(f.list_heads.has_value(), "--list-heads", shape.q_heads % f.list_heads.value_or(1) == 0,
         "must divide --q-heads");
   needs(f.query_block.has_value(), "--query-block", blocks, "needs --sparse blocks");
-  needs(f.map_blocks, "--map-blocks", blocks && has_mask(shape),
+  needs(f.map_blocks, "--map-blocks", blocks && shape.variant.has_mask(),
         "needs --sparse blocks, and a --variant with a mask");
-  needs(f.extra_entries.has_value(), "--extra-entries", !blocks || !has_mask(shape),
+  needs(f.extra_entries.has_value(), "--extra-entries", !blocks || !shape.variant.has_mask(),
         "would list blocks that the variant's mask is not applied to; use --map-blocks");
   needs(f.schedule, "--schedule", !listed, "cannot go with --sparse");
   needs(f.append || f.padding != 0 || f.indirect || !f.shared_keys.empty(),
@@ -154,6 +154,7 @@ Workload workload_of(const RunFlags& f) {
   Workload w{.shape = f.shape(),
              .dtype = f.dtype,
              .append = f.append,
+             .by_slot = f.by_slot,
              .scheduled = f.schedule,
              .window = window_of(f),
              .softcap = f.cap.value_or(Workload{}.softcap),
@@ -209,6 +210,7 @@ std::string run_line(const Workload& w, const KernelOptions& kernel, std::int64_
   add(window, "window-left", w.window.left);
   add(window, "window-right", w.window.right);
   add(w.append, "append", true);
+  add(w.writes_by_slot(), "by-slot", true);
   add(!w.prefixes.empty(), "shared-keys", listed(w.prefixes, &reference::Prefix::keys));
   add(!w.prefixes.empty(), "shared-with", listed(w.prefixes, &reference::Prefix::sequence));
   add(w.scheduled, "schedule", true);
@@ -228,7 +230,7 @@ std::string run_line(const Workload& w, const KernelOptions& kernel, std::int64_
   add(w.latent, "latent", true);
   add(w.split_q, "split-q", true);
   if (const bool blocks = shape.sparse == Sparse::blocks; shape.sparse != Sparse::none) {
-    const bool masks = blocks && has_mask(shape);
+    const bool masks = blocks && shape.variant.has_mask();
     add(true, "entries", w.lists.entries);
     add(true, "list-heads", w.lists.heads);
     add(blocks, "query-block", w.lists.query_block);

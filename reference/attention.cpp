@@ -159,6 +159,12 @@ Index key_index(const Call& call, const Sequence& sequence, std::int64_t key, st
   }
 }
 
+std::int64_t slot_of(const Call& call, const Sequence& sequence, std::int64_t key) {
+  const Tensor& pool = call.arguments.k;
+  const Index row = key_index(call, sequence, key, 0);
+  return row[0] < 0 || row[0] >= pool.shape[0] ? -1 : row[0] * pool.shape[1] + row[1];
+}
+
 bool is_extra(const Call& call, std::int64_t key) {
   return call.shape.sparse == Sparse::slots && key >= slots_in(call.arguments.k);
 }

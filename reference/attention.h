@@ -21,6 +21,9 @@ Index table_index(const Call& call, const Sequence& sequence, std::int64_t page)
 /// The index of a key's row in k and v, or in the second pool.
 Index key_index(const Call& call, const Sequence& sequence, std::int64_t key, std::int64_t head);
 
+/// The slot of a paged key in its pool, or -1 if its page is outside that.
+std::int64_t slot_of(const Call& call, const Sequence& sequence, std::int64_t key);
+
 /// Where keys are slots: whether this one is of the second pool, whose slots follow the first's.
 bool is_extra(const Call& call, std::int64_t key);
 

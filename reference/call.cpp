@@ -12,6 +12,7 @@ Call::Call(const Call& other)
       meaning(other.meaning),
       scheduled(other.scheduled),
       mapped(other.mapped),
+      by_slot(other.by_slot),
       blocks_(other.blocks_) {
   std::vector<void*> starts(blocks_.size());
   std::ranges::transform(blocks_, starts.begin(), [](Block& block) { return block.data(); });

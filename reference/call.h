@@ -70,7 +70,8 @@ class Call {
   Arguments arguments{};
   std::shared_ptr<const VariantMeaning> meaning{};  ///< If null, the variant changes nothing.
   bool scheduled = false;                           ///< A `Trial` gives it a schedule.
-  bool mapped = false;  ///< A `Trial` fills its lists of blocks, which then hide nothing more.
+  bool mapped = false;   ///< A `Trial` fills its lists of blocks, which then hide nothing more.
+  bool by_slot = false;  ///< A `Trial` stores its new rows with a `WriteKernel`.
 
  private:
   std::vector<Block> blocks_;

@@ -31,7 +31,7 @@ class ListMaker {
       : sizes_(sizes), random_(random), call_(call), sequences_(sequences_of(call)) {}
 
   void make() {
-    const bool masks = shape_.variant && !shape_.variant.source().mask.empty();
+    const bool masks = shape_.variant.has_mask();
     call_.mapped = blocks() && masks && sizes_.mapped;
     if (blocks()) a_.query_block = sizes_.query_block;
     const std::int64_t all = most(&Sequence::kv_len, shape_.index_block);

@@ -220,6 +220,7 @@ Workload draw_launch(Workload w, Dice& dice, std::int64_t most_queries) {
   w.padding = dense ? 0 : dice.pick({0, 0, 1, 37});
   w.zero_padding = w.padding > 0 && dice.one_in(2);
   w.indirect = !dense && w.seed % 2 == 0;
+  w.by_slot = w.seed % 5 < 2;
   w.sink_dtype = std::array{DType::fp32, DType::fp16, DType::bf16}[w.seed % 3];
   if (w.shape.variant) w.values = draw_values(dice);
   return w;

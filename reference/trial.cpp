@@ -3,12 +3,20 @@
 #include <cstring>
 #include <utility>
 
+#include "kiln/runtime.h"
+
 namespace kiln::reference {
 namespace {
 
 /// NaN, so that a read of what no kernel wrote shows in the result.
 void spoil(const Buffer& buffer) {
   buffer.upload(Call::Block(buffer.size(), std::byte{0xff}).data());
+}
+
+Buffer uploaded(const std::shared_ptr<Context>& context, const std::vector<std::int64_t>& values) {
+  const Buffer buffer(context, values.size() * sizeof(values[0]));
+  buffer.upload(values.data());
+  return buffer;
 }
 
 }  // namespace
@@ -21,6 +29,7 @@ Trial::Trial(Kernel kernel, const Call& call) : kernel_(std::move(kernel)) {
   }
   upload(call);
   arguments_ = call.moved_to(starts, context->device());
+  if (call.by_slot) write_by_slot(call);
   if (call.scheduled) {
     schedule_ = Buffer(context, kernel_.schedule_size({.batch = arguments_.cache_lens.shape[0],
                                                        .q_tokens = arguments_.q.shape[0]}));
@@ -31,6 +40,35 @@ Trial::Trial(Kernel kernel, const Call& call) : kernel_(std::move(kernel)) {
   workspace_ = Buffer(context, kernel_.workspace_size_for(arguments_));
   arguments_.workspace = {workspace_.data(), workspace_.size()};
   spoil(workspace_);
+}
+
+void Trial::write_by_slot(const Call& call) {
+  std::vector<std::int64_t> slots(call.arguments.q.shape[0], -1), lengths;
+  for (const Sequence& s : sequences_of(call)) {
+    lengths.push_back(s.kv_len);
+    for (std::int64_t token = 0; token < s.q_len; ++token) {
+      slots[s.q_start + token] = slot_of(call, s, s.position(token));
+    }
+  }
+  Arguments& a = arguments_;
+  const bool divides = call.dtype != DType::fp8;
+  Write& write = write_.emplace(
+      Write{get_write_kernel(call.shape, call.dtype, {.target = kernel_.target().name}),
+            {},
+            uploaded(kernel_.context(), slots),
+            uploaded(kernel_.context(), lengths)});
+  write.arguments = {.k = std::exchange(a.k_new, {}),
+                     .v = std::exchange(a.v_new, {}),
+                     .k_cache = a.k,
+                     .v_cache = a.v,
+                     .slots = write.slots.tensor(DType::int64, {std::ssize(slots)}),
+                     .k_scale = divides ? a.k_scale : Scale{},
+                     .v_scale = divides ? a.v_scale : Scale{},
+                     .k_group_scales = a.k_group_scales,
+                     .v_group_scales = a.v_group_scales,
+                     .k_tail = a.k_tail,
+                     .v_tail = a.v_tail};
+  a.cache_lens = write.lengths.tensor(DType::int64, {std::ssize(lengths)});
 }
 
 Errors Trial::check(Call call, std::int64_t max_rows) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "kiln/buffer.h"
@@ -14,7 +15,10 @@ class Trial {
 
   const Arguments& arguments() const { return arguments_; }
 
-  void launch(Stream stream = nullptr) const { kernel_.launch(arguments_, stream); }
+  void launch(Stream stream = nullptr) const {
+    if (write_) write_->kernel.launch(write_->arguments, stream);
+    kernel_.launch(arguments_, stream);
+  }
 
   /// Makes the schedule of a `scheduled` call again, as after an `upload` of other lengths.
   void refill(Stream stream = nullptr) const {
@@ -35,7 +39,17 @@ class Trial {
   void run_afresh(const Kernel& other, Call& call) const;
 
  private:
+  struct Write {
+    WriteKernel kernel;
+    WriteArguments arguments;
+    Buffer slots, lengths;
+  };
+
+  /// Takes the append out of `arguments_`, as an engine that stores its rows by slot does.
+  void write_by_slot(const Call& call);
+
   Kernel kernel_;
+  std::optional<Write> write_;
   std::vector<Buffer> buffers_;
   Buffer workspace_, schedule_;
   Arguments arguments_;

@@ -38,6 +38,7 @@ class Maker {
   Call make() && {
     call_.meaning = w_.meaning;
     call_.scheduled = w_.scheduled && is(Topology::paged) && shape_.sparse == Sparse::none;
+    call_.by_slot = appends() && w_.writes_by_slot();
     a_.num_splits = w_.num_splits;
     a_.batch_invariant = w_.batch_invariant;
     make_variant_values(w_, random_, call_);

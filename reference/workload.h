@@ -58,8 +58,9 @@ struct Workload {
   DType dtype = DType::bf16;
   std::vector<Lengths> sequences{};  ///< Dense: all the same.
   bool append = false;               ///< Paged: the last `q` keys of each sequence are new.
-  std::vector<Prefix> prefixes{};    ///< Paged: one for each sequence, or none.
-  bool scheduled = false;            ///< Paged: it is launched with a schedule.
+  bool by_slot = false;  ///< A `WriteKernel` stores those, if one can: see `writes_by_slot`.
+  std::vector<Prefix> prefixes{};  ///< Paged: one for each sequence, or none.
+  bool scheduled = false;          ///< Paged: it is launched with a schedule.
   Window window{.left = 127, .right = 0};
   float softcap = 30;
   std::int64_t rope_dim = 0;  ///< 0: as much of the head as there are pairs for.
@@ -83,6 +84,11 @@ struct Workload {
   ListSizes lists{};
   std::vector<GivenValue> values{};
   std::shared_ptr<const VariantMeaning> meaning{};
+
+  /// Such a kernel rotates nothing, and knows no sequences.
+  bool writes_by_slot() const {
+    return by_slot && append && shape.rope == Rope::none && !scale_tensors;
+  }
 };
 
 /// Normal random values, with pages in a random order. Outputs hold NaN, as does every slot that no

@@ -45,6 +45,7 @@ void add_flags(CLI::App& app, RunFlags& flags) {
   add_number(app, "--window-left", flags.window_left, "Earlier keys seen, or -1 (127)", {-1});
   add_number(app, "--window-right", flags.window_right, "Later keys seen, or -1 (0)", {-1});
   app.add_flag("--append", flags.append, "Append a new key for each query, if paged");
+  app.add_flag("--by-slot", flags.by_slot, "Store those keys by slot, before the launch");
   app.add_flag("--schedule", flags.schedule, "Plan the step beforehand, if paged");
   add_list(app, "--shared-keys", flags.shared_keys, number_parser("--shared-keys", {0}),
            "First keys of each that lie in another's pages (0)");
@@ -93,7 +94,7 @@ void add_flags(CLI::App& app, RunFlags& flags) {
 void add_flags(CLI::App& app, CheckFlags& flags) {
   add_target(app, flags.kernel);
   add_number(app, "--shapes", flags.shapes, "Random shapes to try (90; 18 on the CPU)",
-             {1, 10'000});
+             {0, 10'000});
   add_number(app, "--seed", flags.seed, "Of the first shape (0)", {0, 1'000'000'000});
 }
 

@@ -50,6 +50,8 @@ class KILN_API Variant {
   explicit operator bool() const { return interned_ != nullptr; }
   bool operator==(const Variant&) const = default;
 
+  bool has_mask() const { return !source().mask.empty(); }
+
   /// With the parameters in the order of their names. For none, these three are empty.
   const VariantSource& source() const;
   const std::string& json() const;  ///< As a manifest holds it.

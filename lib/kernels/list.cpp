@@ -29,7 +29,7 @@ std::vector<Vacancy> vacancies(const Problem& problem, std::string_view prefill,
     all.push_back({Phase::schedule, problem, {}, {&schedule_host}});
   }
   const Variant variant = problem.shape.variant;
-  if (problem.shape.sparse == Sparse::blocks && variant && !variant.source().mask.empty()) {
+  if (problem.shape.sparse == Sparse::blocks && variant.has_mask()) {
     all.push_back({Phase::schedule, problem, {}, {&block_map_host}});
   }
   return all;

@@ -6,7 +6,7 @@ FEW = "check --seed 13 --shapes 2"
 
 def test_a_sound_target_passes(kiln):
     report = kiln.json(FEW)
-    assert (report["passed"], report["failed"], report["not_run"]) == (3 * 4 + 21, 0, 0)
+    assert (report["passed"], report["failed"], report["not_run"]) == (3 * 4 + 21 + 21, 0, 0)
     assert (report["target"], report["failures"]) == ("cpu", [])
     assert "clang" in report["compiler"]
 
@@ -16,6 +16,10 @@ def test_a_planted_fault_fails_with_lines_that_show_it(kiln, new_cli):
     report = kiln.json(FEW, status=1, KILN_WORKER=worker)
     assert report["failed"] == len(report["failures"]) > 8
     assert any("--variant" in failure["command"] for failure in report["failures"])
+    assert report["failures"][-1]["command"] == "kiln check --shapes 0 --target cpu"
+    assert report["failures"][-1]["error"].startswith(
+        "merge of 512 fp32 columns is wrong: out[0, 1"
+    )
 
     sound = new_cli()
     for failure in report["failures"][:8]:

@@ -55,6 +55,7 @@ def test_json_survives_a_path_that_is_not_utf8(kiln, tmp_path):
         ("run --page-size 16", "paged"),
         ("run --append", "--topology paged"),
         ("run --topology paged --append --seq 2 --q-len 3", "--q-len"),
+        ("run --topology paged --append --by-slot --rope neox", "--by-slot needs --append"),
         ("run --window-left 5", "--mask window"),
         ("run --target sm_9", "sm_90"),
         ("run --prefill hopper", "CPU"),

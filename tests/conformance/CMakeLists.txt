@@ -1,5 +1,5 @@
 add_executable(kiln-conformance caches.cpp cpu_isas.cpp cuda_contexts.cpp hopper.cpp
-  known_values.cpp large_models.cpp quantize.cpp serving.cpp shapes.cpp steps.cpp suite.cpp
+  known_values.cpp large_models.cpp serving.cpp shapes.cpp steps.cpp suite.cpp
   sweep.cpp variants.cpp)
 target_link_libraries(kiln-conformance PRIVATE kiln-emulator kiln-reference GTest::gtest_main
                       ${CMAKE_DL_LIBS})

@@ -47,8 +47,7 @@ Tensor slots_of(const Call& call) {
       Tensor::contiguous(call.arguments.lse.data, DType::int32, {}, {call.arguments.q.shape[0]});
   for (const reference::Sequence& s : sequences_of(call)) {
     for (std::int64_t token = 0; token < s.q_len; ++token) {
-      const Index row = key_index(call, s, s.position(token), 0);
-      write(slots, {s.q_start + token}, double(row[0] * call.shape.page_size + row[1]));
+      write(slots, {s.q_start + token}, double(slot_of(call, s, s.position(token))));
     }
   }
   return slots;

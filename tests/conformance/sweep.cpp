@@ -2,6 +2,7 @@
 #include "reference/sweep.h"
 
 #include "base/environment.h"
+#include "reference/operations.h"
 #include "tests/conformance/suite.h"
 
 namespace kiln::test {
@@ -65,6 +66,12 @@ TEST_P(ModelSweep, MatchesTheReference) {
   auto [seed, backend] = GetParam();
   backend.decodes_dense = true;
   check(backend, reference::draw_model_workloads(seed, backend.slow ? 50 : 400), 300);
+}
+
+TEST_P(Conformance, QuantizeAndMergeMatchTheReference) {
+  for (const reference::OperationCase& fault : reference::operation_cases()) {
+    EXPECT_EQ(fault({.target = GetParam().options.target}), "");
+  }
 }
 
 std::string case_name(const testing::TestParamInfo<std::tuple<int, Backend>>& test) {
