@@ -1,6 +1,6 @@
 #include "reference/operations.h"
 
-#include <fmt/ranges.h>
+#include <fmt/format.h>
 
 #include <bit>
 #include <cmath>
@@ -39,8 +39,8 @@ class Mirrored {
       const double got = read(host_, i), right = wanted(i);
       const bool near = std::isfinite(right) && std::abs(got - right) <= slack(i, right);
       if (near || got == right || (std::isnan(got) && std::isnan(right)) || !fault.empty()) return;
-      fault = fmt::format("[{}] is {:.6g}, and not {:.6g}",
-                          fmt::join(std::span(i).first(host_.rank), ", "), got, right);
+      for (int axis = 0; axis < host_.rank; ++axis) fault += fmt::format("[{}]", i[axis]);
+      fault += fmt::format(" is {:.6g}, and not {:.6g}", got, right);
     });
     return fault;
   }

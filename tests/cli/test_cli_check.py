@@ -18,7 +18,7 @@ def test_a_planted_fault_fails_with_lines_that_show_it(kiln, new_cli):
     assert any("--variant" in failure["command"] for failure in report["failures"])
     assert report["failures"][-1]["command"] == "kiln check --shapes 0 --target cpu"
     assert report["failures"][-1]["error"].startswith(
-        "merge of 512 fp32 columns is wrong: out[0, 1"
+        "merge of 512 fp32 columns is wrong: out[0][1]"
     )
 
     sound = new_cli()
