@@ -65,14 +65,14 @@ KILN_FN void prefetch_bytes(const void* first) {
 template <int N, class T>
 KILN_FN void load_floats(float (&to)[N], const T* from) {
   const auto pack = *reinterpret_cast<const Pack<T, N>*>(from);
-  KILN_SIMD
+  KILN_SIMD(N)
   for (int i = 0; i < N; ++i) to[i] = widen(pack.at[i]);
 }
 
 template <int N, class T>
 KILN_FN void store_floats(T* to, const float (&from)[N]) {
   Pack<T, N> pack;
-  KILN_SIMD
+  KILN_SIMD(N)
   for (int i = 0; i < N; ++i) pack.at[i] = narrow<T>(from[i]);
   *reinterpret_cast<Pack<T, N>*>(to) = pack;
 }

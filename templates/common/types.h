@@ -3,8 +3,8 @@
 
 #define KILN_UNROLL _Pragma("unroll")
 #define KILN_NO_UNROLL _Pragma("unroll 1")
-/// For a loop over the `N` elements of a pack, of which the CPU makes vectors.
-#define KILN_SIMD KILN_UNROLL
+/// For a loop over the `count` elements of a pack, of which the CPU makes vectors.
+#define KILN_SIMD(count) KILN_UNROLL
 
 namespace kiln::device {
 

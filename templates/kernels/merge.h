@@ -76,7 +76,7 @@ class MergeSplits {
 
     KILN_FN void raise_max(float peak) {
       const float rescale = keys.raise_max(peak);
-      KILN_UNROLL
+      KILN_SIMD(width)
       for (float& value : values) value *= rescale;
     }
   };
@@ -122,13 +122,13 @@ class MergeSplits {
       row.token = task.first_member + query.token;
       above = shared.above;
     }
-    join_slices(p, sum);
+    if constexpr (lanes > 1) join_slices(p, sum);
     if (!stores) return;
 
     const Softmax<> total = with_sink<Config>(p, query.head, sum.keys);
     if (column == 0) store_lse<Config>(p, task.sequence, query, total);
     const float factor = share_of(total, sum.keys.row_max) * out_gain<Config>(p);
-    KILN_UNROLL
+    KILN_SIMD(width)
     for (int c = 0; c < width; ++c) {
       store_output<Config>(p, task.sequence.offset(p.out, query) + column + c,
                            {sum.values[c] * factor});
@@ -158,7 +158,7 @@ class MergeSplits {
       for (int i = 0; i < batch; ++i) {
         const float weight = exp2(logits[i] - sum.keys.row_max);
         sum.keys.row_sum += weight;
-        KILN_UNROLL
+        KILN_SIMD(width)
         for (int c = 0; c < width; ++c) sum.values[c] += weight * values[i][c];
       }
     }

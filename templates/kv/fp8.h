@@ -43,7 +43,7 @@ struct Fp8Kv : PlainKv<T> {
     float values[N];
     read(values, column);
     if constexpr (!same<From, fp8>) {
-      KILN_UNROLL
+      KILN_SIMD(N)
       for (float& value : values) value /= scale;
     }
     store_floats(row + column, values);

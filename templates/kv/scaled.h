@@ -44,26 +44,24 @@ struct ScaledKv : Fp8Kv<T> {
     if constexpr (Dim > quantised) prefetch_bytes<(Dim - quantised) * sizeof(Q)>(row.tail);
   }
 
-  /// Up to 16, from a multiple of that count.
-  template <int Count>
-  KILN_FN static void unpack(float* to, const Row& row, int column) {
-    if (column >= TailStart) {
-      KILN_UNROLL
-      for (int i = 0; i < Count; ++i) to[i] = widen(row.tail[column - TailStart + i]);
-      return;
-    }
+  /// Up to 16, from a multiple of that count. So too for `unpack`.
+  template <int N>
+  KILN_FN static void load(float (&to)[N], const Row& row, int column) {
+    if (column >= TailStart) return widen_tail<N>(to, row, column);
     const u32* words = word_at(row.values, column);
-    const int first = Count % per_word == 0 ? 0 : int(u32(column) % per_word);
+    const int first = N % per_word == 0 ? 0 : int(u32(column) % per_word);
     const float scale = widen(row.scales[group_of(column)]);
     KILN_UNROLL
-    for (int i = 0; i < Count; ++i) {
+    for (int i = 0; i < N; ++i) {
       to[i] = Code<T>::decode(words[i / per_word], first + i % per_word) * scale;
     }
   }
 
-  template <int N>
-  KILN_FN static void load(float (&to)[N], const Row& row, int column) {
-    unpack<N>(to, row, column);
+  template <int Count>
+  KILN_FN static void unpack(float* to, const Row& row, int column) {
+    if (column >= TailStart) return widen_tail<Count>(to, row, column);
+    decode_run<T, Count>(to, row.values + u32(column) * Code<T>::bits / 8,
+                         widen(row.scales[group_of(column)]));
   }
 
   template <class To>
@@ -105,32 +103,37 @@ struct ScaledKv : Fp8Kv<T> {
 
   template <class From, int Dim, int N, class Read>
   KILN_FN static void store(const Row& row, int column, Read read, float tensor_scale) {
-    const auto for_each_value = [&](int first, int count, auto visit) {
-#pragma unroll 2
-      for (int at = first; at < min(first + count, Dim); at += N) {
-        float values[N];
-        read(values, at);
-        KILN_UNROLL
-        for (int i = 0; i < N; ++i) visit(u32(at + i), values[i]);
-      }
-    };
     if (column >= TailStart) {
-      return for_each_value(column, run<Dim, N>, [&](u32 c, float x) {
-        row.tail[c - TailStart] = narrow<Q>(x / tensor_scale);
+      return read_packs<Dim, N>(read, column, run<Dim, N>, [&](int at, const float* x) {
+        Q* __restrict tail = row.tail + (at - TailStart);
+        KILN_SIMD(N)
+        for (int i = 0; i < N; ++i) tail[i] = narrow<Q>(x[i] / tensor_scale);
       });
     }
     const int group_start = int(group_of(column)) * Group;
-    float peak = 0;
-    for_each_value(group_start, group_size<Dim>, [&](u32, float x) { peak = fmax(peak, abs(x)); });
+    float peaks[N] = {}, peak = 0;
+    read_packs<Dim, N>(read, group_start, group_size<Dim>, [&](int, const float* x) {
+      KILN_SIMD(N)
+      for (int i = 0; i < N; ++i) peaks[i] = fmax(peaks[i], abs(x[i]));
+    });
+    KILN_UNROLL
+    for (const float each : peaks) peak = fmax(peak, each);
     const S stored = scale_for<S>(abs(peak / tensor_scale) / Code<T>::largest);
     if (column == group_start) row.scales[group_of(column)] = stored;
 
     const float scale = widen(stored);
     u32 word = 0;
-    for_each_value(column, run<Dim, N>, [&](u32 c, float x) {
-      const u32 code = Code<T>::encode(scale != 0 ? x / tensor_scale / scale : 0);
-      word = word >> Code<T>::bits | code << (32 - Code<T>::bits);
-      if (c % per_word == per_word - 1) *word_at(row.values, int(c)) = word;
+    read_packs<Dim, N>(read, column, run<Dim, N>, [&](int at, const float* x) {
+      u32 codes[N];
+      KILN_SIMD(N)
+      for (int i = 0; i < N; ++i) {
+        codes[i] = Code<T>::encode(scale != 0 ? x[i] / tensor_scale / scale : 0);
+      }
+      KILN_UNROLL
+      for (int i = 0; i < N; ++i) {
+        word = word >> Code<T>::bits | codes[i] << (32 - Code<T>::bits);
+        if (u32(at + i) % per_word == per_word - 1) *word_at(row.values, at + i) = word;
+      }
     });
   }
 
@@ -145,6 +148,23 @@ struct ScaledKv : Fp8Kv<T> {
   };
 
   KILN_FN static u32 group_of(int column) { return Group != 0 ? u32(column) / max(Group, 1) : 0; }
+
+  template <int Count>
+  KILN_FN static void widen_tail(float* to, const Row& row, int column) {
+    KILN_SIMD(Count)
+    for (int i = 0; i < Count; ++i) to[i] = widen(row.tail[column - TailStart + i]);
+  }
+
+  /// Calls `visit(column, values)` for each N of `count` columns, up to the row's end.
+  template <int Dim, int N, class Read, class Visit>
+  KILN_FN static void read_packs(Read read, int first, int count, Visit visit) {
+#pragma unroll 2
+    for (int at = first; at < min(first + count, Dim); at += N) {
+      float values[N];
+      read(values, at);
+      visit(at, values);
+    }
+  }
 
   template <class Byte>
   KILN_FN static auto* word_at(Byte* values, int column) {

@@ -44,6 +44,16 @@ TEST_P(CpuInstructionSet, MatchesTheReference) {
   }
 }
 
+/// A vector is half a word of FP4, a whole one, or two.
+TEST_P(CpuInstructionSet, ReadsAndAppendsFp4) {
+  Workload workload = standard(Topology::paged, Mask::causal, {{40, 90}, {1, 300}});
+  workload.shape.kv_dtype = DType::fp4;
+  workload.shape.scale_dtype = DType::fp8;
+  workload.shape.scale_group = 16;
+  workload.append = true;
+  EXPECT_TRUE(matches_reference(run_on(GetParam(), make_call(workload))));
+}
+
 /// More heads than a thread takes, and more rows than it holds.
 TEST_P(CpuInstructionSet, DecodesAnyCountOfHeadsTogether) {
   Workload workload =
