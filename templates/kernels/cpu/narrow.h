@@ -21,13 +21,18 @@ class RowStream {
   using Row = typename KV::Row;
 
  public:
-  KILN_FN void load(const Params& p, const Work<Config>& work, const Store& store, int heads,
-                    int first) {
-    heads_ = heads;
-    const bool starts = first == work.keys.slots.begin;
+  /// What was the next block is now this one. `find` must then be told each key of the next.
+  KILN_FN void advance(bool starts, int heads) {
     now_ = starts ? 0 : now_ ^ 1;
-    if (starts) find(p, work, store, first, rows_[now_]);
-    find(p, work, store, u32(first) + streamed_keys, rows_[now_ ^ 1]);
+    heads_ = heads;
+  }
+
+  KILN_FN void find(const Params& p, const Store& store, int key, KvPlace place, int first_head) {
+    Row* __restrict rows = rows_[now_ ^ 1] + key * heads_;
+    KILN_NO_UNROLL
+    for (int head = 0; head < heads_; ++head) {
+      rows[head] = row_or_zeros<KV, Dim>(p, store, place, first_head + head);
+    }
   }
 
   /// A value, which the products keep in registers.
@@ -59,18 +64,6 @@ class RowStream {
   }
 
  private:
-  KILN_FN void find(const Params& p, const Work<Config>& work, const Store& store, u32 first,
-                    Row* __restrict rows) const {
-    KILN_NO_UNROLL
-    for (int key = 0; key < streamed_keys; ++key, rows += heads_) {
-      const KvPlace place = work.place(p, first + key);
-      KILN_NO_UNROLL
-      for (int head = 0; head < heads_; ++head) {
-        rows[head] = row_or_zeros<KV, Dim>(p, store, place, work.kv_head + head);
-      }
-    }
-  }
-
   Row rows_[2][streamed_keys * joint_heads];  ///< Of this block and the next, by turns.
   int now_, heads_;
 };
@@ -80,8 +73,18 @@ struct StreamedKeys {
   static constexpr int size = streamed_keys;
 
   KILN_FN void load(const Params& p, const Work<Config>& work, int heads, int first) {
-    k.load(p, work, p.k, heads, first);
-    v.load(p, work, p.v, heads, first);
+    // The first block is found as the next one, too.
+    KILN_NO_UNROLL
+    for (int ahead = first == work.keys.slots.begin ? 0 : size; ahead <= size; ahead += size) {
+      k.advance(ahead == 0, heads);
+      v.advance(ahead == 0, heads);
+      KILN_NO_UNROLL
+      for (int key = 0; key < size; ++key) {
+        const KvPlace place = work.place(p, u32(first) + ahead + key);
+        k.find(p, p.k, key, place, work.kv_head);
+        v.find(p, p.v, key, place, work.kv_head);
+      }
+    }
   }
 
   RowStream<Config, Config::head_dim> k;
