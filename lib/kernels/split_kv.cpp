@@ -65,6 +65,7 @@ device::Decode plan_decode(const KernelSpec& decode, const Sizing& sizing, int m
 
   if (bounds.num_splits > 0) {
     plan.splits = bounds.num_splits;
+    plan.granule = 32;  // Fewer keys would cost less than their partial result.
   } else if (bounds.batch_invariant) {
     plan.splits = std::clamp(ceil_div(capacity, invariant_granule), 1, invariant_splits);
     plan.granule = invariant_granule;

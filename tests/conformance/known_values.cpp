@@ -114,16 +114,16 @@ TEST_P(Conformance, WindowsAreInclusive) {
 TEST_P(Conformance, ASinkCountsOnceHoweverKeysAreSplit) {
   const auto check = [](Call& call) {
     fill(call.arguments.q, 0);
-    fill(call.arguments.sinks, 0);
+    fill(call.arguments.sinks, std::log(100));
     set_keys(call, call.arguments.v, [](auto) { return 1; });
     for (const int splits : {1, 2, 16}) {
       call.arguments.num_splits = splits;
       const Call result = run(call);
       EXPECT_TRUE(all_near(result.arguments.out, 0.75)) << splits << " splits";
-      EXPECT_TRUE(all_near(result.arguments.lse, std::log(4))) << splits << " splits";
+      EXPECT_TRUE(all_near(result.arguments.lse, std::log(400))) << splits << " splits";
     }
   };
-  on_every_path(Mask::full, 3, check, /*sinks=*/true);
+  on_every_path(Mask::full, 300, check, /*sinks=*/true);
 }
 
 TEST_P(Conformance, AHugeSinkTakesAllTheWeight) {

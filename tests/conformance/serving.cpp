@@ -15,11 +15,11 @@ using reference::write;
 
 TEST_P(Conformance, LengthsAreClampedToTheTable) {
   for (const std::int64_t count : {std::int64_t{1}, std::int64_t{4}, prefilled}) {
-    Call call = make_call(standard(Topology::paged, Mask::causal, {{count, 64}, {count, 64}}));
-    ASSERT_EQ(call.arguments.block_table.shape[1], 4);
+    Call call = make_call(standard(Topology::paged, Mask::causal, {{count, 256}, {count, 256}}));
+    ASSERT_EQ(call.arguments.block_table.shape[1], 16);
     for (call.arguments.num_splits = 1; call.arguments.num_splits <= 8;
          ++call.arguments.num_splits) {
-      fill(call.arguments.cache_lens, 64);
+      fill(call.arguments.cache_lens, 256);
       const Call full = run(call);
       fill(call.arguments.cache_lens, 10000);
       EXPECT_TRUE(matches_reference(full));
