@@ -57,6 +57,7 @@ class Batch:
     """What each query adds to that of its sequence's first key, as real models' do."""
     dtype: torch.dtype = torch.bfloat16
     kv_dtype: torch.dtype | None = None
+    out_dtype: torch.dtype | None = None
     device: str = "cuda"
 
     def __post_init__(self) -> None:
@@ -103,6 +104,11 @@ class Batch:
         return self.v_dim or self.dim
 
     @property
+    def out_scale(self) -> float:
+        """An average of many values is small, and would be subnormal in FP8."""
+        return 1 / 64 if self.out_dtype else 1
+
+    @property
     def is_uniform(self) -> bool:
         return len(set(self.q_lens)) == len(set(self.kv_lens)) == 1
 
@@ -138,7 +144,8 @@ class Batch:
     def moved_bytes(self) -> int:
         """With the queries, the result, and what an append stores."""
         size = self.dtype.itemsize
-        row = self.heads * (self.dim * size + self.value_dim * max(size, 2))
+        out_size = self.out_dtype.itemsize if self.out_dtype else max(size, 2)
+        row = self.heads * (self.dim * size + self.value_dim * out_size)
         return self.kv_bytes() + self.q_starts[-1] * (row + self.appends * self.token_bytes())
 
     def indices(self, values: Sequence[int]) -> Tensor:
@@ -196,8 +203,8 @@ class Batch:
         out = torch.cat(results) if isinstance(results, tuple) else results
         out = out.reshape(*self.q.shape[:2], self.value_dim)
         for rows, wanted in samples:
-            error = (out[rows].double() - wanted).norm() / wanted.norm()
-            if not error <= TOLERANCE[precision]:
+            error = (out[rows].double() * self.out_scale - wanted).norm() / wanted.norm()
+            if not error <= TOLERANCE[self.out_dtype or precision]:
                 raise AssertionError(f"the result has a relative error of {error:.2g}")
 
     @cached_property

@@ -29,7 +29,7 @@ CACHES: dict[str, dict[str, Any]] = {
     "V3.2 records": {"record": stored.DEEPSEEK_V32},
     "V4 records": {"record": stored.DEEPSEEK_V4},
 }
-KILNS_ALONE = {"softcap", "ALiBi", "sinks", "append"}
+KILNS_ALONE = {"softcap", "ALiBi", "sinks", "append", "FP8 result"}
 """The flags that change the result or the work, and that no peer is given."""
 
 
@@ -42,6 +42,10 @@ def row_of(name: str, call: Draw, device: str) -> Row:
         num_splits=call.num_splits,
         batch_invariant="batch_invariant" in call.flags,
         lse="lse" in call.flags,
+        layout=call.layout,
+        scale_tensors="scale tensors" in call.flags,
+        split_q="q_tail" in call.flags,
+        indirect="table rows" in call.flags,
     )
     step = _step(call, device)
     return Row(name, step, kiln, _peers(call, step))
@@ -62,6 +66,7 @@ def _step(call: Draw, device: str) -> Step:
         "raw_keys": call.topology != "paged",
         "appends": "append" in call.flags,
         "dtype": DTYPES[call.dtype],
+        "out_dtype": FP8 if "FP8 result" in call.flags else None,
         "device": device,
         "capacity": CONTEXT * ("wide table" in call.flags),
         "page_size": page_size,
@@ -72,6 +77,7 @@ def _step(call: Draw, device: str) -> Step:
     sizes = call.q_lens, call.kv_lens, call.heads, call.kv_heads, call.dim
     if call.entries:
         lists = {"entries": call.entries, "block": call.block, "list_heads": call.list_heads}
+        lists["window"] = 128 * ("second pool" in call.flags)
         return Listed(*sizes, **fields | lists)
     return Step(*sizes, **fields)
 

@@ -6,6 +6,8 @@ from random import Random
 from typing import Literal, NamedTuple, TypeVar
 
 Value = TypeVar("Value")
+Layout = Literal["", "heads first", "sliced"]
+"""Of q, k and v. A slice takes half of each token's memory, as of a fused projection."""
 
 
 class Scale(NamedTuple):
@@ -55,6 +57,7 @@ class Draw:
     list_heads: int = 1
     rope: Literal["", "neox", "interleaved"] = ""
     num_splits: int = 0
+    layout: Layout = ""
     flags: list[str] = field(default_factory=list)
     """The features that have no value."""
     q_lens: list[int] = field(default_factory=list)
@@ -90,7 +93,8 @@ class Draw:
     def _features(self) -> dict[str, str]:
         """Each as a trait, and as the name spells it."""
         mask = "causal" if self.causal else "not causal"
-        words = self.dtype, self.cache, "latent" * self.latent, mask, self.variant, *self.flags
+        stored = self.dtype, self.cache, self.layout, "latent" * self.latent
+        words = *stored, mask, self.variant, *self.flags
         valued = [
             (True, self.topology, f" by {self.page_size}" if self.page_size else ""),
             *((word, word, "") for word in words),
@@ -132,7 +136,7 @@ def draw(seed: int, number: int, scale: Scale) -> Draw:
     )
     if (call.topology, call.kind) == ("dense", "mixed"):
         call.kind = "prefill"
-    for choose in _heads, _cache, _visibility, _options:
+    for choose in _heads, _cache, _visibility, _options, _arguments:
         choose(call, dice)
     # Most lengths would take too little time to tell anything, so the largest of a few is kept.
     tries = iter(lambda: _with_lengths(call, dice, scale), None)
@@ -231,6 +235,23 @@ def _options(call: Draw, dice: Dice) -> None:
         call.rope = dice.choice(("neox", "interleaved"))
     if dice.chance(0.1):
         call.num_splits = dice.size(1, 128)
+
+
+def _arguments(call: Draw, dice: Dice) -> None:
+    """The forms in which the tensors come."""
+    slots = call.latent and call.entries > 0
+    splits = call.dim > call.v_dim and call.v_dim % 32 == 0 and call.dim % 16 == 0
+    chances = {
+        "scale tensors": 0.3 * (call.dtype == "fp8" or call.cache != ""),
+        "FP8 result": 0.06,
+        "q_tail": 0.4 * splits,
+        "second pool": 0.3 * slots,
+        "table rows": 0.2 * (call.topology == "paged" and not slots),
+    }
+    call.flags += [flag for flag, share in chances.items() if dice.chance(share)]
+    # A record has a layout of its own.
+    if (not call.cache or call.cache.endswith("cache")) and dice.chance(0.25):
+        call.layout = dice.choice(("heads first", "sliced"))
 
 
 def _with_lengths(call: Draw, dice: Dice, scale: Scale) -> Draw:

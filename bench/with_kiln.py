@@ -6,7 +6,8 @@ from functools import partial
 from typing import Any, Literal
 
 import torch
-from batch import Batch, Run
+from batch import FP8, Batch, Run
+from draws import Layout
 from listed import Listed
 from step import Step
 from torch import Tensor
@@ -27,6 +28,13 @@ class Kiln:
     num_splits: int = 0
     batch_invariant: bool = False
     lse: bool = False
+    layout: Layout = ""
+    scale_tensors: bool = False
+    """Each KV head has FP8 scales of its own."""
+    split_q: bool = False
+    """The last columns of the queries come as `q_tail`."""
+    indirect: bool = False
+    """The sequences lie in a larger table, by `table_rows` and `table_starts`."""
 
     def compile(self, batch: Batch) -> None:
         """All that a first call would, without making the batch's tensors."""
@@ -53,6 +61,7 @@ class Kiln:
             sinks=batch.sinks,
             rope=batch.rotation,
             kv_dtype=batch.kv_dtype,
+            out_dtype=batch.out_dtype,
             variant=batch.custom.variant if batch.custom else None,
         )
         blocks = {"sparse": "blocks", "index_block": self.mapped} if self.mapped else {}
@@ -78,20 +87,25 @@ class Kiln:
 
     def _unscheduled(self, batch: Batch) -> partial[Any]:
         options = _options(batch) | self._launch_options(batch)
+        q = self._by_query(batch, batch.q)
+        if self.split_q:
+            q, tail = q[..., : batch.value_dim].contiguous(), q[..., batch.value_dim :].contiguous()
+            options["q_tail"] = self._laid_out(tail)
+        q = self._laid_out(q)
         if isinstance(batch, Listed):
             if batch.latent:
-                return _on_slots(batch, options)
+                return _on_slots(batch, q, options)
             options |= {
                 "key_indices": self._by_query(batch, batch.lists),
                 "index_block": batch.block,
             }
         if self.topology == "dense":
             attend = self.kernel(batch) if self.prefill else kiln.attention
-            return partial(attend, *batch.dense(), **options)
+            return partial(attend, q, *self._keys(batch, *batch.dense()[1:]), **options)
         q_starts = batch.indices(batch.q_starts)
         if self.topology == "varlen":
-            offsets = q_starts, batch.indices(batch.kv_starts)
-            return partial(kiln.attention_varlen, batch.q, *batch.kv, *offsets, **options)
+            keys, kv_starts = self._keys(batch, *batch.kv), batch.indices(batch.kv_starts)
+            return partial(kiln.attention_varlen, q, *keys, q_starts, kv_starts, **options)
         cached = batch.indices(batch.kv_lens)
         if max(batch.q_lens) > 1:
             options["cu_seqlens_q"] = q_starts
@@ -100,8 +114,25 @@ class Kiln:
             options["k_new"], options["v_new"] = batch.new_rows
         if isinstance(batch, Step):
             options |= batch.views.keywords
-        pages = batch.pages(self.page_size)
-        return partial(kiln.attention_paged, batch.q, *pages, cached, **options)
+        k, v, table = batch.pages(self.page_size)
+        if self.indirect:
+            table = torch.nn.functional.pad(table.flip(0), (2, 0, 0, 3))
+            options["table_rows"] = batch.indices(range(len(cached))).flip(0)
+            options["table_starts"] = torch.full_like(cached, 2)
+        return partial(kiln.attention_paged, q, *self._keys(batch, k, v), table, cached, **options)
+
+    def _keys(self, batch: Batch, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
+        k = self._laid_out(k)
+        latent = isinstance(batch, Step) and batch.latent
+        return k, k[..., : v.shape[-1]] if latent and self.layout else self._laid_out(v)
+
+    def _laid_out(self, rows: Tensor) -> Tensor:
+        """The same `[..., tokens, heads, dim]`, with other strides."""
+        if self.layout == "heads first":
+            return rows.transpose(-3, -2).contiguous().transpose(-3, -2)
+        if self.layout == "sliced":
+            return rows.repeat_interleave(2, -3).unflatten(-3, (-1, 2))[..., 0, :, :]
+        return rows
 
     def _launch_options(self, batch: Batch) -> dict[str, Any]:
         options: dict[str, Any] = {}
@@ -113,6 +144,13 @@ class Kiln:
             options["lse"] = self._by_query(
                 batch, torch.empty(batch.q.shape[:2], device=batch.device)
             )
+        if batch.out_dtype:
+            out = batch.q.new_empty(*batch.q.shape[:2], batch.value_dim, dtype=batch.out_dtype)
+            options |= {"out": self._by_query(batch, out), "out_scale": batch.out_scale}
+        if self.scale_tensors:
+            scaled = "qkv" if batch.dtype == FP8 else "kv"
+            ones = torch.ones(batch.kv_heads, device=batch.device)
+            options |= {f"{name}_scale": ones for name in scaled}
         return options
 
     def _by_query(self, batch: Batch, rows: Tensor) -> Tensor:
@@ -122,14 +160,14 @@ class Kiln:
         )
 
 
-def _on_slots(step: Listed, options: dict[str, Any]) -> partial[Any]:
+def _on_slots(step: Listed, q: Tensor, options: dict[str, Any]) -> partial[Any]:
     """The lists are those that FlashMLA gets, and are causal already."""
     first, *others = step.pools
     k, v, keywords = first.views
     options = options | keywords | {"causal": False, "key_indices": first.slots}
     for second in others:
         options |= records.as_extra(second.views) | {"extra_indices": second.slots}
-    return partial(kiln.attention_paged, step.q, k, v, None, None, **options)
+    return partial(kiln.attention_paged, q, k, v, None, None, **options)
 
 
 def _options(batch: Batch) -> dict[str, Any]:
