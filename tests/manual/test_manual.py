@@ -70,7 +70,7 @@ def test_commands(run, page):
     for line in "".join(blocks(page, "sh")).splitlines():
         if re.match(r"(KILN_\w+=\S+ )*(kiln (?!cache pu)|\./server)", line):
             small = re.sub(r"--seq \d+", "--seq 64", line).replace("/opt/", "")
-            small = small.replace("kiln check", "kiln check --shapes 1")
+            small = small.replace("kiln check", "kiln check --shapes 0")
             run("bash", "-c", small.replace("kiln tune", "kiln tune --dry-run"))
 
 
