@@ -131,7 +131,7 @@ class Kiln:
         if self.layout == "heads first":
             return rows.transpose(-3, -2).contiguous().transpose(-3, -2)
         if self.layout == "sliced":
-            return rows.repeat_interleave(2, -3).unflatten(-3, (-1, 2))[..., 0, :, :]
+            return torch.stack([rows, rows], -3)[..., 0, :, :]
         return rows
 
     def _launch_options(self, batch: Batch) -> dict[str, Any]:
