@@ -99,8 +99,9 @@ std::vector<CheckCase> cases_of(const CheckFlags& flags, const TargetInfo& targe
     }
   }
   for (const reference::OperationCase& operation : reference::operation_cases()) {
-    const FindFault find = std::bind_front(operation, KernelOptions{.target = target.name});
-    cases.push_back({"kiln check --shapes 0 --target " + target.name, [find] { return find; }});
+    const KernelOptions options{.target = target.name};
+    cases.push_back({"kiln check --shapes 0 --target " + target.name,
+                     [=] { return std::bind_front(operation, options); }});
   }
   return cases;
 }
