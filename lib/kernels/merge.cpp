@@ -51,8 +51,14 @@ void bind_merge_splits(const KernelSpec& spec, const Launch& launch, Command& co
   }
   // A second wave would delay even a step in which nothing is cut.
   const std::int64_t height = blocks / width(bits);
-  const std::int64_t mergers = std::min(queries, std::max(height - decoded, height / 4 + 1));
-  auto& params = command.set<device::Params>(width(bits), decoded + mergers, p);
+  // Only a few of stream-K's shares may have a sequence, with many parts. And a row must not be
+  // added up in another order for the sake of its batch.
+  const bool apart = p.decode.stream_k || launch.bounds.batch_invariant || spec.threads == 1;
+  const std::int64_t of_decode =
+      apart ? decoded : std::min(decoded, std::max<std::int64_t>(height, 1));
+  const std::int64_t mergers = std::min(queries, std::max(height - of_decode, height / 4 + 1));
+  auto& params = command.set<device::Params>(width(bits), of_decode + mergers, p);
+  params.decode.mergers = int(of_decode);
   params.decode.step = device::Step::merge;
   params.partials.slice_bits = bits;
   params.queue.mergers = int(mergers);

@@ -143,6 +143,7 @@ struct Decode {
 
   int slots;        ///< For the partial results of one query and head.
   Split* to_merge;  ///< [shares]. Null if nothing is ever cut.
+  int mergers;      ///< Blocks on y of the merge.
 };
 
 /// Some queries, with all their heads, against the keys of a sequence from `first_key` on. Each of

@@ -6,13 +6,13 @@
 
 namespace kiln::device {
 
-/// x: items, over the heads. y: that of the decode, and then a share of the queue's queries. Parts
-/// are added in a fixed order, so bits repeat.
+/// x: items, over the heads. y: a share of the decoded sequences, and then of the queue's queries.
+/// Parts are added in a fixed order, so bits repeat.
 template <class Config>
 class MergeSplits {
   static constexpr int width = merge_width(Config::v_head_dim, Config::threads),
                        packs = Config::v_head_dim / width;
-  static constexpr int batch = Config::threads == 1 ? 1 : merge_batch;
+  static constexpr int warps = Config::threads / lanes;
 
  public:
   using Arguments = Params;
@@ -23,35 +23,25 @@ class MergeSplits {
 
   /// Unless `real`, it goes through the motions for one query, but reads and writes no result.
   KILN_FN static void perform(const Params& p, GridIndex block, bool real) {
-    const int share = int(block.y) - (p.decode.to_merge != nullptr ? p.decode.shares : 0);
-    u32 next = 0, end = 1;
-    if (share >= 0) {
-      if (!real) return;  // A prefill leaves it no registers to start early with.
-      const Queue& queue = p.queue;
-      const u32 all = queue.runs != nullptr ? queue.runs[queue.count - 1].merges_end
+    const Queue& queue = p.queue;
+    const int share = int(block.y) - p.decode.mergers;
+    const bool decoded = share < 0;
+    if (!decoded && !real) return;  // A prefill leaves it no registers to start early with.
+    const u32 all = decoded                 ? p.decode.shares
+                    : queue.runs != nullptr ? queue.runs[queue.count - 1].merges_end
                                             : queue.dense[dense_runs - 1].merges_end;
-      const u32 each = ceil_div<u32>(all, queue.mergers);
-      next = share * each;
-      end = min(next + each, all);
-    }
-    KILN_NO_UNROLL
-    while (next < end) {
-      const Task task = !real       ? Task{.tokens = 1}
-                        : share < 0 ? of_decode(p, p.decode.to_merge[block.y])
-                                    : of_queue(p, next, end);
-      KILN_NO_UNROLL
-      for (int item = thread_index(); item < merge_items; item += Config::threads) {
-        const u64 pack = u64(block.x * merge_items + item) >> p.partials.slice_bits;
-        const int head = int(min<u64>(pack / packs, p.q_heads - 1));
-        const bool stores = real && pack / packs < u64(p.q_heads) && slice(p) == 0;
-        if (lanes == 1 && !stores) break;
-        KILN_NO_UNROLL
-        for (int i = 0; i < task.tokens; ++i) {
-          merge(p, task, {task.first_token + i, head}, int(pack % packs) * width, stores);
-        }
+    const u32 each = ceil_div<u32>(all, decoded ? p.decode.mergers : queue.mergers);
+    const u32 first = (decoded ? u32(block.y) : share) * each, end = min(first + each, all);
+
+    // Where there are many queries, each has few parts. A thread then keeps its loads in flight by
+    // taking more columns, and so each warp has queries of its own.
+    if constexpr (warps > 1 && packs % warps == 0) {
+      if (each >= 3) {
+        const u32 own = ceil_div<u32>(each, warps), next = first + warp_index() * own;
+        return merge_range<warps>(p, u32(block.x), decoded, next, min(next + own, end), real);
       }
-      next += max(task.tokens, 1);
     }
+    merge_range<1>(p, u32(block.x), decoded, first, end, real);
   }
 
  private:
@@ -70,16 +60,50 @@ class MergeSplits {
     int above = -1, first_member = 0;
   };
 
+  /// Of `Packs` packs of columns, which are spread evenly over a row.
+  template <int Packs>
   struct Sum {
+    static constexpr int spacing = Config::v_head_dim / Packs;
+    static constexpr int batch = Config::threads == 1 ? 1 : Packs == 1 ? merge_batch : 16 / Packs;
+
     Softmax<> keys;
-    float values[width] = {};
+    float values[Packs][width] = {};
 
     KILN_FN void raise_max(float peak) {
       const float rescale = keys.raise_max(peak);
-      KILN_SIMD(width)
-      for (float& value : values) value *= rescale;
+      KILN_UNROLL
+      for (auto& pack : values) {
+        KILN_SIMD(width)
+        for (float& value : pack) value *= rescale;
+      }
     }
   };
+
+  /// Run by whole warps.
+  template <int Packs>
+  KILN_FN static void merge_range(const Params& p, u32 x, bool decoded, u32 next, u32 end,
+                                  bool real) {
+    constexpr u32 items = merge_items / Packs, of_head = packs / Packs;
+    KILN_NO_UNROLL
+    while (next < end) {
+      const Task task = !real     ? Task{.tokens = 1}
+                        : decoded ? of_decode(p, p.decode.to_merge[next])
+                                  : of_queue(p, next, end);
+      KILN_NO_UNROLL
+      for (u32 item = thread_index() % items; item < items; item += Config::threads) {
+        const u64 pack = (u64(x) * items + item) >> p.partials.slice_bits;
+        const int head = int(min<u64>(pack / of_head, p.q_heads - 1));
+        const bool stores = real && pack / of_head < u64(p.q_heads) && slice(p) == 0;
+        if (lanes == 1 && !stores) break;
+        KILN_NO_UNROLL
+        for (int i = 0; i < task.tokens; ++i) {
+          merge<Packs>(p, task, {task.first_token + i, head}, int(pack % of_head) * width, stores);
+        }
+      }
+      if (!real) return;
+      next += decoded ? 1 : max(task.tokens, 1);
+    }
+  }
 
   KILN_FN static Task of_decode(const Params& p, const Split& split) {
     return {.sequence = {split.sequence, split.q_start, split.q_len, 0, 0},
@@ -107,10 +131,10 @@ class MergeSplits {
     return lane_index() & ((1 << p.partials.slice_bits) - 1);
   }
 
-  /// Run by whole warps.
+  template <int Packs>
   KILN_FN static void merge(const Params& p, const Task& task, Query query, int column,
                             bool stores) {
-    Sum sum;
+    Sum<Packs> sum;
     Parts parts = task.parts;
     Query row = query;
     KILN_NO_UNROLL
@@ -122,33 +146,48 @@ class MergeSplits {
       row.token = task.first_member + query.token;
       above = shared.above;
     }
-    if constexpr (lanes > 1) join_slices(p, sum);
+    if constexpr (lanes > 1 && Packs == 1) join_slices(p, sum);
     if (!stores) return;
 
     const Softmax<> total = with_sink<Config>(p, query.head, sum.keys);
     if (column == 0) store_lse<Config>(p, task.sequence, query, total);
     const float factor = share_of(total, sum.keys.row_max) * out_gain<Config>(p);
-    KILN_SIMD(width)
-    for (int c = 0; c < width; ++c) {
-      store_output<Config>(p, task.sequence.offset(p.out, query) + column + c,
-                           {sum.values[c] * factor});
-    }
+    with_output<Config>(p, [&](auto* out) {
+      out += task.sequence.offset(p.out, query) + column;
+      KILN_UNROLL
+      for (int i = 0; i < Packs; ++i) store(out + i * sum.spacing, sum.values[i], factor);
+    });
   }
 
-  KILN_FN static void add(const Params& p, const Parts& parts, Query row, int column, Sum& sum) {
+  template <class Out>
+  KILN_FN static void store(Out* to, float (&values)[width], float factor) {
+    KILN_SIMD(width)
+    for (float& value : values) value *= factor;
+    if (lanes > 1 && bit_cast<u64>(to) % sizeof(Pack<Out, width>) == 0)
+      return store_floats(to, values);
+    KILN_SIMD(width)
+    for (int c = 0; c < width; ++c) to[c] = narrow<Out>(values[c]);
+  }
+
+  template <int Packs>
+  KILN_FN static void add(const Params& p, const Parts& parts, Query row, int column,
+                          Sum<Packs>& sum) {
+    constexpr int batch = Sum<Packs>::batch;
     const i64 first_slot = parts.to.slot(p, row);
     KILN_NO_UNROLL
     for (int done = 0; done < max(parts.count, 1); done += batch << p.partials.slice_bits) {
       const int first = done + slice(p) * batch;
-      float logits[batch], values[batch][width] = {};
+      float logits[batch], values[batch][Packs][width] = {};
       KILN_UNROLL
       for (int i = 0; i < batch; ++i) {
         const i64 start = first_slot + (i == 0 && first == 0 ? 0 : parts.others + first);
         logits[i] = minus_infinity();
         if (i >= parts.count - first) continue;
         logits[i] = (p.partials.lse + start)[i];
-        load_floats(values[i],
-                    p.partials.out + start * Config::v_head_dim + column + i * Config::v_head_dim);
+        const float* from =
+            p.partials.out + start * Config::v_head_dim + column + i * Config::v_head_dim;
+        KILN_UNROLL
+        for (int j = 0; j < Packs; ++j) load_floats(values[i][j], from + j * sum.spacing);
       }
       float peak = minus_infinity();
       KILN_UNROLL
@@ -158,19 +197,22 @@ class MergeSplits {
       for (int i = 0; i < batch; ++i) {
         const float weight = exp2(logits[i] - sum.keys.row_max);
         sum.keys.row_sum += weight;
-        KILN_SIMD(width)
-        for (int c = 0; c < width; ++c) sum.values[c] += weight * values[i][c];
+        KILN_UNROLL
+        for (int j = 0; j < Packs; ++j) {
+          KILN_SIMD(width)
+          for (int c = 0; c < width; ++c) sum.values[j][c] += weight * values[i][j][c];
+        }
       }
     }
   }
 
-  KILN_FN static void join_slices(const Params& p, Sum& sum) {
+  KILN_FN static void join_slices(const Params& p, Sum<1>& sum) {
     KILN_NO_UNROLL
     for (int bit = 1; bit < 1 << p.partials.slice_bits; bit *= 2) {
       sum.raise_max(shuffle_xor(sum.keys.row_max, bit));
       sum.keys.row_sum += shuffle_xor(sum.keys.row_sum, bit);
       KILN_UNROLL
-      for (float& value : sum.values) value += shuffle_xor(value, bit);
+      for (float& value : sum.values[0]) value += shuffle_xor(value, bit);
     }
   }
 };
