@@ -15,6 +15,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
+import torch
 
 PROJECT = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
 VOCABULARY = 256
@@ -23,6 +24,8 @@ NEW_TOKENS = 8
 thorough = pytest.mark.skipif(
     os.environ.get("KILN_TEST_ENGINES") != "all", reason="needs KILN_TEST_ENGINES=all"
 )
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+GPUS = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0")}
 
 # With weights this large, attention decides the tokens.
 _COMMON = {
@@ -71,7 +74,6 @@ MODELS = {
 
 def make_model(folder, model_type, auto_class="AutoModelForCausalLM", **config):
     """Saves a model of random fp32 weights, with no tokenizer. `config` overrides `MODELS`."""
-    import torch
     import transformers
 
     torch.manual_seed(0)
@@ -102,7 +104,6 @@ def reference(folder, prompts, new_tokens=NEW_TOKENS):
 
     It keeps no cache, and does not stop at the end-of-sequence token.
     """
-    import torch
     import transformers
 
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")

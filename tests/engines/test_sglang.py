@@ -331,12 +331,19 @@ def test_fp4_keeps_the_back_end(deepseek):
     assert succeeded(deepseek["resolved"]) == [["kiln", "kiln"]] * 4
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_backend_classes_on_a_gpu(run):
-    gpus = os.environ.get("CUDA_VISIBLE_DEVICES", 0)
-    for name, job in (CASES | MORE_CASES | FORMATS).items():
-        jobs = {name: job | {"device": "cuda"}}
-        succeeded(run("serve.py", jobs, CUDA_VISIBLE_DEVICES=gpus, SGLANG_USE_CPU_ENGINE=0)[name])
+ALL_CASES = CASES | MORE_CASES | FORMATS
+
+
+@pytest.fixture(scope="module")
+def on_a_gpu(run):
+    jobs = {name: job | {"device": "cuda"} for name, job in ALL_CASES.items()}
+    return run("serve.py", jobs, SGLANG_USE_CPU_ENGINE=0, **harness.GPUS)
+
+
+@harness.needs_gpu
+@pytest.mark.parametrize("name", ALL_CASES)
+def test_backend_classes_on_a_gpu(on_a_gpu, name):
+    succeeded(on_a_gpu[name])
 
 
 @pytest.fixture(scope="module")

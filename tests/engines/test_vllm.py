@@ -1,13 +1,12 @@
 """vLLM itself, on the CPU, with `attention_backend="KILN"`."""
 
 import json
-import os
 from pathlib import Path
 
 import harness
 import pytest
 import torch
-from harness import thorough
+from harness import needs_gpu, thorough
 
 SCRIPTS = Path(__file__).with_name("vllm")
 PAGE, CHUNK = 16, 32
@@ -130,15 +129,33 @@ def test_refuses_at_start_up(served):
     assert "an FP8 KV cache needs a float16 or bfloat16 model" in served["fp8"]["refused"]
 
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-
-
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
 def test_backend_classes(run, model, device):
     job = {"options": OPTIONS | {"model": model("llama")}, "device": device}
     job["latent_model"] = model("deepseek_v3")
-    gpus = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", 0)}
-    assert run("backend_cases.py", job, **gpus if device == "cuda" else {}) == pytest.ExitCode.OK
+    gpus = harness.GPUS if device == "cuda" else {}
+    assert run("backend_cases.py", job, **gpus) == pytest.ExitCode.OK
+
+
+@needs_gpu
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("gemma2", "float32"), ("llama", "float16"), ("deepseek_v3", "float32")]
+)
+def test_the_engine_on_a_gpu_under_full_graphs(run, model, name, dtype):
+    folder = model(name)
+    job = latent_generation(folder) if name in LATENT_MODELS else generation(folder)
+    graphs = {"mode": 0, "cudagraph_mode": "FULL", "custom_ops": ["none"]}
+    job["options"] |= {"dtype": dtype, "enforce_eager": False, "compilation_config": graphs}
+    job["options"]["gpu_memory_utilization"] = 0.05
+    settings = {"VLLM_TARGET_DEVICE": "cuda", "VLLM_USE_FLASHINFER_SAMPLER": 0} | harness.GPUS
+    result = run("serve.py", {"job": job}, **settings)["job"]
+    assert "refused" not in result, result["refused"]
+    tolerance = 1e-3 if dtype == "float32" else 0.1  # These large weights amplify rounding.
+    harness.assert_same(result["outputs"], harness.reference(folder, job["prompts"]), tolerance)
+    (worker,) = result["workers"]
+    assert worker["loaded"] == 0
+    # Python sees no call that a graph replays, and only steps with a long prompt are in none.
+    assert all(max(step)[0] > 1 for step in steps(worker) if name not in LATENT_MODELS)
 
 
 @pytest.fixture(scope="module")

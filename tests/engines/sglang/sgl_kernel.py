@@ -8,7 +8,8 @@ import sys
 
 import torch
 
-sys.modules[f"{__name__}.speculative"] = sys.modules[__name__]
+for _part in "speculative", "quantization", "kvcacheio", "utils":
+    sys.modules[f"{__name__}.{_part}"] = sys.modules[__name__]
 
 
 def __getattr__(name):
@@ -19,6 +20,10 @@ def __getattr__(name):
         raise NotImplementedError(f"sgl_kernel.{name}")
 
     return missing
+
+
+def is_arch_support_pdl():
+    return False
 
 
 def copy_all_layer_kv_cache_cpu(addresses, sizes, targets, sources):
