@@ -87,6 +87,8 @@ class CuPy(NumPy):
         return array.__dlpack__(stream=-1), dtype, None
 
     def empty(self, like: Tensor, shape: tuple[int, ...], dtype: str) -> Tensor | None:
+        if dtype in _NARROW:
+            raise Error(f"CuPy has no arrays of {dtype}; give an `out` from another library")
         with like.device:
             return super().empty(like, shape, dtype)
 

@@ -4,7 +4,7 @@ import importlib.util
 import inspect
 import os
 from functools import partial
-from math import inf
+from math import inf, log
 
 import pytest
 import torch
@@ -201,6 +201,8 @@ def test_sparse_prefill(library, pytorch, gain):
     wanted = expected(q, kv[:, 0], listed(lists, lengths)[:, 0], sinks)
     q, kv, lists, sinks, lengths = (x.to(pytorch.device) for x in (q, kv, lists, sinks, lengths))
     out, max_logits, lse = library.flash_mla_sparse_fwd(q, kv, lists, SCALE, 512, sinks, lengths)
+    if library is not flash_mla:  # SGLang's build has kept the base of FlashMLA's first releases.
+        max_logits, lse = max_logits * log(2), lse * log(2)
     bound = 1e-5 * gain
     torch.testing.assert_close(max_logits.cpu(), wanted[1].float(), rtol=0, atol=bound)
     if gain <= 1:  # Past that, the share that a sink leaves is too small for bf16.

@@ -24,19 +24,26 @@ def test_rows_are_divided_and_rounded(pytorch, rng):
         np.testing.assert_array_equal(pytorch.get(out.contiguous()), expected)
 
 
-def test_the_transform_keeps_attention_and_tames_outlying_channels(backend, rng):
+def test_the_transform_keeps_attention_and_tames_outlying_channels(pytorch, rng):
     problem = problems.dense(rng)
     for name in "q", "k":
         problem[name][..., 5] *= 8
     exact = reference.attention(**problem)[0]
 
     def error(hadamard):
-        q, k = (backend.call(kiln.quantize, {"x": problem[n]}, hadamard=hadamard) for n in "qk")
+        q, k = (pytorch.call(kiln.quantize, {"x": problem[n]}, hadamard=hadamard) for n in "qk")
         assert q.dtype == FP8
         rounded = reference.attention(q, k, problem["v"])[0]
         return np.linalg.norm(rounded - exact) / np.linalg.norm(exact)
 
     assert error(True) < 0.6 * error(False)
+
+
+def test_cupy_is_told_that_it_cannot_hold_the_result(gpu):
+    if str(gpu) != "cupy":
+        pytest.skip("only CuPy lacks FP8")
+    with pytest.raises(kiln.Error, match="CuPy has no arrays of float8_e4m3fn"):
+        kiln.quantize(gpu.put(np.zeros((2, 4, 64), np.float16)))
 
 
 def test_ties_go_to_even_as_in_an_append():
