@@ -121,6 +121,8 @@ struct TargetInfo {
   /// A warp has the registers for 32 rows of queries, and not just 16, at head dims up to 128.
   bool tall_tiles = false;
   int max_cluster = 1;  ///< The most blocks in a thread block cluster.
+  /// Its `Matrix` loads int8 and FP4 as they are stored, as it does FP8.
+  bool loads_codes = false;
 };
 
 class KILN_API Target {

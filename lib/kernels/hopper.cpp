@@ -21,9 +21,6 @@ bool is_wide(const Problem& problem) {
   return std::max(problem.head_dim, problem.v_head_dim) > 256;
 }
 
-/// Whether one query has more heads than a warp-wide multiply takes.
-bool fills_rows(const Problem& problem) { return is_wide(problem) && problem.group > 16; }
-
 std::string_view hopper_objection(const Request& request) {
   const Problem& problem = request.problem;
   const bool able = request.target.matrix_unit == MatrixUnit::warpgroup;
@@ -35,7 +32,7 @@ std::string_view hopper_objection(const Request& request) {
   }
   if (is_wide(problem) && problem.dtype == DType::fp8)
     return "it takes FP8 queries only up to head dim 256";
-  if (problem.lists_each_query() && !fills_rows(problem) && request.choice.kernel().empty()) {
+  if (problem.lists_each_query() && !is_wide(problem) && request.choice.kernel().empty()) {
     return "a list for each query would leave most of its rows idle";
   }
   return {};
@@ -140,7 +137,7 @@ KernelSpec hopper_kernel(const Request& request) {
   spec.persistent = spec.beside_decode = true;
   // Loading warps that widen an FP8 cache wait for each load.
   spec.slowdown = tma ? 1 : widens ? 4.5F : spec.slowdown;
-  spec.takes_decodes = (wide && tma) || fills_rows(problem);
+  spec.takes_decodes = wide;
   spec.set("rows", tiles.rows);
   spec.set("keys", tiles.keys);
   spec.set("q_stages", tiles.q_stages);

@@ -33,15 +33,29 @@ int decode_rows(const Request& request, KernelSpec& spec, int most) {
   return most < 64 ? usual : request.choice.knob(spec, "rows", usual, {16, 32, 64});
 }
 
+/// Whether the matrix unit can take a cache with scales as it is stored. With few rows that beats
+/// dequantising it into shared memory, since the copies then run ahead.
+bool can_keep_codes(const Request& request) {
+  const Problem& problem = request.problem;
+  const Shape& shape = problem.shape;
+  if (!request.target.loads_codes || shape.kv_tail > 0 || problem.head_dim > 256) return false;
+  if (problem.kv_dtype != DType::fp4)
+    return shape.scale_dtype == DType::fp32 && shape.scale_group == 0;
+  return shape.scale_dtype == DType::fp8 && shape.scale_group == 16 && dims_divide(problem, 64);
+}
+
 /// The fastest tiling, given any amount of shared memory.
 TileShape ideal_tiles(const Request& request, KernelSpec& spec) {
   const auto& [problem, target, phase, choice, chosen] = request;
   const bool decode = phase == Phase::decode || problem.lists_each_query();
   const bool latent = device::may_be_latent(problem.head_dim, problem.v_head_dim);
+  const bool codes = decode && can_keep_codes(request), relays = problem.scaled() && !codes;
+  const int bits = 8 * int(size_of(problem.kv_dtype)) / values_per_element(problem.kv_dtype);
   TileShape tiles{{.stages = 2,
                    .head_dim = problem.head_dim,
                    .v_head_dim = problem.v_head_dim,
-                   .kv_bytes = problem.scaled() ? 2 : int(size_of(problem.kv_dtype)),
+                   .kv_bits = relays ? 16 : bits,
+                   .scaled = codes,
                    .streams = phase == Phase::decode && !latent}};
   // A warp holds the sums of at most 16 rows by 256 columns.
   tiles.column_warps = int(std::bit_ceil(unsigned(ceil_div(problem.v_head_dim, 256))));
@@ -52,7 +66,7 @@ TileShape ideal_tiles(const Request& request, KernelSpec& spec) {
   // Long steps spread a warp's fixed latencies over more bytes. 32 keys is a lookup a lane.
   tiles.keys = decode || problem.v_head_dim > 128 ? 32 * tiles.key_warps : 64;
   // Rows that pass through registers have landed when the next are asked for.
-  if (problem.scaled()) tiles.stages = 1;
+  if (relays) tiles.stages = 1;
   if (decode) return tiles;
 
   // Twice the rows halve the reads of shared memory, which bound a prefill. They leave no registers
@@ -60,7 +74,7 @@ TileShape ideal_tiles(const Request& request, KernelSpec& spec) {
   const Shape& shape = problem.shape;
   const int widest = std::max(problem.head_dim, problem.v_head_dim);
   const bool window = shape.mask == Mask::window;
-  const bool plain = target.tall_tiles && tiles.kv_bytes == 2 && !shape.softcap && !shape.alibi &&
+  const bool plain = target.tall_tiles && tiles.kv_bits == 16 && !shape.softcap && !shape.alibi &&
                      !shape.variant && !(problem.paged() && window) && !problem.scaled() &&
                      !problem.listed();
   if (plain && widest <= 128 && target.shared_memory > 80 << 10) {
@@ -119,6 +133,7 @@ KernelSpec tile_kernel(const Request& request) {
   add_work(spec, name(phase));
   spec.set("keys", tiles.keys);
   spec.set("stages", tiles.stages);
+  spec.set("keeps_codes", tiles.scaled);
   spec.set("streams", tiles.streams);
   spec.set("row_warps", tiles.row_warps);
   spec.set("key_warps", tiles.key_warps);

@@ -20,10 +20,11 @@ constexpr int lanes_of_row(int dim, int depth = 16) {
 /// How a warp walks `Rows` rows of `Dim` values, zero-padded to a multiple of `Depth`. Lane `r`
 /// holds row `r` as `source`, so a page is looked up once for a row, not once for each access. A
 /// null row becomes zeros. A few lanes share a row, and reach its columns at constant offsets.
-template <class T, int Rows, int Dim, int Depth = 16, int RowLanes = lanes_of_row<T>(Dim, Depth)>
+template <class T, int Rows, int Dim, int Depth = 16, int RowLanes = lanes_of_row<T>(Dim, Depth),
+          int Width = access_width<T>(Dim)>
 struct RowWalk {
   static_assert(Rows <= lanes && Dim % 8 == 0);
-  static constexpr int width = access_width<T>(Dim);
+  static constexpr int rows = Rows, width = Width;
   static constexpr int padded = round_up(Dim, Depth);
   static constexpr int row_lanes = RowLanes;
   static constexpr int row_step = lanes / row_lanes, column_step = row_lanes * width;
@@ -47,6 +48,15 @@ struct RowWalk {
            ((step + 1) * column_step <= end || column(step) < end);
   }
 
+  /// Calls `visit(step, offset)`, where the column is so far past the first.
+  template <class Visit>
+  KILN_FN void for_each_step(Visit visit) const {
+    KILN_UNROLL
+    for (int step = 0; step < steps; ++step) {
+      if (below(step, Dim)) visit(step, step * column_step);
+    }
+  }
+
   /// Starts this lane's copies: see `copy_rows`.
   template <class Place>
   KILN_FN void copy(Place place) const {
@@ -62,13 +72,19 @@ struct RowWalk {
 };
 
 /// Goes by `copy_async`, for which the caller must wait. `place(row, column)` gives the address of
-/// that element.
-template <int Rows, int Dim, int Depth = 16, class T, class Place>
+/// that element, and its pattern repeats every 8 rows: so few addresses serve all the copies.
+template <class Walk, class T, class Place>
 KILN_FN void copy_rows(const T* source, Place place) {
-  using Walk = RowWalk<T, Rows, Dim, Depth>;
+  const auto bytes = [&](int row, int column) {
+    return static_cast<u8*>(static_cast<void*>(place(row, column)));
+  };
+  const int period = int(bytes(8, 0) - bytes(0, 0));
   KILN_UNROLL
-  for (int first_row = 0; first_row < Rows; first_row += Walk::row_step) {
-    Walk(source, first_row).copy(place);
+  for (int first_row = 0; first_row < Walk::rows; first_row += Walk::row_step) {
+    const int laps = first_row / 8;
+    Walk(source, first_row).copy([&](int row, int column) {
+      return bytes(row - 8 * laps, column) + laps * period;
+    });
   }
 }
 

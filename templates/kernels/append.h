@@ -152,8 +152,9 @@ class Append {
       const auto read = [&](float(&x)[Width], int column) {
         load_rotated<Style, Q>(x, p, source.at<const Q>(0, block.y, head), column, place.position);
       };
-      KV::template store<Q, Dim, Width>(KV::row(pages, {true, int(place.page), place.row}, head),
-                                        first, read, scale.at(place.sequence, head));
+      KV::template store<Q, Dim, Width>(
+          KV::row(pages, {true, u32(place.page), u32(place.row)}, head), first, read,
+          scale.at(place.sequence, head));
     });
   }
 };

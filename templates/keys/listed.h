@@ -68,9 +68,11 @@ struct ListedKeys {
     return {slots.within(part), first, second, range, first_pool};
   }
 
-  KILN_FN KeyIndex key(int first_slot, int offset = 0) const {
-    if constexpr (contiguous) return {key_in(first_slot), offset};
-    return {key_in(first_slot + offset), 0};
+  /// A block of adjacent keys takes one read of the list.
+  KILN_FN auto from(int first_slot) const {
+    return [this, first = contiguous ? key_in(first_slot) : first_slot](int offset) {
+      return contiguous ? KeyIndex{first, offset} : KeyIndex{key_in(first + offset), 0};
+    };
   }
 
   KILN_FN KeyRange needed_by(const Params& /*p*/, Queries /*queries*/) const { return slots; }
@@ -110,22 +112,26 @@ struct ListedKeys {
 
   KILN_FN bool has_gaps() const { return !contiguous || range.has_gaps(); }
 
-  KILN_FN bool in_gap(const Params& p, Queries queries, int slot) const {
-    const int key = key_in(slot);
+  KILN_FN bool in_gap(const Params& p, Queries queries, int key) const {
     return !range.slots.has(key) || range.in_gap(p, queries, key);
   }
 
+  KILN_FN int read(u32 slot) const {
+    const int i = int(slot / Config::index_block);
+    if (slot >= u32(slots.end)) return -1;
+    return *(i >= first.count ? second.data + (i - first.count) : first.data + i);
+  }
+
+  KILN_FN int key_in(u32 slot) const { return key_in(slot, read(slot)); }
+
   /// A slot that has no key, or one past the range, holds the key at which the range ends. No query
   /// sees that one or any later, so the masks need no other case.
-  KILN_FN int key_in(u32 slot) const {
+  KILN_FN int key_in(u32 slot, int entry) const {
     constexpr u32 block = Config::index_block;
-    const int i = int(slot / block);
-    const bool later = i >= first.count;
-    int entry = -1;
-    if (slot < u32(slots.end)) entry = *(later ? second.data + (i - first.count) : first.data + i);
     // A negative entry is huge.
     u64 key = u64(u32(entry)) * block + slot % block;
     if constexpr (Config::sparse == Sparse::slots) {
+      const bool later = int(slot / block) >= first.count;
       key = later ? key + first_pool : key < u32(first_pool) ? key : ~0U;
     }
     return int(min<u64>(key, u32(range.slots.end)));

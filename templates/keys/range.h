@@ -34,7 +34,11 @@ struct RangeKeys {
 
   KILN_FN RangeKeys within(KeyRange part) const { return {slots.within(part), gaps}; }
 
-  KILN_FN KeyIndex key(int first_slot, int offset = 0) const { return {first_slot, offset}; }
+  KILN_FN auto from(int first_slot) const {
+    return [first_slot](int offset) { return KeyIndex{first_slot, offset}; };
+  }
+  KILN_FN int read(u32 /*slot*/) const { return 0; }
+  KILN_FN int key_in(u32 slot, int /*entry*/ = 0) const { return int(slot); }
 
   KILN_FN KeyRange needed_by(const Params& p, Queries queries) const {
     return of(p, queries).slots;
@@ -71,11 +75,11 @@ struct RangeKeys {
 
   KILN_FN bool has_gaps() const { return irregular && gaps; }
 
-  KILN_FN bool in_gap(const Params& p, Queries queries, int slot) const {
+  KILN_FN bool in_gap(const Params& p, Queries queries, int key) const {
     if (!has_gaps()) return false;
     KILN_NO_UNROLL
     for (int token = queries.first; token <= queries.last; ++token) {
-      if (visible_keys<Config>(p, queries.sequence, token).has(slot)) return false;
+      if (visible_keys<Config>(p, queries.sequence, token).has(key)) return false;
     }
     return true;
   }

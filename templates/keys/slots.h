@@ -3,7 +3,9 @@
 //
 //   slots                        the run to walk
 //   within(slots)                the same with fewer, for split-KV
-//   key(first_slot, offset)      the key in a slot
+//   key_in(slot)                 the key in a slot
+//   key_in(slot, read(slot))     the same in two steps, of which the first waits for no load
+//   from(first_slot)(offset)     the same within a block, as a `KeyIndex`
 //   needed_by(p, queries)        the slots that some of these queries need
 //
 //   visible(p, sequence, token)  the keys in a query's range, and
@@ -14,11 +16,11 @@
 //   shown_whole(first_slot)      whether the block needs no variant's mask
 //
 //   loadable(p, sequence, slot)  the offsets whose values may be used. The others can hold NaN
-//   has_gaps(), in_gap(...)      so can those in a gap. A weight of 0 does not cancel it
+//   has_gaps(), in_gap(.., key)  so can those in a gap. A weight of 0 does not cancel it
 //
 //   listed                       schedule/lists.h makes its pieces
-//   contiguous                   a block's slots hold keys that follow one another, so TMA can
-//   serve irregular                    a tile's keys take steps to find, and any block can hold NaN
+//   contiguous                   a block's keys follow one another, so TMA can serve
+//   irregular                    a tile's keys take steps to find, and any block can hold NaN
 #pragma once
 
 #include "common/mask.h"

@@ -17,15 +17,21 @@ struct Fp8Kv : PlainKv<T> {
     return p.v_scale.at(sequence.index, int(p.by_group.quotient(head)));
   }
 
-  template <class To, int Rows, int Dim, int Depth, int InFlight, class Place>
-  KILN_FN static void stage(const T* row, Place place) {
+  template <class To, int Rows, int Dim, int Depth, int InFlight, class Ready, class Place>
+  KILN_FN static void stage(const T* row, Ready ready, Place place) {
     if constexpr (same<To, T>) {
-      copy_rows<Rows, Dim, Depth>(row, place);
+      PlainKv<T>::template stage<To, Rows, Dim, Depth, InFlight>(row, ready, place);
     } else {
       static_assert(Dim % 16 == 0);
-      relay_rows<Rows, Dim, InFlight>(
-          row, [](const auto& walk) { return read_words(walk); },
-          [&](int r, int column, const Words& loaded) {
+      const auto read = []<class Loaded>(const auto& walk, Loaded* loaded) {
+        if (walk.from == nullptr) return;
+        walk.for_each_step([&](int step, int offset) {
+          loaded[step] =
+              load_global(reinterpret_cast<const Loaded*>(walk.from + walk.first_column + offset));
+        });
+      };
+      relay_rows<Words, Rows, Dim, InFlight>(
+          row, read, ready, [&](int r, int column, const Words& loaded) {
             KILN_UNROLL
             for (int half = 0; half < 2; ++half) {
               Words wide;

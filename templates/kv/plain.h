@@ -14,7 +14,7 @@ struct PlainKv {
   using Value = T;    ///< The narrowest type that holds a value.
   using Row = T*;     ///< A head's key or value. It starts as null, and tests false if it is.
 
-  KILN_FN static Row row(const Store& store, KvPlace place, int head) {
+  KILN_FN static Row row(const Store& store, KvPlace place, u32 head) {
     return store.at<T>(place.outer, place.row, head);
   }
   /// One whose every part lies in these bytes.
@@ -52,12 +52,14 @@ struct PlainKv {
   template <class To>
   static constexpr bool copies_to = same<To, T>;
 
-  /// Brings a warp's rows to shared memory as `To`: see `copy_rows`. Unless `copies_to<To>`, they
-  /// have landed when it returns, and a thread has had about `InFlight` loads going at a time.
-  template <class To, int Rows, int Dim, int Depth, int InFlight, class Place>
-  KILN_FN static void stage(const Element* row, Place place) {
+  /// Brings a warp's rows to shared memory as `To`. As for `copy_rows`, the caller must wait. What
+  /// passes through registers has landed when it returns, about `InFlight` loads at a time. It
+  /// calls `ready()` once, as late as it can before it stores.
+  template <class To, int Rows, int Dim, int Depth, int InFlight, class Ready, class Place>
+  KILN_FN static void stage(const Element* row, Ready ready, Place place) {
     static_assert(copies_to<To>);
-    copy_rows<Rows, Dim, Depth>(row, place);
+    ready();
+    copy_rows<RowWalk<T, Rows, Dim, Depth>>(row, place);
   }
 
   /// The columns of a row of `Dim` that one thread must append together, if it reads N at a time.

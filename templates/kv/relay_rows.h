@@ -5,12 +5,18 @@
 
 namespace kiln::device {
 
-/// Goes through registers, with about `InFlight` loads at a time. `reader(walk)` gives a function
-/// of a column, which loads what that lane needs for it. `put(row, column, loaded)` stores that; it
-/// is all zeros where nothing is read.
-template <int Rows, int Dim, int InFlight, class T, class Reader, class Put>
-KILN_FN void relay_rows(const T* source, Reader reader, Put put) {
-  using Walk = RowWalk<T, Rows, Dim>;
+/// Four lanes share a row. Each stores 32 bytes in two halves, and with eight those would meet in
+/// the banks.
+template <class T, int Rows, int Dim>
+using RelayWalk = RowWalk<T, Rows, Dim, 16, 4>;
+
+/// Goes through registers, with about `InFlight` loads at a time. `read(walk, loaded)` starts this
+/// lane's loads for each step of a walk. `put(row, column, loaded)` stores one step's, which are
+/// zeros where nothing is read. `ready()` is called once, when the first loads are under way.
+template <class Loaded, int Rows, int Dim, int InFlight, class T, class Read, class Ready,
+          class Put>
+KILN_FN void relay_rows(const T* source, Read read, Ready ready, Put put) {
+  using Walk = RelayWalk<T, Rows, Dim>;
   constexpr int passes = ceil_div(Rows, Walk::row_step), most = max(InFlight / Walk::steps, 1);
   constexpr int batch = [] {
     int divisor = min(most, passes);
@@ -19,16 +25,10 @@ KILN_FN void relay_rows(const T* source, Reader reader, Put put) {
   }();
   KILN_NO_UNROLL
   for (int first_row = 0; first_row < Rows; first_row += batch * Walk::row_step) {
-    decltype(reader(Walk(0))(0)) loaded[batch][Walk::steps] = {};
+    Loaded loaded[batch][Walk::steps] = {};
     KILN_UNROLL
-    for (int i = 0; i < batch; ++i) {
-      const Walk walk(source, first_row + i * Walk::row_step);
-      const auto load = reader(walk);
-      KILN_UNROLL
-      for (int step = 0; step < Walk::steps; ++step) {
-        if (walk.reads(step)) loaded[i][step] = load(walk.column(step));
-      }
-    }
+    for (int i = 0; i < batch; ++i) read(Walk(source, first_row + i * Walk::row_step), loaded[i]);
+    if (first_row == 0) ready();
     KILN_UNROLL
     for (int i = 0; i < batch * Walk::steps; ++i) {
       const Walk walk(first_row + i / Walk::steps * Walk::row_step);
@@ -40,13 +40,5 @@ KILN_FN void relay_rows(const T* source, Reader reader, Put put) {
 
 /// 16 bytes, which move in one access.
 using Words = Pack<u32, 4>;
-
-/// The `reader` that takes them as they are.
-template <class Walk, class Loaded = Words>
-KILN_FN auto read_words(const Walk& walk) {
-  return [from = walk.from](int column) {
-    return load_global(reinterpret_cast<const Loaded*>(from + column));
-  };
-}
 
 }  // namespace kiln::device

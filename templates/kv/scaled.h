@@ -22,7 +22,7 @@ struct ScaledKv : Fp8Kv<T> {
     KILN_FN explicit operator bool() const { return values != nullptr; }
   };
 
-  KILN_FN static Row row(const Store& store, KvPlace place, int head) {
+  KILN_FN static Row row(const Store& store, KvPlace place, u32 head) {
     return {store.at<u8>(place.outer, place.row, head),
             store.scales.at<S>(place.outer, place.row, head),
             store.tail.at<Q>(place.outer, place.row, head)};
@@ -67,30 +67,70 @@ struct ScaledKv : Fp8Kv<T> {
   template <class To>
   static constexpr bool copies_to = false;
 
-  template <class To, int Rows, int Dim, int Depth, int InFlight, class Place>
-  KILN_FN static void stage(const Row& row, Place place) {
+  template <class To, int Rows, int Dim, int Depth, int InFlight, class Ready, class Place>
+  KILN_FN static void stage(const Row& row, Ready ready, Place place) {
     static_assert(same<To, Q> && Dim % 16 == 0);
-    const bool aligned = !any_lane(bit_cast<u64>(row.values) % sizeof(UnitWords) != 0);
-    relay_rows<Rows, min(Dim, TailStart), InFlight>(
-        row.values,
-        [&](const auto& walk) {
-          const S* scales = shuffle_wide(row.scales, walk.row % lanes);
-          return [aligned, scales, values = walk.from](int column) {
-            return Unit{load_unit(word_at(values, column), aligned), scales[group_of(column)]};
-          };
-        },
-        [&](int r, int column, const Unit& unit) {
+    const bool aligned = all_aligned(row.values, sizeof(UnitWords));
+    const auto read = [&](const auto& walk, Unit* units) {
+      const S* scales = shuffle_wide(row.scales, walk.row % lanes);
+      if (walk.from == nullptr) return;
+      const auto* first = word_at(walk.from, walk.first_column);
+      if (aligned) {
+        walk.for_each_step([&](int step, int offset) {
+          units[step].words =
+              load_global(reinterpret_cast<const UnitWords*>(first + offset / per_word));
+        });
+      } else {
+        walk.for_each_step([&](int step, int offset) {
+          KILN_UNROLL
+          for (int i = 0; i < 16 / per_word; ++i) {
+            units[step].words.at[i] = load_global(first + offset / per_word + i);
+          }
+        });
+      }
+      walk.for_each_step([&](int step, int offset) {
+        units[step].scale = scales[group_of(walk.first_column + offset)];
+      });
+    };
+    const auto copy_tail = [&] {
+      ready();
+      if constexpr (Dim > TailStart) {
+        copy_rows<RowWalk<Q, Rows, Dim - TailStart>>(
+            row ? row.tail : nullptr,
+            [&](int r, int column) { return place(r, TailStart + column); });
+      }
+    };
+    relay_rows<Unit, Rows, min(Dim, TailStart), InFlight>(
+        row.values, read, copy_tail, [&](int r, int column, const Unit& unit) {
           Words wide[2];
           dequantise<T, Q>(wide, unit.words.at, widen(unit.scale));
           *reinterpret_cast<Words*>(place(r, column)) = wide[0];
           *reinterpret_cast<Words*>(place(r, column + 8)) = wide[1];
         });
-    if constexpr (Dim > TailStart) {
-      relay_rows<Rows, Dim - TailStart, InFlight>(
-          row ? row.tail : nullptr, [](const auto& walk) { return read_words(walk); },
-          [&](int r, int column, const Words& words) {
-            *reinterpret_cast<Words*>(place(r, TailStart + column)) = words;
-          });
+  }
+
+  /// As `stage`, but by `copy_async`, and as they are stored: `place` counts columns in bytes. The
+  /// scales of a row go to `scales`, and must fill whole words.
+  template <int Rows, int Dim, class Place>
+  KILN_FN static void copy_codes(const Row& row, Place place, u32* scales) {
+    constexpr int bytes = Dim / per_word * 4, words = Dim / group_size<Dim> * sizeof(S) / 4;
+    if (all_aligned(row.values, 16)) {
+      copy_rows<RowWalk<u8, Rows, bytes>>(row.values, place);
+    } else {
+      copy_rows<RowWalk<u8, Rows, bytes, 16, 16, 4>>(row.values, place);
+    }
+    const bool aligned = sizeof(S) == 4 || all_aligned(row.scales, 4);
+    if (lane_index() >= Rows) return;
+    if (aligned) {
+      KILN_UNROLL
+      for (int i = 0; i < words; ++i) {
+        copy_async<4>(scales + i, row.scales + i * 4 / sizeof(S), bool(row));
+      }
+    } else {
+      KILN_NO_UNROLL
+      for (int i = 0; i < 4 * words; ++i) {
+        reinterpret_cast<u8*>(scales)[i] = row ? reinterpret_cast<const u8*>(row.scales)[i] : 0;
+      }
     }
   }
 
@@ -172,12 +212,9 @@ struct ScaledKv : Fp8Kv<T> {
     return reinterpret_cast<Word*>(values) + u32(column) / per_word;
   }
 
-  KILN_FN static UnitWords load_unit(const u32* from, bool aligned) {
-    if (aligned) return load_global(reinterpret_cast<const UnitWords*>(from));
-    UnitWords words;
-    KILN_UNROLL
-    for (int i = 0; i < 16 / per_word; ++i) words.at[i] = from[i];
-    return words;
+  /// Run by whole warps.
+  KILN_FN static bool all_aligned(const void* own, u32 bytes) {
+    return !any_lane(bit_cast<u64>(own) % bytes != 0);
   }
 };
 

@@ -87,8 +87,9 @@ struct Work {
 
   /// None if it must not be read. Such a key and its value count as zeros.
   KILN_FN KvPlace place(const Params& p, u32 slot, PageEntry entry) const {
-    if (slot >= u32(keys.slots.end) || keys.in_gap(p, queries(p), int(slot))) return {};
-    return Topology::place(p, sequence, key_in(slot), entry);
+    if (slot >= u32(keys.slots.end)) return {};
+    const int key = key_in(slot);
+    return keys.in_gap(p, queries(p), key) ? KvPlace{} : Topology::place(p, sequence, key, entry);
   }
   KILN_FN KvPlace place(const Params& p, u32 slot) const {
     return place(p, slot, look_up(p, slot));
@@ -98,7 +99,7 @@ struct Work {
     return row_at<KV>(p, store, place, kv_head);
   }
 
-  KILN_FN int key_in(u32 slot) const { return keys.key(int(slot)).value(); }
+  KILN_FN int key_in(u32 slot) const { return keys.key_in(slot); }
 };
 
 /// For keys that are a range.

@@ -15,7 +15,7 @@ struct Dense {
 
   KILN_FN static KvPlace place(const Params& /*p*/, const Sequence& sequence, int key,
                                PageEntry /*entry*/ = {}) {
-    return {true, sequence.index, key};
+    return {true, u32(sequence.index), u32(key)};
   }
 
   KILN_FN static TileSlot find_tile(const Params& p, i64 slot, int group, int rows) {

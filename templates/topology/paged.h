@@ -46,7 +46,7 @@ struct Paged : Ragged {
   KILN_FN static KvPlace place(const Params& p, const Sequence& /*sequence*/, int key,
                                PageEntry entry) {
     const int page = page_of(p, entry);
-    return {page >= 0, page, u32(key) % PageSize};
+    return {page >= 0, u32(page), u32(key) % PageSize};
   }
 };
 

@@ -19,7 +19,7 @@ struct Pool {
     const bool extra = key >= p.kv_tokens;
     const Divisor by = extra ? p.pools.by_extra_page_size : p.pools.by_page_size;
     const u32 slot = extra ? key - p.kv_tokens : key;
-    return {true, int(by.quotient(slot)), by.remainder(slot), extra};
+    return {true, by.quotient(slot), by.remainder(slot), extra};
   }
 };
 

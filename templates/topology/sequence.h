@@ -22,9 +22,8 @@ struct PageEntry {
 /// Along the first two axes of K and V.
 struct KvPlace {
   bool exists = false;
-  int outer = 0;
-  i64 row = 0;
-  bool extra = false;  ///< It is in the second pool.
+  u32 outer = 0, row = 0;  ///< Unsigned, for the fewest multiplies by a 64-bit stride.
+  bool extra = false;      ///< It is in the second pool.
 };
 
 /// `tile` can lie outside the sequence: the host knows only an upper bound on the tiles.

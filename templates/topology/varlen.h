@@ -18,7 +18,7 @@ struct Varlen : Ragged {
 
   KILN_FN static KvPlace place(const Params& /*p*/, const Sequence& sequence, int key,
                                PageEntry /*entry*/ = {}) {
-    return {true, 0, sequence.kv_start + key};
+    return {true, 0, u32(sequence.kv_start + key)};
   }
 };
 

@@ -83,6 +83,45 @@ TEST_P(Conformance, AWriteBySlotStoresWhatAnAppendDoes) {
   EXPECT_TRUE(identical(call.arguments.v, appended.arguments.v, /*nan_is_nan=*/true));
 }
 
+Workload scaled_decodes(DType kv_dtype, DType scale_dtype, std::int64_t group) {
+  Workload workload = standard(Topology::paged, Mask::causal, {{1, 300}, {3, 70}});
+  workload.shape.kv_dtype = kv_dtype;
+  workload.shape.scale_dtype = scale_dtype;
+  workload.shape.scale_group = group;
+  return workload;
+}
+
+/// A few keys take all the weight, and others have far greater scales than theirs.
+TEST_P(Conformance, PackedRowsMayHaveScalesOfAnySize) {
+  Workload workload = scaled_decodes(DType::int8, DType::fp32, 0);
+  workload.dtype = DType::bf16;
+  for (const auto layout : {reference::Layout::contiguous, reference::Layout::sliced}) {
+    workload.layout = layout;
+    Call call = make_call(workload);
+    call.arguments.scale = 2;
+    const Tensor& scales = call.arguments.v_group_scales;
+    reference::generate(scales, [&](const Index& i) {
+      return std::ldexp(read(scales, i) * (i[1] % 3 - 0.5), int((i[0] + 7 * i[1]) % 60) - 30);
+    });
+    EXPECT_TRUE(matches_reference(run(call)));
+  }
+}
+
+TEST_P(Conformance, PackedRowsMayHaveAnyFp8ScaleAtAnyAddress) {
+  Workload workload = scaled_decodes(DType::fp4, DType::fp8, 16);
+  workload.layout = reference::Layout::sliced;
+  for (const int shift : {0, 1}) {
+    Call call = make_call(workload);
+    Tensor& scales = call.arguments.v_group_scales;
+    const Tensor wider = call.allocate(DType::fp8, {scales.shape[0], scales.shape[1], 2, 12});
+    scales = reference::slice(wider, 3, shift, 8);
+    reference::generate(scales, [](const Index& i) {
+      return std::ldexp(i[1] % 2 == 0 ? 1.75 : -1.25, int(i[2] == 0 ? i[3] + 1 : -i[3] - 2));
+    });
+    EXPECT_TRUE(matches_reference(run(call))) << shift;
+  }
+}
+
 /// With one key, the result is its value. The reference decodes each by itself.
 TEST_P(Conformance, EveryValueOfTheOtherFp8FormatsIsReadExactly) {
   for (const DType format : {DType::fp8_e5m2, DType::fp8_e4m3fnuz}) {

@@ -79,7 +79,8 @@ Runtime& runtime() {
                                               .shared_memory = shared_memory,
                                               .matrix_unit = MatrixUnit::warp,
                                               .grid = {{INT32_MAX, 63, 63}, INT64_MAX},
-                                              .tall_tiles = family == emulator::Family::nvidia},
+                                              .tall_tiles = family == emulator::Family::nvidia,
+                                              .loads_codes = family == emulator::Family::nvidia},
                                              cpu, family));
     }
     fresh.add_target(

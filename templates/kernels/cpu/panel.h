@@ -88,7 +88,7 @@ class Panel {
     constexpr int width = min(rows, vector_floats);
     KILN_NO_UNROLL
     for (int key = 0; key < keys; ++key) {
-      const KeyIndex index = visited.key(first_slot, key);
+      const KeyIndex index = visited.from(first_slot)(key);
 #pragma clang loop vectorize(assume_safety) vectorize_width(width) unroll(disable)
       for (int r = 0; r < rows; ++r) visit(key, r, index);
     }
@@ -107,8 +107,7 @@ class Panel {
                       int first_slot, int keys) const {
     const auto cached = [&] {
       bool all = true;
-      for (int r = 0; r < rows; ++r)
-        all &= score_[r].has_cached(visited.key(first_slot).value(), keys);
+      for (int r = 0; r < rows; ++r) all &= score_[r].has_cached(visited.key_in(first_slot), keys);
       return all;
     };
     Score<Config>::with_facts(visited, first_slot, cached, [&](auto facts) {

@@ -110,12 +110,12 @@ class Consumer {
     const Descriptor q = shared_.q->descriptor(q_.stage(), warp_ / 4 * 64);
     const Descriptor k = shared_.k->descriptor(k_.stage());
     k_.await_full();
-    if constexpr (Memory::route == Route::gather) fence_async();
+    if constexpr (Memory::route != Route::tma) fence_async();
     Memory::start_scores(scores, q, k);
   }
 
   KILN_FN void start_values(Sums& out, const typename Rows::Weights& weights) {
-    if constexpr (Memory::route == Route::gather && !Memory::transposes) fence_async();
+    if constexpr (Memory::route != Route::tma && !Memory::transposes) fence_async();
     const Descriptor v = shared_.v->descriptor(v_.stage());
     pin(out);
     mma_fence();

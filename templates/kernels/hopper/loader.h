@@ -10,7 +10,7 @@ namespace kiln::device::hopper {
 /// There are four jobs: tiles, queries, keys and values. With TMA each has a warp of
 /// its own, so that none waits for another's lookups; but if values must be transposed, two warps
 /// do that, and the others take two jobs each. Other routes need all four warps. In a wide tile,
-/// keys and values are one job.
+/// keys and values are one job, and two warps fetch the queries.
 template <class Config>
 class Loader {
   using Memory = Shared<Config>;
@@ -41,13 +41,12 @@ class Loader {
 
   KILN_FN void run() {
     if constexpr (Memory::route != Route::tma) {
-      serve({.tiles = warp_ == 0,
-             .queries = warp_ == 0,
-             .keys = true,
-             .values = true,
-             .transposes = true});
+      serve(
+          {.tiles = warp_ == 0, .queries = true, .keys = true, .values = true, .transposes = true});
     } else if (warp_ == 0) {
       serve({.tiles = true, .queries = Memory::transposes});
+    } else if constexpr (Memory::wide) {
+      warp_ == 1 ? serve({.keys = true}) : serve({.queries = true});
     } else if constexpr (!Memory::transposes) {
       warp_ == 3 ? serve({.queries = true}) : serve({.keys = warp_ == 1, .values = warp_ == 2});
     } else if (warp_ == 1) {
@@ -70,17 +69,13 @@ class Loader {
       tile_ = &shared_.receive(tiles_);
       const int blocks = tile_->blocks;
       if (blocks < 0) break;
-      if (queries) load_queries();
       kv_head_ = int(p_.by_group.quotient(tile_->head));
+      if constexpr (Memory::route != Route::tma) start_lookups(blocks - 1);
+      if (queries) load_queries();
       if (keys && blocks <= notice) ask_for_tile();
-      if constexpr (Memory::route != Route::tma) look_ahead(blocks - 1);
       KILN_NO_UNROLL
       for (int block = blocks - 1; block >= 0 && (keys || values || transposes); --block) {
         if (keys && block == notice) ask_for_tile();
-        if constexpr (Memory::route != Route::tma) {
-          own_key_ = next_key_;
-          look_ahead(block - 1);
-        }
         if constexpr (Memory::wide) {
           if (keys) load_wide(block);
         } else if constexpr (Memory::transposes) {
@@ -122,7 +117,7 @@ class Loader {
     if (!tile_->by_tma(p_)) {
       gather_queries(to);
       q_.full().arrive_after_copies();
-    } else if (lane_index() == 0) {
+    } else if (lane_index() == 0 && warp_ % Memory::query_warps == 0) {
       q_.full().arrive_expecting(Memory::QTile::bytes);
       copy_slabs(to, 0, p_.q_map, q_.full(), tile_->head,
                  tile_->sequence.q_start + tile_->first_token, outer_index());
@@ -133,13 +128,16 @@ class Loader {
     sync_warp();
   }
 
-  /// Each lane finds one of 32 rows. Spare rows keep what they held.
+  /// Each lane finds one of 32 rows, and the warps take turns at those. Spare rows keep what they
+  /// held.
   KILN_FN void gather_queries(typename Memory::QTile& to) const {
+    constexpr int step = QueryRow<Config>::row_step, warps = Memory::query_warps;
     KILN_NO_UNROLL
     for (int first = 0; first < tile_->end_row; first += lanes) {
       const QueryRow<Config> own(p_, tile_->owner(p_, first + lane_index()));
       KILN_NO_UNROLL
-      for (int row = 0; row < min(tile_->end_row - first, lanes); row += own.row_step) {
+      for (int row = warp_ % warps * step; row < min(tile_->end_row - first, lanes);
+           row += warps * step) {
         own.template copy<lanes, Memory::depth>(
             row, [&](int r, int column) { return to.at(first + r, column); });
       }
@@ -152,30 +150,35 @@ class Loader {
   }
 
   KILN_FN void load_keys(typename Memory::KTile& to, int block, bool cleans) {
-    load_block(to, k_, p_.k_map, p_.k, block, cleans);
+    if constexpr (Memory::route == Route::tma) {
+      load_by_tma(to, k_, p_.k_map, p_.k, block, cleans);
+    } else {
+      own_key_ = keys_ahead_[0];
+      load_rows(to, k_, p_.k, [&] { look_ahead(block - 1); });
+    }
   }
 
   template <int Stages>
   KILN_FN void load_values(typename Memory::RawTile& to, Cursor<Stages>& cursor, int block,
                            bool cleans) {
-    load_block(to, cursor, p_.v_map, p_.v, block, cleans);
+    if constexpr (Memory::route == Route::tma) {
+      load_by_tma(to, cursor, p_.v_map, p_.v, block, cleans);
+    } else {
+      load_rows(to, cursor, p_.v, [] {});
+    }
   }
 
   /// If it `cleans`, stray rows are zeros by the time that the stage is full.
   template <class To, int Stages>
-  KILN_FN void load_block(To& to, Cursor<Stages>& cursor, const TensorMap& map, const Store& store,
-                          int block, bool cleans) {
-    if constexpr (Memory::route == Route::tma) {
-      const bool ready = !cleans || !has_strays(block);
-      copy_by_tma(to, cursor, ready ? cursor.full() : shared_.v_landed, map, store,
-                  key_in(first_slot(block)));
-      if (!ready) {
-        shared_.v_landed.wait(cleaned_++ % 2);
-        zero_strays<1>(to, block, 0);
-        if (lane_index() == 0) cursor.full().arrive();
-      }
-    } else {
-      load_rows(to, cursor, own_row(store));
+  KILN_FN void load_by_tma(To& to, Cursor<Stages>& cursor, const TensorMap& map, const View& view,
+                           int block, bool cleans) {
+    const bool ready = !cleans || !has_strays(block);
+    copy_by_tma(to, cursor, ready ? cursor.full() : shared_.v_landed, map, view,
+                key_in(first_slot(block)));
+    if (!ready) {
+      shared_.v_landed.wait(cleaned_++ % 2);
+      zero_strays<1>(to, block, 0);
+      if (lane_index() == 0) cursor.full().arrive();
     }
     cursor.advance();
   }
@@ -199,8 +202,8 @@ class Loader {
   KILN_FN int first_slot(int block) const { return tile_->first_slot + block * Config::keys; }
   KILN_FN int outer_index() const { return Topology::uniform ? tile_->sequence.index : 0; }
 
-  KILN_FN int key_in(int slot) const { return tile_->keys.key(slot).value(); }
-  KILN_FN bool in_gap(int slot) const { return tile_->keys.in_gap(p_, tile_->queries(), slot); }
+  KILN_FN int key_in(int slot) const { return tile_->keys.key_in(slot); }
+  KILN_FN bool in_gap(int key) const { return tile_->keys.in_gap(p_, tile_->queries(), key); }
 
   /// As rows of the block.
   KILN_FN KeyRange loadable(int block) const {
@@ -282,7 +285,7 @@ class Loader {
     zero_rows(end, Config::keys);
     KILN_NO_UNROLL
     for (int row = begin + lane_index(); tile_->keys.has_gaps() && row < end; row += lanes) {
-      if (!in_gap(first_slot(block) + row)) continue;
+      if (!in_gap(key_in(first_slot(block) + row))) continue;
       KILN_NO_UNROLL
       for (u32 unit = 0; unit < units; ++unit) zero(row, unit);
     }
@@ -290,27 +293,49 @@ class Loader {
     sync_warp();
   }
 
+  // Without TMA, each warp brings a quarter of a block, and each lane finds one of those rows. That
+  // takes up to three loads: the list's entry, the table's, and the row. Loads return in order, so
+  // none of them is waited for in the step that starts it.
+
   struct OwnKey {
     int key = -1;  ///< -1 if it must not be read.
     PageEntry entry{};
   };
 
-  /// Each warp brings a quarter of a block, and each lane finds one of those rows. Loads return in
-  /// order, so its page is looked up a block ahead, in front of that block's copies.
-  KILN_FN OwnKey look_up(int block) const {
-    const int first = first_slot(block), row = warp_ * Memory::share + lane_index() % Memory::share;
-    if (block < 0 || !loadable(block).has(row) || in_gap(first + row)) return {};
-    OwnKey own{key_in(first + row)};
+  /// Rows that pass through registers would each wait for memory, so the L2 cache fetches them a
+  /// block ahead.
+  static constexpr bool prefetches = Memory::route == Route::convert;
+  static constexpr int lead = prefetches ? 2 : 1;
+
+  KILN_FN int own_row() const { return warp_ * Memory::share + lane_index() % Memory::share; }
+  KILN_FN int read_list(int block) const {
+    return block < 0 ? -1 : tile_->keys.read(first_slot(block) + own_row());
+  }
+
+  KILN_FN OwnKey look_up(int block, int listed) const {
+    if (block < 0 || !loadable(block).has(own_row())) return {};
+    OwnKey own{tile_->keys.key_in(first_slot(block) + own_row(), listed)};
+    if (in_gap(own.key)) return {};
     if constexpr (Memory::paged) own.entry = Topology::entry_of(p_, tile_->sequence, own.key);
     return own;
   }
 
-  /// Only a few loads at a time can pass through registers, and each would wait for memory. A
-  /// prefetch a block ahead is worth the wait for its page, whose entry is mostly in the L1 cache.
+  KILN_FN void start_lookups(int block) {
+    int listed[lead + 1];
+    KILN_UNROLL
+    for (int i = 0; i <= lead; ++i) listed[i] = read_list(block - i);
+    KILN_UNROLL
+    for (int i = 0; i < lead; ++i) keys_ahead_[i] = look_up(block - i, listed[i]);
+    listed_ahead_ = listed[lead];
+  }
+
+  /// Makes `block` the next.
   KILN_FN void look_ahead(int block) {
-    next_key_ = look_up(block);
-    if constexpr (Memory::route == Route::convert) {
-      prefetch_key<Config>(p_, place_of(next_key_), kv_head_, Memory::wide && p_.latent);
+    keys_ahead_[0] = keys_ahead_[lead - 1];
+    keys_ahead_[lead - 1] = look_up(block - lead + 1, listed_ahead_);
+    listed_ahead_ = read_list(block - lead);
+    if constexpr (prefetches) {
+      prefetch_key<Config>(p_, place_of(keys_ahead_[0]), kv_head_, Memory::wide && p_.latent);
     }
   }
 
@@ -318,23 +343,27 @@ class Loader {
     return own.key < 0 ? KvPlace{} : Topology::place(p_, tile_->sequence, own.key, own.entry);
   }
 
-  KILN_FN typename KV::Row own_row(const Store& store) const {
-    return row_at<KV>(p_, store, place_of(own_key_), kv_head_);
-  }
-
-  template <class To, int Stages>
-  KILN_FN void load_rows(To& to, const Cursor<Stages>& cursor, const typename KV::Row& source) {
+  /// Calls `meanwhile()` before it waits for the stage.
+  template <class To, int Stages, class Meanwhile>
+  KILN_FN void load_rows(To& to, Cursor<Stages>& cursor, const Store& store, Meanwhile meanwhile) {
+    const auto source = row_at<KV>(p_, store, place_of(own_key_), kv_head_);
+    const auto ready = [&] {
+      meanwhile();
+      cursor.await_free();
+    };
     const auto place = [&](int row, int column) {
       return to.at(warp_ * Memory::share + row, column);
     };
-    cursor.await_free();
-    KV::template stage<typename Config::Q, Memory::share, To::dim, Memory::depth, 4>(source, place);
+    KV::template stage<typename Config::Q, Memory::share, To::dim, Memory::depth, 8>(source, ready,
+                                                                                     place);
     if constexpr (Memory::route == Route::gather) {
       cursor.full().arrive_after_copies();
     } else {
-      fence_async();
+      commit_copies();
+      await_copies<0>();
       cursor.full().arrive();
     }
+    cursor.advance();
   }
 
   const Arguments& p_;
@@ -347,7 +376,8 @@ class Loader {
   const TileOf<Config>* tile_ = nullptr;
   int kv_head_ = 0;
   u32 cleaned_ = 0;
-  OwnKey own_key_, next_key_;
+  OwnKey own_key_, keys_ahead_[lead];
+  int listed_ahead_ = 0;  ///< Of the block after those.
 };
 
 }  // namespace kiln::device::hopper

@@ -40,6 +40,7 @@ struct Shared {
                                  : scattered                        ? Route::gather
                                                                     : Route::tma;
   static constexpr int share = Config::keys / 4;  ///< Of a loading warp, unless by TMA.
+  static constexpr int query_warps = route != Route::tma ? 4 : wide ? 2 : 1;
 
   /// Such values land in `raw`, and the last few loading warps transpose them into `v`.
   static constexpr bool transposes = Precision<T>::transposes_values;
@@ -105,7 +106,7 @@ struct Shared {
     progress.start(first_tile);
     tile_pipeline.init(1, Config::threads / lanes);
     for (Barrier& each : wants_tile) each.init(1);
-    q_pipeline.init(lanes, Config::rows / 16);
+    q_pipeline.init(query_warps * lanes, Config::rows / 16);
     if constexpr (wide) handover_pipeline.init(warpgroup, 4);
     constexpr int fillers = route == Route::tma ? 1 : warpgroup;
     k_pipeline.init(fillers, 4 * groups);

@@ -89,14 +89,15 @@ class RowSoftmax {
 
   KILN_FN void adjust(Scores& s, int first_slot, int lane_slot) const {
     const auto cached = [&] {
-      const int first = tile_.keys.key(first_slot).value();
+      const int first = tile_.keys.key_in(first_slot);
       return !any_lane(!score_[0].has_cached(first, Config::keys) ||
                        !score_[1].has_cached(first, Config::keys));
     };
     Score<Config>::with_facts(tile_.keys, first_slot, cached, [&](auto facts) {
+      const auto key = tile_.keys.from(lane_slot);
       KILN_UNROLL
       for (int i = 0; i < values; ++i) {
-        s[i] = score_[row_of(i)].adjust(p_, s[i], tile_.keys.key(lane_slot, column_of(i)), facts);
+        s[i] = score_[row_of(i)].adjust(p_, s[i], key(column_of(i)), facts);
       }
     });
   }
@@ -113,7 +114,7 @@ class RowSoftmax {
     u32 shown[2] = {};
 #pragma unroll 2
     for (int i = 0; i < values / 2; ++i) {
-      const int key = tile_.keys.key(lane_slot, i / 2 * 8 + i % 2).value();
+      const int key = tile_.keys.key_in(lane_slot + i / 2 * 8 + i % 2);
       KILN_UNROLL
       for (int r = 0; r < 2; ++r) shown[r] |= u32(seen[r].has(key)) << i;
     }

@@ -153,7 +153,7 @@ class WideConsumer {
 
   KILN_FN void await_block() const {
     blocks_.await_full();
-    if constexpr (Memory::route == Route::gather) fence_async();
+    if constexpr (Memory::route != Route::tma) fence_async();
   }
 
   /// And releases them.

@@ -27,6 +27,8 @@ class TileAttention {
 
   using Scores = Sums[row_tiles][key_tiles];
   using Weights = typename Mma::Operand[row_tiles][key_tiles];
+  /// What the softmax gives. Weights are rounded only once they have their values' scales.
+  using Exponentials = Choose<Operands::scales_late, Scores, Weights>;
 
   /// Whether a lane's results come in pairs of adjacent columns, which are then stored as one.
   static constexpr bool paired = Operands::in_order && Mma::column(1) == 1 && Mma::slot(1) == 0;
@@ -62,9 +64,12 @@ class TileAttention {
   }
 
  private:
+  static constexpr float least_unit = 0x1p-120F;
+
   struct Row {
     Score<Config> score;
     Softmax<> softmax;  ///< `row_sum` covers this lane's keys alone.
+    float unit = Operands::scales_late ? least_unit : Operands::unit;  ///< Of its sums of values.
   };
 
   KILN_FN TileAttention(const Params& p, const Work<Config>& work, Feed& feed)
@@ -83,7 +88,7 @@ class TileAttention {
 
       if (computes) {
         Scores scores = {};
-        Weights weights;
+        Exponentials weights;
         multiply_keys(scores, feed_.keys(step));
         softmax_step(weights, scores, step);
         multiply_values(weights, feed_.values(step));
@@ -141,9 +146,19 @@ class TileAttention {
         for (int m = 0; m < row_tiles; ++m) Mma::multiply(scores[m][n], q[m], k);
       }
     }
+    if constexpr (Operands::scales_late) scale_by_key(scores, keys);
   }
 
-  KILN_FN void softmax_step(Weights& weights, Scores& scores, int step) {
+  template <class Tile>
+  KILN_FN static void scale_by_key(Scores& scores, const Tile& tile) {
+    const auto* scales = tile.scales + first_key() + Mma::lane_column();
+    for_each_row([&](int m, int r) {
+      for_each_value(scores[m], r,
+                     [&](float& x, int key) { x *= bit_cast<float>(scales[key][0]); });
+    });
+  }
+
+  KILN_FN void softmax_step(Exponentials& weights, Scores& scores, int step) {
     const int warp_slot = work_.first_slot(step, Config::keys) + first_key();
     const int lane_slot = warp_slot + Mma::lane_column();
     const bool masked = !work_.keys.covers(unmasked_, warp_slot, key_tiles * 16);
@@ -173,7 +188,11 @@ class TileAttention {
                 x.at[i] = exp2(scores[m][n].at[i] * gain[m][r] - rows_[m][r].softmax.row_max);
                 sum[m][r] = n == 0 && Mma::column(i) == 0 ? x.at[i] : sum[m][r] + x.at[i];
               }
-              weights[m][n] = Mma::to_weights(x);
+              if constexpr (Operands::scales_late) {
+                weights[m][n] = x;
+              } else {
+                weights[m][n] = Mma::to_weights(x);
+              }
             }
           }
           for_each_row(
@@ -192,10 +211,10 @@ class TileAttention {
       return !any_lane(!all);
     };
     Score<Config>::with_facts(work_.keys, warp_slot, cached, [&](auto facts) {
+      const auto key = work_.keys.from(warp_slot + Mma::lane_column());
       for_each_row([&](int m, int r) {
-        for_each_value(scores[m], r, [&](float& x, int key) {
-          x = rows_[m][r].score.adjust(p_, x, work_.keys.key(warp_slot + Mma::lane_column(), key),
-                                       facts);
+        for_each_value(scores[m], r, [&](float& x, int offset) {
+          x = rows_[m][r].score.adjust(p_, x, key(offset), facts);
         });
       });
     });
@@ -221,8 +240,48 @@ class TileAttention {
       for_each_value(logits[m], r, [&](float x, int) { peak = fmax(peak, x); });
       const float rescale =
           rows_[m][r].softmax.raise_max(max_across<Mma::row_lanes>(peak) - boost, slack);
-      for_each_value(out_[m], r, [&](float& x, int) { x *= rescale; });
+      if constexpr (Operands::scales_late) {
+        rows_[m][r].unit = fmax(rows_[m][r].unit * rescale, least_unit);
+      } else {
+        rescale_sums(m, r, rescale);
+      }
     });
+  }
+
+  KILN_FN void rescale_sums(int m, int r, float factor) {
+    for_each_value(out_[m], r, [&](float& x, int) { x *= factor; });
+  }
+
+  /// Scales may be of any size, and fp16 has little range. So a row's weights, once scaled, count
+  /// in a unit that follows the greatest of them.
+  KILN_FN void multiply_values(Scores& unscaled, typename Operands::VTile& values) {
+    scale_by_key(unscaled, values);
+    float peaks[row_tiles][lane_rows] = {};
+    bool overflows = false;
+    for_each_row([&](int m, int r) {
+      for_each_value(unscaled[m], r,
+                     [&](float x, int) { peaks[m][r] = fmax(peaks[m][r], abs(x)); });
+      overflows |= peaks[m][r] > rows_[m][r].unit * 0x1p15F;
+    });
+    if (any_lane(overflows)) {
+      for_each_row([&](int m, int r) {
+        const float unit =
+            fmax(max_across<Mma::row_lanes>(peaks[m][r]) * 0x1p-10F, rows_[m][r].unit);
+        rescale_sums(m, r, unit == rows_[m][r].unit ? 1 : rows_[m][r].unit * reciprocal(unit));
+        rows_[m][r].unit = unit;
+      });
+    }
+    for_each_row([&](int m, int r) {
+      const float gain = reciprocal(rows_[m][r].unit);
+      for_each_value(unscaled[m], r, [&](float& x, int) { x *= gain; });
+    });
+    Weights weights;
+    KILN_UNROLL
+    for (int i = 0; i < row_tiles * key_tiles; ++i) {
+      weights[i / key_tiles][i % key_tiles] =
+          Mma::to_weights(unscaled[i / key_tiles][i % key_tiles]);
+    }
+    multiply_values(weights, values);
   }
 
   KILN_FN void multiply_values(const Weights& weights, typename Operands::VTile& values) {
@@ -298,7 +357,7 @@ class TileAttention {
   KILN_FN void for_each_output(int m, int r, Visit visit) {
     for_each_value(out_[m], r, [&](float x, int offset) {
       const int column = Operands::dim_of(first_column() + Mma::lane_column() + offset);
-      if (column < Config::v_head_dim) visit(x, column);
+      if (column < Config::v_head_dim) visit(x * rows_[m][r].unit, column);
     });
   }
 

@@ -7,21 +7,41 @@
 
 namespace kiln::device::tile {
 
-/// FP8 keys and values stay as they are until the matrix unit loads them. It widens them to fp16,
-/// which takes the fewest instructions, so the queries that meet them become fp16 too.
+/// Quantised rows, and their scales. Columns count bytes.
+template <class T, int Rows, int Dim, int Bits = same<T, fp4> ? 4 : 8>
+struct CodeTile : RowTile<T, Rows, Dim * Bits / 8> {
+  u32 scales[Rows][scale_words(Dim, Bits)];
+};
+
+/// FP8 keys and values, and with `Config::keeps_codes` those that have scales too, stay as they are
+/// until the matrix unit loads them. It widens them to fp16, which takes the fewest instructions,
+/// so the queries that meet them become fp16 too.
 template <class Config>
 struct Operands {
-  /// Values that no narrower type holds are rounded to that of the queries as they arrive.
-  using Value = Choose<same<typename Config::KV::Value, float>, typename Config::Q,
-                       typename Config::KV::Value>;
-  static constexpr bool widens = is_fp8<Value>;
+  using KV = typename Config::KV;
+  /// Other values that no narrower type holds are rounded to that of the queries as they arrive.
+  using Value =
+      Choose<Config::keeps_codes, typename KV::Element,
+             Choose<same<typename KV::Value, float>, typename Config::Q, typename KV::Value>>;
+  static constexpr bool widens = sizeof(Value) == 1;
   using T = Choose<widens, fp16, Value>;
   static constexpr bool in_order = !widens;  ///< Else see `dim_of`.
 
+  /// A row with one scale is multiplied without it, and its score or weight is scaled instead.
+  static constexpr bool scales_late = Config::keeps_codes && !same<Value, fp4>;
+  /// What a 1 in an operand of keys or values stands for.
+  static constexpr float unit = [] {
+    if constexpr (same<Value, fp4>) return Matrix<T>::fp4_unit;
+    return 1.0F;
+  }();
+
   using Results = PartialRows<Config, Config::key_warps>;
 
-  using KTile = RowTile<Value, Config::keys, Config::head_dim>;
-  using VTile = RowTile<Value, Config::keys, value_tile_dim(Config::head_dim, Config::v_head_dim)>;
+  template <int Dim>
+  using KeyTile = Choose<Config::keeps_codes, CodeTile<Value, Config::keys, Dim>,
+                         RowTile<Value, Config::keys, Dim>>;
+  using KTile = KeyTile<Config::head_dim>;
+  using VTile = KeyTile<value_tile_dim(Config::head_dim, Config::v_head_dim)>;
   struct Block {
     KTile k;
     VTile v;
@@ -33,11 +53,12 @@ struct Operands {
 
   RowTile<T, Config::rows, Config::head_dim> q[Config::streams ? 2 : 1];
   Stage stages[Config::stages];
-  float q_unit[Config::rows];  ///< If `widens`: what a 1 in that row of `q` stands for.
+  float q_unit[Config::rows];  ///< If `widens`: what a 1 in that row's scores stands for.
   Work<Config> work;  ///< Of a prefill, whose main loop has no registers for what it seldom reads.
 
   /// The dim that a column of `q`, or of the product with `v`, stands for.
   KILN_FN static int dim_of(int column) {
+    if constexpr (same<Value, fp4>) return column / 32 * 32 + Matrix<T>::fp4_order(column % 32);
     return widens ? column / 16 * 16 + Matrix<T>::fp8_order(column % 16) : column;
   }
 };
@@ -146,7 +167,8 @@ class Feed {
       load_rows<Config::head_dim>(k, keys(index));
       if (!latent()) load_rows<Config::v_head_dim>(v, block(index).v);
       // Rows that pass through registers have landed by now, and would leave memory idle.
-      if (!Config::KV::template copies_to<typename Memory::Value> && left > 1) {
+      if (!Config::keeps_codes && !Config::KV::template copies_to<typename Memory::Value> &&
+          left > 1) {
         const KvPlace ahead = from.place(p_, slot + Config::keys, entry_);
         prefetch_key<Config>(p_, ahead, from.kv_head, latent());
       }
@@ -186,8 +208,15 @@ class Feed {
   template <int Dim, class Tile>
   KILN_FN static void load_rows(const typename Config::KV::Row& source, Tile& to) {
     constexpr int share = Config::keys / warps;
-    Config::KV::template stage<typename Memory::Value, share, Dim, 16, 8>(
-        source, [&](int row, int column) { return to.at(warp_index() * share + row, column); });
+    const auto place = [&](int row, int column) {
+      return to.at(warp_index() * share + row, column);
+    };
+    if constexpr (Config::keeps_codes) {
+      Config::KV::template copy_codes<share, Dim>(source, place,
+                                                  to.scales[own_row<Config::keys>()]);
+    } else {
+      Config::KV::template stage<typename Memory::Value, share, Dim, 16, 8>(source, [] {}, place);
+    }
   }
 
   /// Where an element lies as it arrives. FP8 takes up the first half of its row.
@@ -223,7 +252,7 @@ class Feed {
       }
       const int excess = int(bit_cast<u32>(max_across(peak)) >> 23) - 127 - 14;
       sync_warp();
-      if (lane_index() == 0) memory_.q_unit[row] = soft::power_of_two(excess);
+      if (lane_index() == 0) memory_.q_unit[row] = soft::power_of_two(excess) * Memory::unit;
       KILN_UNROLL
       for (int c = 0; c < columns; ++c) {
         const int column = c * lanes + lane_index();

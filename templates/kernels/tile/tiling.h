@@ -11,9 +11,13 @@ constexpr int value_tile_dim(int head_dim, int v_head_dim) {
   return may_be_latent(head_dim, v_head_dim) ? head_dim : v_head_dim;
 }
 
+/// Of a row of codes: an fp32 for all of 8 bits, or an FP8 for each 16 of 4 bits.
+constexpr int scale_words(int dim, int bits) { return bits == 8 ? 1 : dim / 64; }
+
 struct Footprint {
   int rows = 0, keys = 0, key_warps = 1;
-  int stages, head_dim, v_head_dim, kv_bytes;
+  int stages, head_dim, v_head_dim, kv_bits;
+  bool scaled;  ///< Keys and values lie there as codes, with their scales.
   /// The next work's queries and first block arrive while this one finishes. The results of the
   /// `key_warps` must then fit the last stage; otherwise they have all of the memory.
   bool streams;
@@ -22,10 +26,14 @@ struct Footprint {
     return key_warps > 1 ? 4 * key_warps * rows * (v_head_dim + 2) : 0;
   }
 
+  constexpr int tile_bytes(int dim) const {
+    if (!scaled) return keys * row_bytes(dim, kv_bits / 8);
+    return round_up(keys * (row_bytes(dim * kv_bits / 8, 1) + 4 * scale_words(dim, kv_bits)), 128);
+  }
+
   constexpr int bytes() const {
     const int q = rows * row_bytes(head_dim, 2);
-    const int kv = keys * (row_bytes(head_dim, kv_bytes) +
-                           row_bytes(value_tile_dim(head_dim, v_head_dim), kv_bytes));
+    const int kv = tile_bytes(head_dim) + tile_bytes(value_tile_dim(head_dim, v_head_dim));
     const int stage = round_up(streams ? max(kv, result_bytes()) : kv, 128);
     const int notes = round_up(4 * rows + 160, 128);
     return max((streams ? 2 : 1) * q + stages * stage + notes, result_bytes());

@@ -111,7 +111,7 @@ class WarpAttention {
     KILN_UNROLL
     for (int r = 0; r < rows; ++r) {
       const float logit = work_.keys.mask(visible_[r], first_slot).has(lane)
-                              ? score_[r].logit(p_, dots[r], work_.keys.key(first_slot, lane))
+                              ? score_[r].logit(p_, dots[r], work_.keys.from(first_slot)(lane))
                               : minus_infinity();
       rescale[r] = softmax_[r].raise_max(max_across(logit));
       const float weight = exp2(logit - softmax_[r].row_max);

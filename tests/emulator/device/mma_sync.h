@@ -26,6 +26,14 @@ template <bool Transposed, int Count>
   KILN_MEMCPY(x, own.values, sizeof(x));
 }
 
+inline float half_of(u32 pair, int i) { return widen(fp16{u16(pair >> 16 * i)}); }
+[[gnu::noinline]] inline u32 add_pairs(u32 a, u32 b) {
+  return narrow_pair<fp16>(half_of(a, 0) + half_of(b, 0), half_of(a, 1) + half_of(b, 1));
+}
+[[gnu::noinline]] inline u32 multiply_pairs(u32 a, u32 b) {
+  return narrow_pair<fp16>(half_of(a, 0) * half_of(b, 0), half_of(a, 1) * half_of(b, 1));
+}
+
 /// "Matrix Fragments for mma.m16n8k16 with floating point type": where a lane's element `i` lies.
 struct Fragments {
   struct Cell {
