@@ -123,6 +123,8 @@ struct TargetInfo {
   int max_cluster = 1;  ///< The most blocks in a thread block cluster.
   /// Its `Matrix` loads int8 and FP4 as they are stored, as it does FP8.
   bool loads_codes = false;
+  /// Its `Matrix` has a form for 8 rows of queries.
+  bool short_tiles = false;
 };
 
 class KILN_API Target {

@@ -27,10 +27,16 @@ std::string_view tile_objection(const Request& request) {
                                                          : "");
 }
 
-/// By default enough for one query a sequence.
-int decode_rows(const Request& request, KernelSpec& spec, int most) {
-  const int usual = std::max(group_rows(request.problem, most), 16);
-  return most < 64 ? usual : request.choice.knob(spec, "rows", usual, {16, 32, 64});
+/// By default enough for one query a sequence. A taller tile reads the keys once for a few drafts
+/// too, and costs nothing while memory is the limit. With `codes`, instructions are; and drafts
+/// share no list.
+int decode_rows(const Request& request, KernelSpec& spec, int most, bool codes) {
+  const int usual =
+      std::max(group_rows(request.problem, most),
+               (codes || request.problem.listed()) && request.target.short_tiles ? 8 : 16);
+  if (most < 64) return usual;
+  return request.target.short_tiles ? request.choice.knob(spec, "rows", usual, {8, 16, 32, 64})
+                                    : request.choice.knob(spec, "rows", usual, {16, 32, 64});
 }
 
 /// Whether the matrix unit can take a cache with scales as it is stored. With few rows that beats
@@ -60,9 +66,10 @@ TileShape ideal_tiles(const Request& request, KernelSpec& spec) {
   // A warp holds the sums of at most 16 rows by 256 columns.
   tiles.column_warps = int(std::bit_ceil(unsigned(ceil_div(problem.v_head_dim, 256))));
   tiles.row_warps = warps / tiles.column_warps;
-  if (decode) tiles.row_warps = decode_rows(request, spec, 16 * tiles.row_warps) / 16;
-  tiles.key_warps = warps / tiles.column_warps / tiles.row_warps;
   tiles.rows = 16 * tiles.row_warps;
+  if (decode) tiles.rows = decode_rows(request, spec, tiles.rows, codes);
+  tiles.row_warps = ceil_div(tiles.rows, 16);
+  tiles.key_warps = warps / tiles.column_warps / tiles.row_warps;
   // Long steps spread a warp's fixed latencies over more bytes. 32 keys is a lookup a lane.
   tiles.keys = decode || problem.v_head_dim > 128 ? 32 * tiles.key_warps : 64;
   // Rows that pass through registers have landed when the next are asked for.
@@ -128,7 +135,10 @@ KernelSpec tile_kernel(const Request& request) {
   spec.row_step = tiles.rows / 2;  // Fewer warps at work leave the others to wait longer.
   spec.threads = warps * target.lanes;
   spec.shared_bytes = tiles.bytes();
-  spec.blocks_per_processor = resident_blocks(spec, target, 2);
+  // FP4 is bound by instructions. For 8 bits, a third block would take the L1 cache that copies of
+  // 4 bytes pass through.
+  spec.blocks_per_processor = resident_blocks(
+      spec, target, tiles.kv_bits == 4 && tiles.rows == 8 && tiles.head_dim <= 128 ? 3 : 2);
   spec.aligned = true;
   add_work(spec, name(phase));
   spec.set("keys", tiles.keys);

@@ -65,7 +65,8 @@ TargetInfo nvidia_info(const Architecture& architecture) {
                   // They spill on Blackwell.
                   .tall_tiles = architecture.number < 100,
                   .max_cluster = architecture.number >= 90 ? 8 : 1,
-                  .loads_codes = true};
+                  .loads_codes = true,
+                  .short_tiles = true};
   if (info.matrix_unit != MatrixUnit::none) {
     info.prelude.insert(info.prelude.end(), {"vendor/nvidia/mma_sync.h", "vendor/nvidia/matrix.h"});
   }

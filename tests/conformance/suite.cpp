@@ -73,14 +73,16 @@ Runtime& runtime() {
     Runtime& fresh = default_runtime();
     const auto cpu = fresh.target({.target = "cpu"});
     for (const auto& [name, lanes, shared_memory, family] : matrix_emulators) {
+      const bool nvidia = family == emulator::Family::nvidia;
       // Short y and z make most launches fold, and bring the tests at the limits within reach.
       fresh.add_target(emulator::make_target({.name = name,
                                               .lanes = lanes,
                                               .shared_memory = shared_memory,
                                               .matrix_unit = MatrixUnit::warp,
                                               .grid = {{INT32_MAX, 63, 63}, INT64_MAX},
-                                              .tall_tiles = family == emulator::Family::nvidia,
-                                              .loads_codes = family == emulator::Family::nvidia},
+                                              .tall_tiles = nvidia,
+                                              .loads_codes = nvidia,
+                                              .short_tiles = nvidia},
                                              cpu, family));
     }
     fresh.add_target(

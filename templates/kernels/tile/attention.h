@@ -10,15 +10,22 @@
 
 namespace kiln::device {
 
+template <class T, int Height>
+struct MatrixOfHeight : Matrix<T> {};
+template <class T>
+struct MatrixOfHeight<T, 8> : Matrix<T>::Short {};
+
 template <class Config>
 class TileAttention {
+  static constexpr int height = min(Config::rows, 16);  ///< Of one product.
+
   using Operands = tile::Operands<Config>;
-  using Mma = Matrix<typename Operands::T>;
+  using Mma = MatrixOfHeight<typename Operands::T, height>;
   using Sums = typename Mma::Sums;
   using Feed = tile::Feed<Config>;
 
-  // One warp's share, in units of 16.
-  static constexpr int row_tiles = Config::rows / 16 / Config::row_warps;
+  // One warp's share, in products.
+  static constexpr int row_tiles = Config::rows / height / Config::row_warps;
   static constexpr int key_tiles = Config::keys / 16 / Config::key_warps;
   static constexpr int depth_tiles = ceil_div(Config::head_dim, 16);
   static constexpr int all_column_tiles = ceil_div(Config::v_head_dim, 16);
@@ -35,7 +42,7 @@ class TileAttention {
 
   static_assert(Config::threads ==
                 Config::row_warps * Config::key_warps * Config::column_warps * lanes);
-  static_assert(Config::rows % (16 * Config::row_warps) == 0);
+  static_assert(Config::rows % (height * Config::row_warps) == 0);
   static_assert(Config::keys % (16 * Config::key_warps) == 0);
   static_assert(sizeof(Operands) <= Config::shared_bytes);
   static_assert(Config::key_warps == 1 ||
@@ -109,14 +116,14 @@ class TileAttention {
     if constexpr (Config::phase != Phase::prefill) sync_block();
   }
 
-  KILN_FN static int first_row() { return warp_index() % Config::row_warps * row_tiles * 16; }
+  KILN_FN static int first_row() { return warp_index() % Config::row_warps * row_tiles * height; }
   KILN_FN static int key_warp() { return warp_index() / Config::row_warps % Config::key_warps; }
   KILN_FN static int first_key() { return key_warp() * key_tiles * 16; }
   KILN_FN static int first_column() {
     if constexpr (Config::column_warps == 1) return 0;
     return warp_index() / (Config::row_warps * Config::key_warps) * column_tiles * 16;
   }
-  KILN_FN static int row_index(int m, int r) { return first_row() + 16 * m + Mma::row(r); }
+  KILN_FN static int row_index(int m, int r) { return first_row() + height * m + Mma::row(r); }
   KILN_FN static bool leads_row() {
     return first_column() == 0 && (lane_index() & Mma::row_lanes) == 0;
   }
@@ -126,7 +133,7 @@ class TileAttention {
       rows_[m][r].score = Score<Config>(p_, work_.owner(p_, row_index(m, r)));
       rows_[m][r].score.scale_by(feed_.query_unit(row_index(m, r)));
     });
-    unmasked_ = work_.unmasked(p_, first_row(), row_tiles * 16);
+    unmasked_ = work_.unmasked(p_, first_row(), row_tiles * height);
   }
 
   KILN_FN static void sync_keys() { Feed::alone ? sync_warp() : sync_block(); }
@@ -137,7 +144,7 @@ class TileAttention {
       typename Mma::Operand q[row_tiles];
       KILN_UNROLL
       for (int m = 0; m < row_tiles; ++m) {
-        q[m] = Mma::load_queries(feed_.queries(), first_row() + 16 * m, 16 * d);
+        q[m] = Mma::load_queries(feed_.queries(), first_row() + height * m, 16 * d);
       }
       KILN_UNROLL
       for (int n = 0; n < key_tiles; ++n) {

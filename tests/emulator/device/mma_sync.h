@@ -26,6 +26,15 @@ template <bool Transposed, int Count>
   KILN_MEMCPY(x, own.values, sizeof(x));
 }
 
+[[gnu::noinline]] inline u32 movmatrix(u32 x) {
+  const emulator::Offer* words = emulator::exchange(x);
+  const int lane = thread_index() % 32, row = lane / 4;
+  const auto at = [&](int column) {
+    return u32(u16(words[4 * column + row / 2] >> 16 * (row % 2)));
+  };
+  return at(lane % 4 * 2) | at(lane % 4 * 2 + 1) << 16;
+}
+
 inline float half_of(u32 pair, int i) { return widen(fp16{u16(pair >> 16 * i)}); }
 [[gnu::noinline]] inline u32 add_pairs(u32 a, u32 b) {
   return narrow_pair<fp16>(half_of(a, 0) + half_of(b, 0), half_of(a, 1) + half_of(b, 1));
