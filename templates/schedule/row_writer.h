@@ -28,19 +28,20 @@ class RowWriter {
     if (!partial_) factor_ *= out_gain<Config>(p);
   }
 
-  /// Calls `write(store)`, which calls `store(column, sums...)`. The sums are of values weighed
-  /// against `total.row_max`. More than one need aligned rows.
+  /// Calls `write(row, factor)`, which stores sums times that. They are of values weighed against
+  /// `total.row_max`.
+  template <class Write>
+  KILN_FN void with_row(Write write) const {
+    if (partial_) return write(p_.partials.out + offset_, factor_);
+    with_output<Config>(p_, [&](auto* out) { write(out + offset_, factor_); });
+  }
+
+  /// Calls `write(store)`, which calls `store(column, sums...)`. More than one need aligned rows.
   template <class Write>
   KILN_FN void with_store(Write write) const {
-    if (partial_) {
-      write([&](int column, auto... sums) {
-        store_floats(p_.partials.out + offset_ + column, {sums * factor_...});
-      });
-    } else {
-      write([&](int column, auto... sums) {
-        store_output<Config>(p_, offset_ + column, {sums * factor_...});
-      });
-    }
+    with_row([&](auto* row, float factor) {
+      write([&](int column, auto... sums) { store_floats(row + column, {sums * factor...}); });
+    });
   }
 
   KILN_FN void store(int column, float sum) const {
@@ -49,11 +50,10 @@ class RowWriter {
 
   /// For a thread that has the whole row. It may lie at any alignment.
   KILN_FN void store_row(const float* sums) const {
-    const auto store = [sums, factor = factor_, offset = offset_]<class T>(T* __restrict to) {
+    with_row([sums]<class T>(T* __restrict to, float factor) {
       KILN_NO_UNROLL
-      for (int d = 0; d < Config::v_head_dim; ++d) to[offset + d] = narrow<T>(sums[d] * factor);
-    };
-    partial_ ? store(p_.partials.out) : with_output<Config>(p_, store);
+      for (int d = 0; d < Config::v_head_dim; ++d) to[d] = narrow<T>(sums[d] * factor);
+    });
   }
 
  private:

@@ -41,10 +41,30 @@ class RowSoftmax {
 
   KILN_FN int row(int r) const { return row_ + 8 * r; }
 
-  /// With listed keys it reads memory. A consumer that has no ping-pong to hide that asks while the
-  /// product is in flight.
+  /// With listed keys it reads memory.
   KILN_FN bool needs_mask(int first_slot) const {
     return !tile_.keys.covers(unmasked_, first_slot, Config::keys);
+  }
+
+  /// The same in two steps, for a consumer that has no ping-pong to hide that wait.
+  KILN_FN auto read_list(int first_slot) const {
+    Pack<int, Config::keys / lanes> listed;
+    KILN_UNROLL
+    for (int i = 0; i < Config::keys / lanes; ++i) {
+      listed.at[i] = tile_.keys.read(first_slot + i * lanes + lane_index());
+    }
+    return listed;
+  }
+  template <int N>
+  KILN_FN bool needs_mask(int first_slot, const Pack<int, N>& listed) const {
+    if constexpr (!Config::Keys::listed) return needs_mask(first_slot);
+    bool hidden = false;
+    KILN_UNROLL
+    for (int i = 0; i < N; ++i) {
+      hidden |=
+          !unmasked_.has(tile_.keys.key_in(first_slot + i * lanes + lane_index(), listed.at[i]));
+    }
+    return any_lane(hidden);
   }
 
   /// Turns q.k into the left operand of the product with V, and keeps `out` on the same scale.

@@ -58,6 +58,33 @@ struct Columns<Config, First, 0> {
   KILN_FN void for_each(Visit /*visit*/) {}
 };
 
+/// The four lanes of a row each have `pair(i)` of `Chunks` chunks of 8 columns. They trade those,
+/// to store whole chunks, up to column `end`.
+template <int Chunks, class T, class Pair>
+KILN_FN void store_chunks(T* row, int end, bool exists, Pair pair) {
+  const int lane = lane_index();
+  KILN_UNROLL
+  for (int first = 0; first < Chunks; first += 4) {
+    u32 x[4] = {};
+    KILN_UNROLL
+    for (int i = 0; i < min(Chunks - first, 4); ++i) x[i] = pair(first + i);
+    const auto trade = [&](u32& low, u32& high, int bit) {
+      const bool upper = (lane & bit) != 0;
+      const u32 got = shuffle(upper ? low : high, lane ^ bit);
+      low = upper ? got : low;
+      high = upper ? high : got;
+    };
+    trade(x[0], x[1], 1);
+    trade(x[2], x[3], 1);
+    trade(x[0], x[2], 2);
+    trade(x[1], x[3], 2);
+    const int column = 8 * (first + lane % 4);
+    if (exists && (8 * first + 32 <= min(8 * Chunks, end) || column < min(8 * Chunks, end))) {
+      *reinterpret_cast<Chunk*>(row + column) = bit_cast<Chunk>(x);
+    }
+  }
+}
+
 template <class Config>
 class WideConsumer {
   using Memory = Shared<Config>;
@@ -100,13 +127,14 @@ class WideConsumer {
       if (!tile.by_tma(p_)) fence_async();
     }
     const int first_slot = uniform(tile.first_slot);
+    auto listed = rows.read_list(first_slot + max(blocks - 1, 0) * Config::keys);
     KILN_NO_UNROLL
     for (int block = blocks - 1; block >= 0; --block) {
       typename Rows::Scores scores;
       await_block();
       Memory::start_scores(scores, shared_.q->descriptor(q_.stage()), stage().k.descriptor(0));
       const int slot = first_slot + block * Config::keys;
-      const bool masked = rows.needs_mask(slot);
+      const bool masked = rows.needs_mask(slot, listed);
       mma_wait<0>(scores);
       if (!p_.latent) blocks_.release();
       if (block == 0) q_.release();
@@ -115,6 +143,7 @@ class WideConsumer {
       rows.softmax_step(weights, scores, out.sums, slot, (blocks - 1 - block) * Config::keys,
                         masked);
       send({rows.row_max(0), rows.row_max(1)}, weights);
+      listed = rows.read_list(max(slot - Config::keys, first_slot));
       if (!p_.latent) await_block();
       add_values(out, weights);
     }
@@ -205,15 +234,23 @@ class WideConsumer {
     KILN_UNROLL
     for (int r = 0; r < 2; ++r) {
       const int row = warp_ % 4 * 16 + lane_index() / 4 + 8 * r, own = lane_index() % 4 * 2;
-      if (!tile.has(row)) continue;
+      const bool exists = tile.has(row);
+      if (!any_lane(exists)) continue;
       const RowWriter<Config> writer(p_, tile.sequence, tile.query(row), tile.to, totals[r],
-                                     warp_ < 4 && own == 0);
-      writer.with_store([&](auto store) {
+                                     exists && warp_ < 4 && own == 0);
+      writer.with_row([&]<class T>(T* to, float factor) {
         out.for_each([&]<int N>(const float(&sums)[N], int first) {
-          KILN_UNROLL
-          for (int i = 2 * r; i < N; i += 4) {
-            const int column = first + column_of(i);
-            if (column < Config::v_head_dim) store(column + own, sums[i], sums[i + 1]);
+          if constexpr (sizeof(T) == 2) {
+            store_chunks<N / 4>(to + first, Config::v_head_dim - first, exists, [&](int i) {
+              return narrow_pair<T>(sums[4 * i + 2 * r] * factor, sums[4 * i + 2 * r + 1] * factor);
+            });
+          } else {
+            KILN_UNROLL
+            for (int i = 2 * r; i < N; i += 4) {
+              const int column = first + column_of(i);
+              if (!exists || column >= Config::v_head_dim) continue;
+              store_floats(to + column + own, {sums[i] * factor, sums[i + 1] * factor});
+            }
           }
         });
       });
