@@ -24,6 +24,13 @@ double tiles_of(const Launch& launch) {
   return rows / launch.prefill().rows + double(launch.bounds.batch) * launch.problem.kv_heads;
 }
 
+/// A guess at the keys of the longest sequence.
+std::int64_t longest_keys(const Launch& launch) {
+  const auto& [batch, q_tokens, kv_tokens, splits, invariant] = launch.bounds;
+  if (launch.problem.shape.topology != Topology::varlen) return launch.params.kv_tokens;
+  return std::max<std::int64_t>(kv_tokens - q_tokens + ceil_div(q_tokens, batch), 0);
+}
+
 /// Whether a plan of its own can win back the two launches that it adds. It gains at most about
 /// the time by which the longest tile outlasts half a block's share.
 bool repays_plan(const Launch& launch) {
@@ -31,11 +38,9 @@ bool repays_plan(const Launch& launch) {
   const auto& [batch, q_tokens, kv_tokens, splits, invariant] = launch.bounds;
   const KernelSpec& prefill = launch.prefill();
   const double queries = double(q_tokens) / double(batch);
-  const double longest =
-      launch.problem.paged() ? launch.params.kv_tokens : double(kv_tokens - q_tokens) + queries;
   const double tiles = double(q_tokens) * launch.problem.q_heads / prefill.rows;
   const double least_share = tiles / launch.blocks_of(prefill) * queries / 2;
-  return splits != 1 && longest > least_share / 2 + launches;
+  return splits != 1 && double(longest_keys(launch)) > least_share / 2 + launches;
 }
 
 /// The most queries of a sequence that is better decoded, if a prefill `cuts` its tiles too. A
@@ -80,6 +85,8 @@ void take_partials(Sizing& sizing, SplitRoom decoded, std::int64_t queued, devic
 
 /// Gives the prefill a plan. Returns the most queries that can have partial results.
 std::int64_t queue_pieces(Launch& launch, bool scheduled) {
+  const auto queries = int(ceil_div(launch.bounds.q_tokens, launch.bounds.batch));
+  launch.params.queue.lowered = lowering_for(launch, queries, int(longest_keys(launch)));
   if (launch.problem.dense()) return plan_dense(launch);
   if (!scheduled && !repays_plan(launch)) return 0;
   if (!scheduled) launch.planning = plan_in_workspace(launch);

@@ -134,7 +134,7 @@ KernelSpec hopper_kernel(const Request& request) {
   spec.row_step = 64;
   spec.short_rows = spec.rows - 64;
   spec.pack = std::gcd(problem.group, 16);  // Up to the rows of a warp.
-  spec.persistent = spec.beside_decode = true;
+  spec.lowers = spec.persistent = spec.beside_decode = true;
   // Loading warps that widen an FP8 cache wait for each load.
   spec.slowdown = tma ? 1 : widens ? 4.5F : spec.slowdown;
   spec.takes_decodes = wide;
@@ -185,7 +185,7 @@ void bind_hopper(const KernelSpec& spec, const Launch& launch, Command& command)
     reject("the hopper kernel runs only in the contexts of Kiln's own sm_90 target");
   }
 
-  const int tokens = spec.rows / spec.pack;
+  const int tokens = (spec.rows - p.queue.lowered) / spec.pack;
   // The last tile of each sequence may be partial.
   const std::int64_t row_tiles =
       problem.dense() ? std::int64_t{p.batch} * device::ceil_div(p.q_tokens, tokens)
@@ -214,7 +214,7 @@ void bind_hopper(const KernelSpec& spec, const Launch& launch, Command& command)
                        std::uint64_t(p.q_tokens),
                        sequences};
   if (!problem.listed() && !launch.arguments.q_tail)
-    cuda->encode(arguments.q_map, p.q.data, bytes, by_slabs(q, tokens, spec.pack));
+    cuda->encode(arguments.q_map, p.q.data, bytes, by_slabs(q, spec.rows / spec.pack, spec.pack));
 
   const int rows_of_page = page_rows(problem, spec.keys);
   const auto map_keys = [&](hopper::TensorMap& map, const device::View& view, int dim) {

@@ -59,6 +59,7 @@ void bind_merge_splits(const KernelSpec& spec, const Launch& launch, Command& co
   const std::int64_t mergers = std::min(queries, std::max(height - of_decode, height / 4 + 1));
   auto& params = command.set<device::Params>(width(bits), of_decode + mergers, p);
   params.decode.mergers = int(of_decode);
+  params.decode.merged = int(ceil_div(decoded, of_decode));
   params.decode.step = device::Step::merge;
   params.partials.slice_bits = bits;
   params.queue.mergers = int(mergers);

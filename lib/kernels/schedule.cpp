@@ -59,6 +59,7 @@ device::Machine machine_for(const Launch& launch, bool shares) {
           .heads = p.kv_heads * copies,
           .rows = prefill.rows,
           .row_step = std::min(prefill.row_step, prefill.rows),
+          .least_rows = prefill.lowers ? prefill.row_step : prefill.rows,
           .packing = packing_of(prefill, launch.problem),
           .idle_cost = prefill.idle_cost,
           .slowdown = prefill.slowdown,
@@ -110,6 +111,15 @@ device::Packing packing_of(const KernelSpec& prefill, const Problem& problem) {
 std::int64_t reserve_plan(Sizing& sizing) {
   if (!sizing.problem.dense()) take_runs(sizing.bounds.batch, sizing.workspace);
   return cut_partials(sizing) + (sizing.problem.paged() ? shared_partials(sizing.bounds) : 0);
+}
+
+int lowering_for(const Launch& launch, int queries, int keys) {
+  device::Machine machine = machine_for(launch, false);
+  machine.heads =
+      int(std::min<std::int64_t>(launch.bounds.batch * launch.problem.kv_heads, INT32_MAX));
+  const device::Load load =
+      device::cost::load_of(machine, device::whole_run({0, 0, queries, 0, keys}));
+  return load.streams ? 0 : device::cost::lowering(machine, load.longest, load.work, load.tiles);
 }
 
 std::int64_t plan_dense(Launch& launch) {

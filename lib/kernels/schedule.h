@@ -29,4 +29,7 @@ std::size_t schedule_size(const LaunchBounds& bounds);
 /// One of the launches that fill a schedule. They run in the order of the steps.
 void bind_plan_step(const Launch& launch, device::PlanStep step, Command& command);
 
+/// For a launch with no plan, if each of its sequences had these lengths: see `cost::lowering`.
+int lowering_for(const Launch& launch, int queries, int keys);
+
 }  // namespace kiln

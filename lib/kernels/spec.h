@@ -46,6 +46,7 @@ struct KernelSpec {
   float idle_cost = 0.4F;  ///< Of a key with no rows to multiply it by, against one of a full tile.
   int short_rows = 0;      ///< As `device::Packing` has it.
   int pack = 0;            ///< The heads of a group that a long prefill has in each tile. 0: all.
+  bool lowers = false;     ///< It honours `device::Run::lowered`, in steps of `row_step`.
   /// Its blocks take one piece after another, so a piece that does not exist costs nothing.
   bool persistent = false;
   /// How many times longer than a decode kernel it takes over the keys of a few rows. At 1, and if

@@ -38,6 +38,7 @@ auto figures_of(const Launch& launch) {
       {"freedom to share keys, which a variant's bounds or a scale for each sequence take away,",
        launch.planning.members != nullptr},
       {"count of rows in a tile", machine.rows},
+      {"least count of rows in a tile", machine.least_rows},
       {"count of heads in a tile", machine.packing.heads},
       {"count of blocks", machine.blocks},
       {"most queries of a decode", p.decode.max_queries},

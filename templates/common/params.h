@@ -141,9 +141,9 @@ struct Decode {
   /// Without stream-K: slots are indexed by sequence and query, not by token.
   bool by_sequence;
 
-  int slots;        ///< For the partial results of one query and head.
-  Split* to_merge;  ///< [shares]. Null if nothing is ever cut.
-  int mergers;      ///< Blocks on y of the merge.
+  int slots;            ///< For the partial results of one query and head.
+  Split* to_merge;      ///< [shares]. Null if nothing is ever cut.
+  int mergers, merged;  ///< Blocks on y of the merge, and the shares that each takes.
 };
 
 /// Some queries, with all their heads, against the keys of a sequence from `first_key` on. Each of
@@ -159,7 +159,8 @@ struct alignas(16) Run {
   int first_partial = -1;  ///< Counted in queries. -1 if its results are final.
   int above = -1;          ///< The shared run that has the keys before `first_key`, if any.
   int first_member = 0;    ///< If there is one: where the sequence starts among the members.
-  int shared = 0;          ///< A flag. Padding after a bool would be copied through memory on AMD.
+  u16 shared = 0;          ///< A flag. Padding after a bool would be copied through memory on AMD.
+  u16 lowered = 0;         ///< The rows by which its tiles are lower than the kernel's.
   // Through this run: the pieces of one KV head, and the queries that the merge must finish.
   u32 pieces_end = 0, merges_end = 0;
 };
@@ -190,7 +191,7 @@ struct Packing {
     const bool whole = shared || Count(tokens) * heads < Count(4 * rows);
     const int taken = whole ? heads * packs : heads;
     const Count all = Count(tokens) * taken;
-    const bool halves = all > Count(rows) && all <= Count(2 * short_rows);
+    const bool halves = short_rows < rows && all > Count(rows) && all <= Count(2 * short_rows);
     return {taken, whole ? 1 : packs, u32((all + rows - 1) / rows), halves ? short_rows : rows};
   }
 };
@@ -208,6 +209,7 @@ struct Queue {
   i64 first_slot;         ///< Of its partial results.
   int count;              ///< Of runs. With none, each tile of each sequence is one piece.
   int mergers;            ///< Blocks on y of the merge, after those of the decode.
+  int lowered;            ///< As a run has it, for a launch with none.
   Run dense[dense_runs];  ///< Each stands for the same queries of every sequence.
 };
 

@@ -30,7 +30,7 @@ class MergeSplits {
     const u32 all = decoded                 ? p.decode.shares
                     : queue.runs != nullptr ? queue.runs[queue.count - 1].merges_end
                                             : queue.dense[dense_runs - 1].merges_end;
-    const u32 each = ceil_div<u32>(all, decoded ? p.decode.mergers : queue.mergers);
+    const u32 each = decoded ? p.decode.merged : ceil_div<u32>(all, queue.mergers);
     const u32 first = (decoded ? u32(block.y) : share) * each, end = min(first + each, all);
 
     // Where there are many queries, each has few parts. A thread then keeps its loads in flight by
@@ -147,26 +147,25 @@ class MergeSplits {
       above = shared.above;
     }
     if constexpr (lanes > 1 && Packs == 1) join_slices(p, sum);
-    if (!stores) return;
 
+    // With no early return, a rehearsal fetches this code too.
     const Softmax<> total = with_sink<Config>(p, query.head, sum.keys);
-    if (column == 0) store_lse<Config>(p, task.sequence, query, total);
+    if (stores && column == 0) store_lse<Config>(p, task.sequence, query, total);
     const float factor = share_of(total, sum.keys.row_max) * out_gain<Config>(p);
-    with_output<Config>(p, [&](auto* out) {
+    with_output<Config>(p, [&]<class Out>(Out* out) {
       out += task.sequence.offset(p.out, query) + column;
+      const bool aligned = Packs > 1 && bit_cast<u64>(out) % sizeof(Pack<Out, width>) == 0;
       KILN_UNROLL
-      for (int i = 0; i < Packs; ++i) store(out + i * sum.spacing, sum.values[i], factor);
+      for (int i = 0; i < Packs; ++i, out += sum.spacing) {
+        KILN_SIMD(width)
+        for (float& value : sum.values[i]) value *= factor;
+        if (stores && aligned) store_floats(out, sum.values[i]);
+        KILN_SIMD(width)
+        for (int c = 0; c < width; ++c) {
+          if (stores && !aligned) out[c] = narrow<Out>(sum.values[i][c]);
+        }
+      }
     });
-  }
-
-  template <class Out>
-  KILN_FN static void store(Out* to, float (&values)[width], float factor) {
-    KILN_SIMD(width)
-    for (float& value : values) value *= factor;
-    if (lanes > 1 && bit_cast<u64>(to) % sizeof(Pack<Out, width>) == 0)
-      return store_floats(to, values);
-    KILN_SIMD(width)
-    for (int c = 0; c < width; ++c) to[c] = narrow<Out>(values[c]);
   }
 
   template <int Packs>

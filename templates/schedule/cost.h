@@ -75,6 +75,27 @@ KILN_FN Run by_height(const Machine& m, Run run, bool low) {
   return run;
 }
 
+/// The rows to take off every tile. A launch of few and short ones then spreads over more blocks,
+/// with no cut to merge. The arguments are of all of a KV head's full tiles.
+KILN_FN int lowering(const Machine& m, float longest, float work, u32 tiles) {
+  constexpr float worth_cutting = 1200;
+  if (longest > worth_cutting || tiles == 0) return 0;
+  const float mean = work * reciprocal(float(tiles)), shortest = fmax(2 * mean - longest, 0.0F);
+  float least = 1e30F;
+  int best = 0;
+  KILN_NO_UNROLL
+  for (int rows = m.rows; rows >= m.least_rows; rows -= m.row_step) {
+    // So few keys come from the L2 cache, and are waited for less.
+    const float share = float(rows) * reciprocal(float(m.rows)), each = 0.25F + 0.75F * share;
+    const float waves = float(tiles) * waves_of(m) * reciprocal(share);
+    const float time = fmax(fmax(longest * each + piece, waves * (mean * each + piece)),
+                            rounded_up(min(waves, 1e6F)) * (shortest * each + piece));
+    best = time < 0.9F * least ? m.rows - rows : best;
+    least = min(least, time);
+  }
+  return best;
+}
+
 /// The fewest that leave no piece longer than `1 / density`.
 constexpr float parts_of(const Load& load, float density) {
   return max(rounded_up(min(load.longest * density, load.most_parts)), 1.0F);

@@ -10,6 +10,7 @@ struct Machine {
   int blocks;          ///< That run at once.
   int heads;           ///< KV heads; for a dense launch, those of all sequences.
   int rows, row_step;  ///< Of a tile, and of the smallest multiply that it can make.
+  int least_rows;      ///< To which the kernel can lower its tiles.
   Packing packing;
   float idle_cost, slowdown;  ///< As `KernelSpec` has them.
   int left, right;            ///< How far a query sees.

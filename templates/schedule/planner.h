@@ -1,9 +1,8 @@
 // Orders the runs of a launch and cuts them along their keys (split-KV), so that all blocks finish
 // together. It is a pure function of the lengths, which one block works out.
 //
-// 1. Runs are sorted, longest tile first.
-// 2. If no tile is longer than a block's share, as many full waves of tiles as there are stay
-// whole.
+// 1. Few and short tiles are lowered, and runs are sorted, longest tile first.
+// 2. If no tile is longer than a block's share, each full wave of tiles stays whole.
 // 3. The others are cut into pieces no longer than a cap. Each warp tries some caps, and the one
 //    with the least estimate wins. A cut is thus made only where it pays for its partial results.
 #pragma once
@@ -38,7 +37,14 @@ class Planner {
   template <class Draft>
   KILN_FN void write(Draft draft, int copies = 1) {
     if (thread_index() == 0 && plan_.mixed != nullptr) *plan_.mixed = 0;
-    weigh(draft);
+    KILN_NO_UNROLL
+    for (;;) {
+      weigh(draft);
+      if (lowered_ != 0 || all_.streamed == all_.work) break;
+      lowered_ = cost::lowering(m_, all_.longest, all_.work, all_.tiles);
+      if (lowered_ == 0) break;
+      m_.rows -= lowered_;
+    }
     if (all_.runs == 0) return store_nothing();
     sort();
     keep_waves_whole();
@@ -250,6 +256,7 @@ class Planner {
         run.above = rank >= edge_ ? rank + 1 : rank;
       }
       run.parts = max(parts, 1);
+      run.lowered = u16(lowered_);
       run.first_partial = totals.partials != before.partials ? int(before.partials) : -1;
       run.pieces_end = totals.pieces;
       run.merges_end = totals.merges;
@@ -271,7 +278,7 @@ class Planner {
     *plan_.mixed = min(pieces, through.pieces) / 2;
   }
 
-  const Machine& m_;
+  Machine m_;
   const Planning& plan_;
   int spare_;
   PlanEntry* entries_;
@@ -279,6 +286,7 @@ class Planner {
   int warp_;
 
   Summary all_;
+  int lowered_ = 0;
   int edge_ = 0;          ///< Runs that stay whole.
   float loose_work_ = 0;  ///< Of the others.
 };

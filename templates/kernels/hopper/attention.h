@@ -36,6 +36,11 @@ struct HopperAttention {
   KILN_FN static void run(const Arguments& p, GridIndex block, void* memory) {
     Memory& shared = *static_cast<Memory*>(memory);
     if (thread_index() == 0) shared.init(u32(block.x));
+    if (Memory::route == hopper::Route::tma && thread_index() == lanes) {
+      hopper::prefetch_map(p.q_map);
+      hopper::prefetch_map(p.k_map);
+      hopper::prefetch_map(p.v_map);
+    }
     sync_block();
 
     const int warp = hopper::uniform(warp_index());

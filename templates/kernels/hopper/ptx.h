@@ -76,6 +76,10 @@ KILN_FN void claim_registers() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Registers));
 }
 
+KILN_FN void prefetch_map(const TensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
 /// Copies the map's box at these coordinates, innermost first. What lies outside the tensor is not
 /// read, and arrives as zeros.
 KILN_FN void copy_box(void* to, const TensorMap& map, Barrier& landed, int a, int b, int c, int d) {

@@ -107,7 +107,9 @@ class Scheduler {
 
   KILN_FN u32 blocks() const { return u32(p_.grid.end[0]); }
   KILN_FN Tiling tiling_of(const Run& run) const {
-    return p_.packing.tiling<u64>(run.tokens, run.shared, Config::rows);
+    const int lowered = p_.queue.count > 0 ? run.lowered : p_.queue.lowered;
+    return lowered == 0 ? p_.packing.tiling<u64>(run.tokens, run.shared, Config::rows)
+                        : p_.packing.tiling(run.tokens, run.shared, Config::rows - lowered);
   }
   /// Each part of a KV head's keys counts as a head of its own, as do those of a dense batch.
   KILN_FN u32 heads_of(const Run& run) const {

@@ -40,6 +40,8 @@ KILN_FN void claim_registers() {
   emulator::setmaxnreg_inc(Registers);
 }
 
+KILN_FN void prefetch_map(const TensorMap& /*map*/) {}
+
 template <class... Int>
 KILN_FN void copy_box(void* to, const TensorMap& map, Barrier& landed, Int... at) {
   const int coordinates[]{int(at)...};
