@@ -44,10 +44,6 @@ class RowWriter {
     });
   }
 
-  KILN_FN void store(int column, float sum) const {
-    with_store([&](auto store) { store(column, sum); });
-  }
-
   /// For a thread that has the whole row. It may lie at any alignment.
   KILN_FN void store_row(const float* sums) const {
     with_row([sums]<class T>(T* __restrict to, float factor) {

@@ -101,7 +101,7 @@ class Parts {
     int own = 0;
 #pragma unroll 4
     for (int s = start_of_run(lane_index()); s < start_of_run(lane_index() + 1); ++s) {
-      own += cost(whole(p, decoded(p, s)));
+      own += cost(whole(p, held_ = decoded(p, s)));
     }
     const int through = sum_through(own);
     total_ = max(int(shuffle(through, lanes - 1)), p.decode.shares);
@@ -114,15 +114,17 @@ class Parts {
     begin_ = edge(y_);
     end_ = edge(y_ + 1);
     const int lane = int(sum_across(through <= begin_ ? 1 : 0));
-    sequence_ = first_ = start_of_run(lane);
+    sequence_ = start_of_run(lane);
+    first_ = p.batch <= lanes ? 0 : sequence_;
     start_ = lane < lanes ? int(shuffle(through - own, lane)) : end_;
   }
 
   /// Loads return in order, so one between two parts would wait for all the keys in flight. Each
-  /// lane therefore holds one of the sequences to come.
+  /// lane therefore holds one of the sequences to come. Of a small batch, it has since
+  /// `find_share`.
   KILN_FN Sequence next_sequence(const Params& p) {
     const int lane = u32(sequence_ - first_) % lanes;
-    if (lane == 0) {
+    if (lane == 0 && p.batch > lanes) {
       held_ = decoded(p, sequence_ + min(lane_index(), p.batch - 1 - sequence_));
     }
     return shuffle_sequence<typename Config::Topology>(held_, sequence_++, lane);
@@ -156,7 +158,7 @@ class Parts {
   int total_ = 0;
   int begin_ = 0, end_ = 0;  ///< Of this block's share.
   int start_ = 0;            ///< Of `sequence_`.
-  int first_ = 0;            ///< The sequence at which the walk began.
+  int first_ = 0;            ///< The sequence that the first lane held when the walk began.
   Sequence held_{};
 };
 

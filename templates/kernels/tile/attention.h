@@ -337,7 +337,7 @@ class TileAttention {
                       [&](float x, int column) { results.values[key_warp()][row][column] = x; });
     });
     sync_block();
-    results.store(p_, work_);
+    results.template store<4>(p_, work_);
   }
 
   KILN_FN static Softmax<> total_of(const Row& row) {
