@@ -23,18 +23,28 @@ KILN_FN void relay_rows(const T* source, Read read, Ready ready, Put put) {
     while (passes % divisor != 0) --divisor;
     return divisor;
   }();
-  KILN_NO_UNROLL
-  for (int first_row = 0; first_row < Rows; first_row += batch * Walk::row_step) {
-    Loaded loaded[batch][Walk::steps] = {};
+  constexpr int rows = batch * Walk::row_step;
+  Loaded loaded[batch][Walk::steps];
+  const auto start = [&](int first_row) {
     KILN_UNROLL
-    for (int i = 0; i < batch; ++i) read(Walk(source, first_row + i * Walk::row_step), loaded[i]);
-    if (first_row == 0) ready();
+    for (int i = 0; i < batch; ++i) {
+      KILN_UNROLL
+      for (Loaded& each : loaded[i]) each = {};
+      read(Walk(source, first_row + i * Walk::row_step), loaded[i]);
+    }
+  };
+  start(0);
+  ready();
+  KILN_NO_UNROLL
+  for (int first_row = 0;; start(first_row += rows)) {
     KILN_UNROLL
     for (int i = 0; i < batch * Walk::steps; ++i) {
       const Walk walk(first_row + i / Walk::steps * Walk::row_step);
       const int step = i % Walk::steps;
       if (walk.writes(step)) put(walk.row, walk.column(step), loaded[i / Walk::steps][step]);
+      if (i % 2 == 1) sync_warp();  // Or ptxas would widen them all at once, and spill.
     }
+    if (rows >= Rows || first_row + rows >= Rows) return;
   }
 }
 

@@ -95,7 +95,7 @@ struct ScaledKv : Fp8Kv<T> {
     const auto copy_tail = [&] {
       ready();
       if constexpr (Dim > TailStart) {
-        copy_rows<RowWalk<Q, Rows, Dim - TailStart>>(
+        copy_rows<RelayWalk<Q, Rows, Dim - TailStart>>(
             row ? row.tail : nullptr,
             [&](int r, int column) { return place(r, TailStart + column); });
       }

@@ -119,7 +119,7 @@ constexpr auto cases = std::to_array<Case>({
     {"sm_90", "d512", "hopper", "HGMMA", causal(Topology::dense, 512)},
     {"sm_90", "latent_slots", "hopper", "HGMMA", latent_slots(128)},
     {"sm_90", "latent_records", "hopper", "HGMMA", in_deepseek_records(latent_slots(128))},
-    {"sm_90", "few_latent_heads", "tile", hmma_bf16, latent_slots(16)},
+    {"sm_89", "few_latent_heads", "tile", hmma_bf16, latent_slots(16)},
     {"sm_90", "blocks", "hopper", "HGMMA", listing(d128, Sparse::blocks, 128)},
     {"sm_90", "nvfp4", "hopper", "HGMMA", nvfp4},
     {"sm_90", "fp32", "warp", "FFMA", odd, DType::fp32},

@@ -169,6 +169,7 @@ class Planned {
                   .heads = p_.kv_heads,
                   .rows = Config::rows,
                   .row_step = 64,
+                  .least_rows = Config::rows,
                   .packing = {p_.group, 1, 0},
                   .idle_cost = 0.4F,
                   .slowdown = traffic.slowdown,
@@ -332,6 +333,24 @@ TEST(Planner, JoinsLevelsThatLackRoom) {
     planned.expect_exact_cover();
     EXPECT_LT(planned.keys_read(), 256 * keys / 4) << keys;
   }
+}
+
+TEST(Planner, LowersTilesOnlyIfTheyAreFewAndShort) {
+  const auto lowered = [](int prompts, int tokens) {
+    Machine m{};
+    m.blocks = 132;
+    m.heads = 8 * prompts;
+    m.rows = 192;
+    m.row_step = m.least_rows = 64;
+    m.packing = {4, 1, 0};
+    m.left = INT32_MAX;
+    const Load load = cost::load_of(m, whole_run({0, 0, tokens, 0, tokens}));
+    return cost::lowering(m, load.longest, load.work, load.tiles);
+  };
+  EXPECT_EQ(lowered(1, 128), 128);
+  EXPECT_EQ(lowered(1, 569), 64);
+  EXPECT_EQ(lowered(1, 2048), 0);
+  EXPECT_EQ(lowered(64, 128), 0);
 }
 
 TEST(Planner, LeavesAPrefixThatIsTooShortToPay) {

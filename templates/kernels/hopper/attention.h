@@ -17,7 +17,8 @@ struct HopperAttention {
   // The block's 64K registers, shared so that neither side spills.
   static constexpr int loader_registers = [] {
     if (Memory::route == hopper::Route::tma && Config::Keys::listed) return 56;
-    if (Memory::wide) return Memory::route == hopper::Route::convert ? 88 : 56;
+    if (Memory::route == hopper::Route::convert) return 88;
+    if (Memory::wide) return 56;
     if (Memory::route == hopper::Route::tma && !Config::Keys::irregular) {
       return Memory::groups == 3 ? 32 : 40;
     }
