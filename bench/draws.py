@@ -113,6 +113,9 @@ def _span(lengths: list[int]) -> str:
 
 
 class Dice(Random):
+    def some(self, chances: dict[str, float]) -> list[str]:
+        return [name for name, share in chances.items() if self.chance(share)]
+
     def chance(self, share: float) -> bool:
         return self.random() < share
 
@@ -227,7 +230,7 @@ def _options(call: Draw, dice: Dice) -> None:
         "schedule": 0.6 * (paged and not call.entries),
         "wide table": 0.3 * paged,
     }
-    call.flags = [flag for flag, share in chances.items() if dice.chance(share)]
+    call.flags = dice.some(chances)
     sees_all = call.left < 0 and not call.variant and call.kind in ("decode", "drafts", "extend")
     if "schedule" in call.flags and sees_all and dice.chance(0.25):
         call.flags.append("shared prefix")
@@ -248,7 +251,7 @@ def _arguments(call: Draw, dice: Dice) -> None:
         "second pool": 0.3 * slots,
         "table rows": 0.2 * (call.topology == "paged" and not slots),
     }
-    call.flags += [flag for flag, share in chances.items() if dice.chance(share)]
+    call.flags += dice.some(chances)
     # A record has a layout of its own.
     if (not call.cache or call.cache.endswith("cache")) and dice.chance(0.25):
         call.layout = dice.choice(("heads first", "sliced"))

@@ -17,10 +17,10 @@ struct Fp8Kv : PlainKv<T> {
     return p.v_scale.at(sequence.index, int(p.by_group.quotient(head)));
   }
 
-  template <class To, int Rows, int Dim, int Depth, int InFlight, class Ready, class Place>
+  template <class To, int Rows, int Dim, int Depth, class Ready, class Place>
   KILN_FN static void stage(const T* row, Ready ready, Place place) {
     if constexpr (same<To, T>) {
-      PlainKv<T>::template stage<To, Rows, Dim, Depth, InFlight>(row, ready, place);
+      PlainKv<T>::template stage<To, Rows, Dim, Depth>(row, ready, place);
     } else {
       static_assert(Dim % 16 == 0);
       const auto read = []<class Loaded>(const auto& walk, Loaded* loaded) {
@@ -30,16 +30,15 @@ struct Fp8Kv : PlainKv<T> {
               load_global(reinterpret_cast<const Loaded*>(walk.from + walk.first_column + offset));
         });
       };
-      relay_rows<Words, Rows, Dim, InFlight>(
-          row, read, ready, [&](int r, int column, const Words& loaded) {
-            KILN_UNROLL
-            for (int half = 0; half < 2; ++half) {
-              Words wide;
-              widen_word<To, T>(loaded.at[2 * half], wide.at[0], wide.at[1]);
-              widen_word<To, T>(loaded.at[2 * half + 1], wide.at[2], wide.at[3]);
-              *reinterpret_cast<Words*>(place(r, column + 8 * half)) = wide;
-            }
-          });
+      relay_rows<Words, Rows, Dim>(row, read, ready, [&](int r, int column, const Words& loaded) {
+        KILN_UNROLL
+        for (int half = 0; half < 2; ++half) {
+          Words wide;
+          widen_word<To, T>(loaded.at[2 * half], wide.at[0], wide.at[1]);
+          widen_word<To, T>(loaded.at[2 * half + 1], wide.at[2], wide.at[3]);
+          *reinterpret_cast<Words*>(place(r, column + 8 * half)) = wide;
+        }
+      });
     }
   }
 

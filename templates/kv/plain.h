@@ -52,10 +52,9 @@ struct PlainKv {
   template <class To>
   static constexpr bool copies_to = same<To, T>;
 
-  /// Brings a warp's rows to shared memory as `To`. As for `copy_rows`, the caller must wait. What
-  /// passes through registers has landed when it returns, about `InFlight` loads at a time. It
-  /// calls `ready()` once, as late as it can before it stores.
-  template <class To, int Rows, int Dim, int Depth, int InFlight, class Ready, class Place>
+  /// Brings a warp's rows to shared memory as `To`. As for `copy_rows`, the caller must wait for
+  /// its copies. It calls `ready()` once, as late as it can before it stores.
+  template <class To, int Rows, int Dim, int Depth, class Ready, class Place>
   KILN_FN static void stage(const Element* row, Ready ready, Place place) {
     static_assert(copies_to<To>);
     ready();

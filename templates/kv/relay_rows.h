@@ -10,14 +10,13 @@ namespace kiln::device {
 template <class T, int Rows, int Dim>
 using RelayWalk = RowWalk<T, Rows, Dim, 16, 4>;
 
-/// Goes through registers, with about `InFlight` loads at a time. `read(walk, loaded)` starts this
+/// Goes through registers, with about 8 loads at a time. `read(walk, loaded)` starts this
 /// lane's loads for each step of a walk. `put(row, column, loaded)` stores one step's, which are
 /// zeros where nothing is read. `ready()` is called once, when the first loads are under way.
-template <class Loaded, int Rows, int Dim, int InFlight, class T, class Read, class Ready,
-          class Put>
+template <class Loaded, int Rows, int Dim, class T, class Read, class Ready, class Put>
 KILN_FN void relay_rows(const T* source, Read read, Ready ready, Put put) {
   using Walk = RelayWalk<T, Rows, Dim>;
-  constexpr int passes = ceil_div(Rows, Walk::row_step), most = max(InFlight / Walk::steps, 1);
+  constexpr int passes = ceil_div(Rows, Walk::row_step), most = max(8 / Walk::steps, 1);
   constexpr int batch = [] {
     int divisor = min(most, passes);
     while (passes % divisor != 0) --divisor;

@@ -67,7 +67,7 @@ struct ScaledKv : Fp8Kv<T> {
   template <class To>
   static constexpr bool copies_to = false;
 
-  template <class To, int Rows, int Dim, int Depth, int InFlight, class Ready, class Place>
+  template <class To, int Rows, int Dim, int Depth, class Ready, class Place>
   KILN_FN static void stage(const Row& row, Ready ready, Place place) {
     static_assert(same<To, Q> && Dim % 16 == 0);
     const bool aligned = all_aligned(row.values, sizeof(UnitWords));
@@ -100,7 +100,7 @@ struct ScaledKv : Fp8Kv<T> {
             [&](int r, int column) { return place(r, TailStart + column); });
       }
     };
-    relay_rows<Unit, Rows, min(Dim, TailStart), InFlight>(
+    relay_rows<Unit, Rows, min(Dim, TailStart)>(
         row.values, read, copy_tail, [&](int r, int column, const Unit& unit) {
           Words wide[2];
           dequantise<T, Q>(wide, unit.words.at, widen(unit.scale));

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/query_row.h"
-#include "kernels/hopper/shared.h"
+#include "kernels/hopper/own_keys.h"
 #include "kernels/hopper/transpose.h"
 
 namespace kiln::device::hopper {
@@ -70,7 +70,7 @@ class Loader {
       const int blocks = tile_->blocks;
       if (blocks < 0) break;
       kv_head_ = int(p_.by_group.quotient(tile_->head));
-      if constexpr (Memory::route != Route::tma) start_lookups(blocks - 1);
+      if constexpr (Memory::route != Route::tma) own_keys_.start(*tile_);
       if (queries) load_queries();
       if (keys && blocks <= notice) ask_for_tile();
       KILN_NO_UNROLL
@@ -153,8 +153,8 @@ class Loader {
     if constexpr (Memory::route == Route::tma) {
       load_by_tma(to, k_, p_.k_map, p_.k, block, cleans);
     } else {
-      own_key_ = keys_ahead_[0];
-      load_rows(to, k_, p_.k, [&] { look_ahead(block - 1); });
+      own_keys_.advance();
+      load_rows(to, k_, p_.k, [&] { own_keys_.look_past(block, kv_head_); });
     }
   }
 
@@ -174,7 +174,7 @@ class Loader {
                            int block, bool cleans) {
     const bool ready = !cleans || !has_strays(block);
     copy_by_tma(to, cursor, ready ? cursor.full() : shared_.v_landed, map, view,
-                key_in(first_slot(block)));
+                tile_->keys.key_in(tile_->slot_of(block)));
     if (!ready) {
       shared_.v_landed.wait(cleaned_++ % 2);
       zero_strays<1>(to, block, 0);
@@ -199,16 +199,7 @@ class Loader {
     landed_.release();
   }
 
-  KILN_FN int first_slot(int block) const { return tile_->first_slot + block * Config::keys; }
   KILN_FN int outer_index() const { return Topology::uniform ? tile_->sequence.index : 0; }
-
-  KILN_FN int key_in(int slot) const { return tile_->keys.key_in(slot); }
-  KILN_FN bool in_gap(int key) const { return tile_->keys.in_gap(p_, tile_->queries(), key); }
-
-  /// As rows of the block.
-  KILN_FN KeyRange loadable(int block) const {
-    return tile_->keys.loadable(p_, tile_->sequence, first_slot(block));
-  }
 
   template <class To>
   KILN_FN static void copy_slabs(To& to, int to_row, const TensorMap& map, Barrier& landed,
@@ -262,13 +253,14 @@ class Loader {
   }
 
   KILN_FN bool has_strays(int block) const {
-    return strays && (tile_->keys.has_gaps() || !loadable(block).covers(0, Config::keys));
+    return strays &&
+           (tile_->keys.has_gaps() || !tile_->loadable(p_, block).covers(0, Config::keys));
   }
 
   /// Each of `Warps` warps takes a column of 16 bytes in turn.
   template <int Warps, class To>
   KILN_FN void zero_strays(To& to, int block, int warp) const {
-    const KeyRange usable = loadable(block);
+    const KeyRange usable = tile_->loadable(p_, block);
     constexpr u32 sharers = slab_bytes / 16 / Warps, units = To::slab_count * sharers;
     const auto zero = [&](u32 row, u32 unit) {
       *static_cast<Pack<u32, 4>*>(to.at(row, (unit * Warps + warp) * (16 / sizeof(Element)))) = {};
@@ -285,7 +277,7 @@ class Loader {
     zero_rows(end, Config::keys);
     KILN_NO_UNROLL
     for (int row = begin + lane_index(); tile_->keys.has_gaps() && row < end; row += lanes) {
-      if (!in_gap(key_in(first_slot(block) + row))) continue;
+      if (!tile_->in_gap(p_, tile_->keys.key_in(tile_->slot_of(block) + row))) continue;
       KILN_NO_UNROLL
       for (u32 unit = 0; unit < units; ++unit) zero(row, unit);
     }
@@ -293,60 +285,10 @@ class Loader {
     sync_warp();
   }
 
-  // Without TMA, each warp brings a quarter of a block, and each lane finds one of those rows. That
-  // takes up to three loads: the list's entry, the table's, and the row. Loads return in order, so
-  // none of them is waited for in the step that starts it.
-
-  struct OwnKey {
-    int key = -1;  ///< -1 if it must not be read.
-    PageEntry entry{};
-  };
-
-  /// Rows that pass through registers would each wait for memory, so the L2 cache fetches them a
-  /// block ahead.
-  static constexpr bool prefetches = Memory::route == Route::convert;
-  static constexpr int lead = prefetches ? 2 : 1;
-
-  KILN_FN int own_row() const { return warp_ * Memory::share + lane_index() % Memory::share; }
-  KILN_FN int read_list(int block) const {
-    return block < 0 ? -1 : tile_->keys.read(first_slot(block) + own_row());
-  }
-
-  KILN_FN OwnKey look_up(int block, int listed) const {
-    if (block < 0 || !loadable(block).has(own_row())) return {};
-    OwnKey own{tile_->keys.key_in(first_slot(block) + own_row(), listed)};
-    if (in_gap(own.key)) return {};
-    if constexpr (Memory::paged) own.entry = Topology::entry_of(p_, tile_->sequence, own.key);
-    return own;
-  }
-
-  KILN_FN void start_lookups(int block) {
-    int listed[lead + 1];
-    KILN_UNROLL
-    for (int i = 0; i <= lead; ++i) listed[i] = read_list(block - i);
-    KILN_UNROLL
-    for (int i = 0; i < lead; ++i) keys_ahead_[i] = look_up(block - i, listed[i]);
-    listed_ahead_ = listed[lead];
-  }
-
-  /// Makes `block` the next.
-  KILN_FN void look_ahead(int block) {
-    keys_ahead_[0] = keys_ahead_[lead - 1];
-    keys_ahead_[lead - 1] = look_up(block - lead + 1, listed_ahead_);
-    listed_ahead_ = read_list(block - lead);
-    if constexpr (prefetches) {
-      prefetch_key<Config>(p_, place_of(keys_ahead_[0]), kv_head_, Memory::wide && p_.latent);
-    }
-  }
-
-  KILN_FN KvPlace place_of(OwnKey own) const {
-    return own.key < 0 ? KvPlace{} : Topology::place(p_, tile_->sequence, own.key, own.entry);
-  }
-
   /// Calls `meanwhile()` before it waits for the stage.
   template <class To, int Stages, class Meanwhile>
   KILN_FN void load_rows(To& to, Cursor<Stages>& cursor, const Store& store, Meanwhile meanwhile) {
-    const auto source = row_at<KV>(p_, store, place_of(own_key_), kv_head_);
+    const auto source = row_at<KV>(p_, store, own_keys_.place(), kv_head_);
     const auto ready = [&] {
       meanwhile();
       cursor.await_free();
@@ -354,8 +296,8 @@ class Loader {
     const auto place = [&](int row, int column) {
       return to.at(warp_ * Memory::share + row, column);
     };
-    KV::template stage<typename Config::Q, Memory::share, To::dim, Memory::depth, 8>(source, ready,
-                                                                                     place);
+    KV::template stage<typename Config::Q, Memory::share, To::dim, Memory::depth>(source, ready,
+                                                                                  place);
     if constexpr (Memory::route == Route::gather) {
       cursor.full().arrive_after_copies();
     } else {
@@ -376,8 +318,7 @@ class Loader {
   const TileOf<Config>* tile_ = nullptr;
   int kv_head_ = 0;
   u32 cleaned_ = 0;
-  OwnKey own_key_, keys_ahead_[lead];
-  int listed_ahead_ = 0;  ///< Of the block after those.
+  OwnKeys<Config> own_keys_{p_, warp_};
 };
 
 }  // namespace kiln::device::hopper

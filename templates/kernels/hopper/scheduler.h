@@ -37,6 +37,13 @@ struct TileOf {
   KILN_FN Queries queries(int row = 0, int count = Config::rows) const {
     return {sequence, query(row).token, query(row + count - 1).token};
   }
+
+  KILN_FN int slot_of(int block) const { return first_slot + block * Config::keys; }
+  /// As rows of the block.
+  KILN_FN KeyRange loadable(const Params& p, int block) const {
+    return keys.loadable(p, sequence, slot_of(block));
+  }
+  KILN_FN bool in_gap(const Params& p, int key) const { return keys.in_gap(p, queries(), key); }
 };
 
 /// What a block remembers from one tile to the next, in shared memory likewise.

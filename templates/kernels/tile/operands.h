@@ -215,7 +215,7 @@ class Feed {
       Config::KV::template copy_codes<share, Dim>(source, place,
                                                   to.scales[own_row<Config::keys>()]);
     } else {
-      Config::KV::template stage<typename Memory::Value, share, Dim, 16, 8>(source, [] {}, place);
+      Config::KV::template stage<typename Memory::Value, share, Dim, 16>(source, [] {}, place);
     }
   }
 
