@@ -135,8 +135,7 @@ KernelSpec tile_kernel(const Request& request) {
   spec.row_step = tiles.rows / 2;  // Fewer warps at work leave the others to wait longer.
   spec.threads = warps * target.lanes;
   spec.shared_bytes = tiles.bytes();
-  // FP4 is bound by instructions. For 8 bits, a third block would take the L1 cache that copies of
-  // 4 bytes pass through.
+  // FP4 is bound by instructions, and a third block hides more of their latency.
   spec.blocks_per_processor = resident_blocks(
       spec, target, tiles.kv_bits == 4 && tiles.rows == 8 && tiles.head_dim <= 128 ? 3 : 2);
   spec.aligned = true;

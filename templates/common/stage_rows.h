@@ -5,6 +5,11 @@
 
 namespace kiln::device {
 
+/// Run by whole warps.
+KILN_FN bool all_aligned(const void* own, u32 bytes) {
+  return !any_lane(bit_cast<u64>(own) % bytes != 0);
+}
+
 /// The values that one access takes from a row of `dim`.
 template <class T>
 constexpr int access_width(int dim) {

@@ -109,31 +109,6 @@ struct ScaledKv : Fp8Kv<T> {
         });
   }
 
-  /// As `stage`, but by `copy_async`, and as they are stored: `place` counts columns in bytes. The
-  /// scales of a row go to `scales`, and must fill whole words.
-  template <int Rows, int Dim, class Place>
-  KILN_FN static void copy_codes(const Row& row, Place place, u32* scales) {
-    constexpr int bytes = Dim / per_word * 4, words = Dim / group_size<Dim> * sizeof(S) / 4;
-    if (all_aligned(row.values, 16)) {
-      copy_rows<RowWalk<u8, Rows, bytes>>(row.values, place);
-    } else {
-      copy_rows<RowWalk<u8, Rows, bytes, 16, 16, 4>>(row.values, place);
-    }
-    const bool aligned = sizeof(S) == 4 || all_aligned(row.scales, 4);
-    if (lane_index() >= Rows) return;
-    if (aligned) {
-      KILN_UNROLL
-      for (int i = 0; i < words; ++i) {
-        copy_async<4>(scales + i, row.scales + i * 4 / sizeof(S), bool(row));
-      }
-    } else {
-      KILN_NO_UNROLL
-      for (int i = 0; i < 4 * words; ++i) {
-        reinterpret_cast<u8*>(scales)[i] = row ? reinterpret_cast<const u8*>(row.scales)[i] : 0;
-      }
-    }
-  }
-
   template <int Dim>
   static constexpr int group_size = Group != 0 ? Group : min(Dim, TailStart);
 
@@ -210,11 +185,6 @@ struct ScaledKv : Fp8Kv<T> {
   KILN_FN static auto* word_at(Byte* values, int column) {
     using Word = Choose<same<Byte, u8>, u32, const u32>;
     return reinterpret_cast<Word*>(values) + u32(column) / per_word;
-  }
-
-  /// Run by whole warps.
-  KILN_FN static bool all_aligned(const void* own, u32 bytes) {
-    return !any_lane(bit_cast<u64>(own) % bytes != 0);
   }
 };
 

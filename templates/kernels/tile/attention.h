@@ -158,10 +158,9 @@ class TileAttention {
 
   template <class Tile>
   KILN_FN static void scale_by_key(Scores& scores, const Tile& tile) {
-    const auto* scales = tile.scales + first_key() + Mma::lane_column();
+    const int lane_key = first_key() + Mma::lane_column();
     for_each_row([&](int m, int r) {
-      for_each_value(scores[m], r,
-                     [&](float& x, int key) { x *= bit_cast<float>(scales[key][0]); });
+      for_each_value(scores[m], r, [&](float& x, int key) { x *= tile.scale(lane_key + key); });
     });
   }
 

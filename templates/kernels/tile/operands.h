@@ -2,16 +2,9 @@
 #pragma once
 
 #include "common/partial_rows.h"
-#include "common/stage_rows.h"
-#include "kernels/tile/tiling.h"
+#include "kernels/tile/code_tiles.h"
 
 namespace kiln::device::tile {
-
-/// Quantised rows, and their scales. Columns count bytes.
-template <class T, int Rows, int Dim, int Bits = same<T, fp4> ? 4 : 8>
-struct CodeTile : RowTile<T, Rows, Dim * Bits / 8> {
-  u32 scales[Rows][scale_words(Dim, Bits)];
-};
 
 /// FP8 keys and values, and with `Config::keeps_codes` those that have scales too, stay as they are
 /// until the matrix unit loads them. It widens them to fp16, which takes the fewest instructions,
@@ -208,14 +201,12 @@ class Feed {
   template <int Dim, class Tile>
   KILN_FN static void load_rows(const typename Config::KV::Row& source, Tile& to) {
     constexpr int share = Config::keys / warps;
-    const auto place = [&](int row, int column) {
-      return to.at(warp_index() * share + row, column);
-    };
     if constexpr (Config::keeps_codes) {
-      Config::KV::template copy_codes<share, Dim>(source, place,
-                                                  to.scales[own_row<Config::keys>()]);
+      to.template fill<share>(source, warp_index() * share);
     } else {
-      Config::KV::template stage<typename Memory::Value, share, Dim, 16>(source, [] {}, place);
+      Config::KV::template stage<typename Memory::Value, share, Dim, 16>(
+          source, [] {},
+          [&](int row, int column) { return to.at(warp_index() * share + row, column); });
     }
   }
 

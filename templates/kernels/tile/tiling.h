@@ -11,8 +11,8 @@ constexpr int value_tile_dim(int head_dim, int v_head_dim) {
   return may_be_latent(head_dim, v_head_dim) ? head_dim : v_head_dim;
 }
 
-/// Of a row of codes: an fp32 for all of 8 bits, or an FP8 for each 16 of 4 bits.
-constexpr int scale_words(int dim, int bits) { return bits == 8 ? 1 : dim / 64; }
+/// From one row of 8-bit codes to the next: an odd number of units, of which one is to spare.
+constexpr int shifted_row_bytes(int dim) { return 16 * ((dim / 16 + 1) | 1); }
 
 struct Footprint {
   int rows = 0, keys = 0, key_warps = 1;
@@ -28,7 +28,8 @@ struct Footprint {
 
   constexpr int tile_bytes(int dim) const {
     if (!scaled) return keys * row_bytes(dim, kv_bits / 8);
-    return round_up(keys * (row_bytes(dim * kv_bits / 8, 1) + 4 * scale_words(dim, kv_bits)), 128);
+    const int row = kv_bits == 4 ? row_bytes(dim / 2, 1) + dim / 16 : shifted_row_bytes(dim) + 18;
+    return round_up(keys * row, 128);
   }
 
   constexpr int bytes() const {

@@ -79,6 +79,14 @@ KILN_FN void copy_async(void* to, const void* from, bool reads) {
   emulator::copy_async(to, reads ? from : nullptr, Bytes);
 }
 
+KILN_FN void copy_first_async(void* to, const void* from, u32 bytes) {
+  emulator::require_aligned(to, 16);
+  emulator::require_aligned(from, 16);
+  for (u32 i = 0; i < 16; i += 4) {
+    copy_async<4>(static_cast<u8*>(to) + i, static_cast<const u8*>(from) + i, i < bytes);
+  }
+}
+
 template <int Pending>
 KILN_FN void await_copies() {
   emulator::await_copies(Pending);
