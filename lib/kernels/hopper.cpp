@@ -99,7 +99,7 @@ hopper::Footprint tall_tiles(const Request& request, KernelSpec& spec, hopper::F
   const bool third = problem.v_head_dim <= 128 && !widens && !problem.listed();
   tiles.rows = third ? choice.knob(spec, "rows", 192, {128, 192}) : 128;
   const int unit = widens ? 64 : 32 / tiles.operand_bytes;
-  tiles.keys = most_keys(problem, tiles.rows) / unit * unit;
+  tiles.keys = std::max(most_keys(problem, tiles.rows) / unit, 1) * unit;
   if (!fits()) tiles.stages = 2;
   if (!fits()) tiles.q_stages = 1;
   while (!fits() && tiles.keys > unit) tiles.keys -= unit;

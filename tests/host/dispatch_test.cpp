@@ -62,6 +62,17 @@ TEST_F(Dispatching, AForcedKernelSetsItsKnobs) {
   }
 }
 
+TEST_F(Dispatching, HopperKeepsABlockOfKeysHoweverFewRegistersAreLeft) {
+  const TargetInfo hopper = default_runtime().target({.target = "sm_90"})->info();
+  const Variant variant({.mask = "keep[kv_idx] > 0", .parameters = {{"keep", DType::int32, "*"}}});
+  for (int dim = 16; dim <= 256; dim += 16) {
+    for (const DType dtype : {DType::bf16, DType::fp8}) {
+      const Shape shape{.q_heads = 4, .head_dim = dim, .kv_dtype = DType::fp8, .variant = variant};
+      EXPECT_GE(explain_dispatch(shape, dtype, hopper, "hopper").chosen[0].keys, 32) << dim;
+    }
+  }
+}
+
 TEST_F(Dispatching, ABadKnobIsNamed) {
   for (const char* text : {"tile:", "tile:keys", "tile:keys=", "tile:keys=32x", "tile:keys= 32",
                            "tile::keys=32", "tile:keys=32:", ":keys=32", "tile:keys=4294967328"}) {
