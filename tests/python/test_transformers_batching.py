@@ -141,6 +141,8 @@ def as_for_graphs(monkeypatch):
 @pytest.mark.parametrize("kind", ["llama", "gemma2", "gpt_oss"])
 def test_it_gives_what_eager_attention_does(pytorch, kind):
     model = tiny(kind, pytorch.device)
+    if kind == "gpt_oss":  # No graph can capture PyTorch's grouped products in fp32.
+        model.set_experts_implementation("batched_mm")
     assert_as_eager(model, serve(model))
     assert model.config._attn_implementation == "kiln"
 

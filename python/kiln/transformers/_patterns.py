@@ -143,6 +143,7 @@ def _unpadded(seen: Tensor) -> tuple[Tensor | None, Tensor | None, Tensor | None
     return (first, last, seen if holed[0] else None) if padded[0] else (None, None, None)
 
 
+_TRACES_CLOSURES = torch.__version__ >= "2.16"  # It compares as a version. 2.11 does not.
 _ALL_OF = stock.and_masks().__code__
 _WINDOW = stock.sliding_window_overlay(1).__code__
 _BOTH_WAYS = stock.sliding_window_bidirectional_overlay(1).__code__
@@ -172,6 +173,8 @@ class _Terms:
             return True
         if function is stock.causal_mask_function:
             return self._reach(None, 0)
+        if torch.compiler.is_compiling() and not _TRACES_CLOSURES:
+            return False
         if not hasattr(function, "__code__"):
             return False
         code, cells = function.__code__, function.__closure__ or ()

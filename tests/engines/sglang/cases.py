@@ -91,7 +91,8 @@ def verify_chains(**options):
         verified = [chain(row, n, 4, length=n) for row, n in lengths.items()]
         rig.step(ForwardMode.TARGET_VERIFY, verified, spec=spec)
     if not rig.padding:  # A ragged batch is never captured.
-        counts, offsets = torch.tensor([1, 3]), torch.tensor([0, 1, 4], dtype=torch.int32)
+        counts = torch.tensor([1, 3], device=rig.device)
+        offsets = torch.tensor([0, 1, 4], dtype=torch.int32, device=rig.device)
         spec.ragged_verify_layout = SimpleNamespace(verify_lens=counts, qo_indptr_device=offsets)
         ragged = [chain(3, 22, 1, length=22), chain(1, 40, 3, length=40)]
         rig.step(ForwardMode.TARGET_VERIFY, ragged, spec=spec)

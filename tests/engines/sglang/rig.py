@@ -15,7 +15,7 @@ from sglang.srt.mem_cache.memory_pool import MHATokenToKVPool, ReqToTokenPool
 from sglang.srt.mem_cache.swa_memory_pool import SWAKVPool
 from sglang.srt.model_executor.forward_batch_info import ForwardBatch, ForwardMode
 from sglang.srt.model_executor.forward_context import ForwardContext, forward_context
-from sglang.srt.runtime_context import get_context
+from sglang.srt.runtime_context import get_context, get_parallel
 from sglang.srt.speculative.spec_info import SpeculativeAlgorithm
 
 import kiln
@@ -68,6 +68,7 @@ class Rig:
     ):  # fmt: skip
         torch.manual_seed(0)
         get_context().override_server_args(**flags).install()
+        get_parallel().override_permanently(attn_dcp_rank=0)
         self.device, self.padding, self.dtype, self.chunk = device, padding, dtype, chunk
         self.kv_dtype, self.graphs = kv_dtype or dtype, {}
         self.keys, self.values = self._tokens(len(layers))
