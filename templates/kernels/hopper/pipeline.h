@@ -51,6 +51,11 @@ class Cursor {
     if (lane_index() == 0) pipeline_.free[stage()].arrive();
     advance();
   }
+  /// Each thread counts, as where each has read bytes of its own.
+  KILN_FN void release_by_thread() {
+    pipeline_.free[stage()].arrive();
+    advance();
+  }
 
  private:
   /// One counter holds both the stage and the lap, if that takes no division.

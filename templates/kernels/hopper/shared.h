@@ -107,7 +107,7 @@ struct Shared {
     tile_pipeline.init(1, Config::threads / lanes);
     for (Barrier& each : wants_tile) each.init(1);
     q_pipeline.init(query_warps * lanes, Config::rows / 16);
-    if constexpr (wide) handover_pipeline.init(warpgroup, 4);
+    if constexpr (wide) handover_pipeline.init(warpgroup, warpgroup);
     constexpr int fillers = route == Route::tma ? 1 : warpgroup;
     k_pipeline.init(fillers, 4 * groups);
     v_pipeline.init(transposes ? transposers * lanes : fillers, 4 * groups);

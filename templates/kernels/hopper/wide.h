@@ -223,8 +223,7 @@ class WideConsumer {
       KILN_UNROLL
       for (int j = 0; j < 4; ++j) weights[4 * i + j] = words.at[j];
     }
-    sync_warp();
-    handover_.release();
+    handover_.release_by_thread();
     return numbers;
   }
 
