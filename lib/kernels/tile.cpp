@@ -44,7 +44,8 @@ int decode_rows(const Request& request, KernelSpec& spec, int most, bool codes) 
 bool can_keep_codes(const Request& request) {
   const Problem& problem = request.problem;
   const Shape& shape = problem.shape;
-  if (!request.target.loads_codes || shape.kv_tail > 0 || problem.head_dim > 256) return false;
+  if (!request.target.loads_codes || shape.kv_tail > 0) return false;
+  if (std::max(problem.head_dim, problem.v_head_dim) > 256) return false;
   if (problem.kv_dtype != DType::fp4)
     return shape.scale_dtype == DType::fp32 && shape.scale_group == 0;
   return shape.scale_dtype == DType::fp8 && shape.scale_group == 16 && dims_divide(problem, 64);

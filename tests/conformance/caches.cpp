@@ -107,6 +107,21 @@ TEST_P(Conformance, PackedRowsMayHaveScalesOfAnySize) {
   }
 }
 
+TEST_P(Conformance, PackedRowsMayEndInTheirScales) {
+  Workload workload = scaled_decodes(DType::int8, DType::fp32, 0);
+  workload.dtype = DType::bf16;
+  workload.layout = reference::Layout::sliced;
+  Call call = make_call(workload);
+  Arguments& a = call.arguments;
+  for (auto [rows, scales] : {std::tie(a.k, a.k_group_scales), std::tie(a.v, a.v_group_scales)}) {
+    const Tensor apart = scales;
+    scales.data = static_cast<std::byte*>(rows.data) + 128;
+    for (int axis = 0; axis < 3; ++axis) scales.strides[axis] = rows.strides[axis] / 4;
+    reference::generate(scales, [&](const Index& i) { return read(apart, i); });
+  }
+  EXPECT_TRUE(matches_reference(run(call)));
+}
+
 TEST_P(Conformance, PackedRowsMayHaveAnyFp8ScaleAtAnyAddress) {
   Workload workload = scaled_decodes(DType::fp4, DType::fp8, 16);
   workload.layout = reference::Layout::sliced;
