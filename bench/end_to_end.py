@@ -15,7 +15,7 @@ from supervisor import Attempt, Plan
 
 import kiln
 
-GROUP, ROUNDS = "transformers", 3
+GROUP, ROUNDS = "transformers", 2
 LLAMA_8B = {
     "vocab_size": 128256,
     "hidden_size": 4096,
@@ -68,11 +68,11 @@ class Workload:
 WORKLOADS = (
     *(Workload(1, length, length) for length in (2048, 8192, 32768)),
     Workload(8, 512, 4096),
-    Workload(1, 8192, 8192, 128),
-    Workload(32, 512, 4096, 128),
+    Workload(1, 8192, 8192, 64),
+    Workload(16, 512, 2048, 64),
+    Workload(64, 128, 2048, 64, continuous=True),
     Workload(1, 32768, 32768, continuous=True),
-    Workload(256, 128, 2048, 256, continuous=True),
-    Workload(128, 64, 256, 256, continuous=True, shared=4096),
+    Workload(64, 64, 256, 64, continuous=True, shared=4096),
 )
 
 

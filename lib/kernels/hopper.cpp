@@ -135,8 +135,8 @@ KernelSpec hopper_kernel(const Request& request) {
   spec.short_rows = spec.rows - 64;
   spec.pack = std::gcd(problem.group, 16);  // Up to the rows of a warp.
   spec.lowers = spec.persistent = spec.beside_decode = true;
-  // Loading warps that widen an FP8 cache wait for each load.
-  spec.slowdown = tma ? 1 : widens ? 4.5F : spec.slowdown;
+  // Loading warps that widen a quantised cache are bound by their instructions.
+  spec.slowdown = tma ? 1 : widens ? 2.5F : spec.slowdown;
   spec.takes_decodes = wide;
   spec.set("rows", tiles.rows);
   spec.set("keys", tiles.keys);

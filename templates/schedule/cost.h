@@ -90,8 +90,9 @@ KILN_FN int lowering(const Machine& m, float longest, float work, u32 tiles) {
     const float waves = float(tiles) * waves_of(m) * reciprocal(share);
     const float time = fmax(fmax(longest * each + piece, waves * (mean * each + piece)),
                             rounded_up(min(waves, 1e6F)) * (shortest * each + piece));
-    best = time < 0.9F * least ? m.rows - rows : best;
-    least = min(least, time);
+    if (time >= 0.85F * least) continue;
+    best = m.rows - rows;
+    least = time;
   }
   return best;
 }
