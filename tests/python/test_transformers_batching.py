@@ -7,6 +7,7 @@ import json
 import os
 import subprocess
 import sys
+import types
 
 import pytest
 import torch
@@ -18,6 +19,7 @@ from transformers.models.auto import modeling_auto
 
 import kiln
 import tiny_models
+from kiln.transformers import _pages
 from kiln.transformers._batching import _Inputs
 from tiny_models import MODELS, TINY, tiny
 
@@ -202,6 +204,23 @@ def test_the_hosts_inputs_are_copied_to_the_devices(monkeypatch):
     monkeypatch.setattr(_Inputs, "get_model_kwargs", from_the_twin)
     model = tiny("gemma2", "cpu")
     assert_as_eager(model, serve(model))
+
+
+def test_the_devices_inputs_are_cleared_before_any_step_is_copied(monkeypatch):
+    events, gpu = [], torch.device("cuda", 1)
+
+    def clear(inputs, cache):
+        inputs.device = gpu
+        events.append("clear")
+
+    def stream_of(device):
+        return types.SimpleNamespace(synchronize=lambda: events.append(device))
+
+    monkeypatch.setattr(ContinuousBatchingIOs, "__init__", clear)
+    monkeypatch.setattr(_pages, "take_over", lambda _: [])
+    monkeypatch.setattr(torch.cuda, "current_stream", stream_of)
+    _Inputs.__init__(object.__new__(_Inputs), cache=None)
+    assert events == ["clear", gpu]
 
 
 @pytest.mark.parametrize("device", ["cpu", "meta"])
