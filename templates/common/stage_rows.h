@@ -81,7 +81,7 @@ struct RowWalk {
 template <class Walk, class T, class Place>
 KILN_FN void copy_rows(const T* source, Place place) {
   const auto bytes = [&](int row, int column) {
-    return static_cast<u8*>(static_cast<void*>(place(row, column)));
+    return reinterpret_cast<u8*>(place(row, column));
   };
   const int period = int(bytes(8, 0) - bytes(0, 0));
   KILN_UNROLL

@@ -19,44 +19,30 @@ class ShiftedTile {
 
   KILN_FN const u8* codes(int row) const { return rows_[row] + shifts_[row].codes; }
   KILN_FN float scale(int row) const {
-    return *reinterpret_cast<const float*>(rows_[row] + shifts_[row].scale);
+    return *reinterpret_cast<const float*>(scales_[row] + shifts_[row].scale);
   }
 
   template <int Share, class Row>
   KILN_FN void fill(const Row& row, int first_row) {
-    using Byte = decltype(row.values);
-    const auto scale = reinterpret_cast<Byte>(row.scales);
-    const bool follows = !any_lane(row && scale != row.values + Dim);
-    KILN_UNROLL
-    for (int first = 0; first < Share; first += rows_at_once) {
-      const int r = first + lane_index() / units, offset = lane_index() % units * 16;
-      const Byte from = shuffle_wide(row.values, r % lanes);
-      const u32 tail = shift_of(from) + (follows ? 4 : 0);
-      if (r >= min(first + rows_at_once, Share)) continue;
-      copy_first_async(rows_[first_row + r] + offset, from - shift_of(from) + offset,
-                       from == nullptr ? 0
-                       : offset < Dim  ? 16
-                                       : tail);
-    }
+    const auto* scale = reinterpret_cast<decltype(row.values)>(row.scales);
+    const Shifts shifts{u8(bit_cast<u64>(row.values) % 16), u8(bit_cast<u64>(scale) % 16)};
+    const auto* first = row.values - shifts.codes;
+    copy_rows<RowWalk<u8, Share, Dim>>(
+        first, [&](int r, int column) { return rows_[first_row + r] + column; });
     if (lane_index() >= Share) return;
     const int own = first_row + lane_index();
-    const u32 shift = shift_of(row.values);
-    shifts_[own] = {u16(shift), u16(follows ? shift + Dim : Dim + 16 + shift_of(scale))};
-    if (follows) return;
-    copy_first_async(rows_[own] + Dim + 16, scale - shift_of(scale), row ? shift_of(scale) + 4 : 0);
+    shifts_[own] = shifts;
+    copy_first_async(rows_[own] + Dim, first + Dim, shifts.codes);
+    copy_first_async(scales_[own], scale - shifts.scale, row ? shifts.scale + 4 : 0);
   }
 
  private:
-  /// A row's units go in one instruction, and so in the fewest requests to the L2 cache.
-  static constexpr int units = Dim / 16 + 1, rows_at_once = lanes / units;
-
-  struct alignas(4) Shifts {
-    u16 codes, scale;
+  struct alignas(2) Shifts {
+    u8 codes, scale;
   };
 
-  KILN_FN static u32 shift_of(const void* address) { return bit_cast<u64>(address) % 16; }
-
   alignas(16) u8 rows_[Rows][shifted_row_bytes(Dim)];
+  u8 scales_[Rows][16];
   Shifts shifts_[Rows];
 };
 

@@ -11,9 +11,8 @@ constexpr int value_tile_dim(int head_dim, int v_head_dim) {
   return may_be_latent(head_dim, v_head_dim) ? head_dim : v_head_dim;
 }
 
-/// From one row of 8-bit codes to the next: an odd number of units, with one for its shift and one
-/// for a scale that lies apart.
-constexpr int shifted_row_bytes(int dim) { return 16 * ((dim / 16 + 2) | 1); }
+/// From one row of 8-bit codes to the next: an odd number of units, of which one is to spare.
+constexpr int shifted_row_bytes(int dim) { return 16 * ((dim / 16 + 1) | 1); }
 
 struct Footprint {
   int rows = 0, keys = 0, key_warps = 1;
@@ -29,7 +28,7 @@ struct Footprint {
 
   constexpr int tile_bytes(int dim) const {
     if (!scaled) return keys * row_bytes(dim, kv_bits / 8);
-    const int row = kv_bits == 4 ? row_bytes(dim / 2, 1) + dim / 16 : shifted_row_bytes(dim) + 4;
+    const int row = kv_bits == 4 ? row_bytes(dim / 2, 1) + dim / 16 : shifted_row_bytes(dim) + 18;
     return round_up(keys * row, 128);
   }
 
