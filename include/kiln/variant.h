@@ -2,6 +2,7 @@
 // docs/variants.md gives the names and functions that the text can use.
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -20,6 +21,8 @@ struct VariantParameter {
   /// `h`, `q` and `k` must span the sequences, query heads, queries or keys, or have an extent
   /// of 1.
   std::string axes{};
+
+  auto operator<=>(const VariantParameter&) const = default;
 };
 
 /// Each text is an expression, or statements that return one. Any may be empty, but not all.
@@ -29,6 +32,8 @@ struct VariantSource {
   /// The query sees no key outside these, both inclusive. Hiding keys this way saves their work.
   std::string first_key{}, last_key{};
   std::vector<VariantParameter> parameters{};
+
+  auto operator<=>(const VariantSource&) const = default;
 };
 
 /// A checked `VariantSource`, or none. Equal sources share one copy, which lasts as long as the

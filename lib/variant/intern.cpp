@@ -34,16 +34,21 @@ struct Variant::Interned {
   std::string json, id;
 };
 
+// Python makes one for every call, so a source that is known costs only a lookup.
 Variant::Variant(VariantSource source) {
   std::ranges::sort(source.parameters, {}, &VariantParameter::name);
-  check_variant(source);
-  const std::string json = variant_json(source), id = digest({json});
-
   const auto forks_wait = delay_forks();
   static std::mutex mutex;
-  static auto& by_id = *new std::map<std::string, Interned>;  // Static objects may hold variants.
+  // Static objects may hold variants.
+  static auto& known = *new std::map<VariantSource, Interned>;
   const std::lock_guard lock(mutex);
-  interned_ = &by_id.try_emplace(id, Interned{std::move(source), json, id}).first->second;
+  auto found = known.find(source);
+  if (found == known.end()) {
+    check_variant(source);
+    const std::string json = variant_json(source);
+    found = known.emplace(source, Interned{source, json, digest({json})}).first;
+  }
+  interned_ = &found->second;
 }
 
 Variant Variant::tensor_mask(DType dtype, int rank) {

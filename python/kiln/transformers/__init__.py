@@ -97,8 +97,9 @@ def _attend(
         return kiln_step.attend(module, query, key, value, sliding_window, options), None
     _keywords.check(module, others)
 
-    q, k, v = (x.transpose(1, 2) for x in (query, key, value))
-    q = q.expand(k.shape[0], -1, -1, -1) if q.shape[0] == 1 else q
+    q, k, v = query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2)
+    if q.shape[0] == 1 != k.shape[0]:
+        q = q.expand(k.shape[0], -1, -1, -1)
     if torch.is_autocast_enabled(q.device.type):
         q, k, v = (x.to(torch.get_autocast_dtype(q.device.type)) for x in (q, k, v))
     kv_len = k.shape[1]
@@ -117,7 +118,9 @@ def _attend(
         plan = plan.within(*_masks.documents(cu_seq_lens_q, cu_seq_lens_k, q))
 
     options.update(plan.options(kv_len))
-    return attention(q, k[:, : plan.keys], v[:, : plan.keys], **options), None
+    if plan.keys is not None:
+        k, v = k[:, : plan.keys], v[:, : plan.keys]
+    return attention(q, k, v, **options), None
 
 
 def _plan(mask: Tensor, q: Tensor, k: Tensor, skip: bool) -> Plan:
@@ -132,7 +135,10 @@ def _plan(mask: Tensor, q: Tensor, k: Tensor, skip: bool) -> Plan:
     fits = mask.dtype == torch.bool and mask.shape == (q.shape[0], 1, q_len, kv_len)
     if not skip or not fits or not kv_len:
         return Plan(tensor=mask)
-    if is_tracing(mask) or not hasattr(mask, _PLANS):
+    # Every layer of a decode comes here, and `is_tracing` takes longer than its launch.
+    traced = torch.compiler.is_compiling() or type(mask) is not Tensor
+    captured = not traced and mask.is_cuda and torch.cuda.is_current_stream_capturing()
+    if traced or captured or not hasattr(mask, _PLANS):
         return _masks.plan_for_tensor(mask) if q_len == 1 else Plan(tensor=mask)
     plans: dict[int, Plan] = getattr(mask, _PLANS)
     if mask._version not in plans:
