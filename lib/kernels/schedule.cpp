@@ -98,6 +98,31 @@ void bind_schedule(const KernelSpec& /*spec*/, const Launch& launch, Command& co
   if (launch.plans()) bind_plan_step(launch, device::PlanStep::plan, command);
 }
 
+// ---- A dense launch, whose lengths the host knows
+
+struct DenseLaunch {
+  device::Machine machine;
+  int batch, queries, keys;
+};
+
+/// Planning takes as long as the rest of a launch, and a model's layers ask for the same plan.
+const auto& dense_runs(const DenseLaunch& launch) {
+  using Bits = std::array<std::uint32_t, sizeof(launch) / 4>;
+  thread_local Bits planned{};
+  thread_local std::array<device::Run, device::dense_runs> runs{};
+  if (planned == std::bit_cast<Bits>(launch)) return runs;
+  planned = std::bit_cast<Bits>(launch);
+
+  const device::Run whole = device::whole_run({0, 0, launch.queries, 0, launch.keys});
+  const auto draft = [&](int i) { return device::cost::by_height(launch.machine, whole, i == 1); };
+  std::array<device::Run, device::dense_runs> drafts{};
+  std::array<device::PlanEntry, drafts.size()> entries{};
+  device::PlanScratch<1> scratch{};
+  const Planning planning{launch.machine, drafts.size(), runs.data(), drafts.data()};
+  device::Planner<1>(planning, entries.data(), scratch).write(draft, launch.batch);
+  return runs;
+}
+
 }  // namespace
 
 extern const KernelHost schedule_host{
@@ -125,14 +150,8 @@ int lowering_for(const Launch& launch, int queries, int keys) {
 std::int64_t plan_dense(Launch& launch) {
   device::Params& p = launch.params;
   if (p.kv_tokens <= longest_uncut) return 0;
-  const device::Machine machine = machine_for(launch, false);
-  const device::Run whole = device::whole_run({0, 0, p.q_tokens, 0, p.kv_tokens});
-  const auto draft = [&](int index) { return device::cost::by_height(machine, whole, index == 1); };
-  std::array<device::Run, device::dense_runs> drafts{};
-  std::array<device::PlanEntry, drafts.size()> entries{};
-  device::PlanScratch<1> scratch{};
-  const Planning planning{machine, drafts.size(), p.queue.dense, drafts.data()};
-  device::Planner<1>(planning, entries.data(), scratch).write(draft, p.batch);
+  std::ranges::copy(dense_runs({machine_for(launch, false), p.batch, p.q_tokens, p.kv_tokens}),
+                    p.queue.dense);
 
   std::int64_t partials = 0;
   for (const device::Run& run : p.queue.dense) {
