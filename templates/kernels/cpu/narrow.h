@@ -14,7 +14,7 @@ inline constexpr int streamed_keys = 16;
 ///
 /// A head's rows lie far apart, and memory is several times faster when read straight through. So
 /// while the products go head by head, each of their loads prefetches as much of the next block,
-/// key by key.
+/// key by key. Its two halves take turns: two such streams are faster than one, or than four.
 template <class Config, int Dim>
 class RowStream {
   using KV = typename Config::KV;
@@ -38,28 +38,31 @@ class RowStream {
   /// A value, which the products keep in registers.
   struct OfHead {
     const Row *rows, *ahead;
-    i64 stride;
+    i64 heads;
 
     KILN_FN Floats vector(i64 key, int j) const {
-      return widen_vector<KV, Dim>(rows[key * stride], j);
+      return widen_vector<KV, Dim>(rows[key * heads], j);
     }
-    /// To go with the loads of `Vectors` vectors of that row, from `j` on.
+    /// Of the `streamed_keys` rows that this head prefetches: `Vectors` vectors of one, from `j`
+    /// on.
     template <int Vectors>
-    KILN_FN void prefetch_for(i64 key, int j) const {
+    KILN_FN void prefetch(u32 row, int j) const {
       KILN_UNROLL
       for (int d = 0; d < Vectors * vector_floats; d += 64 / sizeof(typename KV::Element)) {
-        prefetch_line(KV::address(ahead[key], j * vector_floats + d));
+        prefetch_at(row, j * vector_floats + d);
       }
     }
     /// A row that starts within a cache line ends in one more.
-    KILN_FN void prefetch_end_for(i64 key) const {
-      prefetch_line(KV::address(ahead[key], Dim - 1));
+    KILN_FN void prefetch_end(u32 row) const { prefetch_at(row, Dim - 1); }
+
+    KILN_FN void prefetch_at(u64 row, int column) const {
+      prefetch_line(KV::address(ahead[row / 2 + row % 2 * heads * (streamed_keys / 2)], column));
     }
   };
 
   /// Its keys count from `first`.
   KILN_FN OfHead of(int head, int first) const {
-    return {rows_[now_] + first * heads_ + head, rows_[now_ ^ 1] + head * streamed_keys + first,
+    return {rows_[now_] + first * heads_ + head, rows_[now_ ^ 1] + head * streamed_keys / 2,
             heads_};
   }
 
@@ -121,14 +124,14 @@ class NarrowProducts {
     const auto v = block.v.of(head_, first);
     for (int key = 0; key < count; key += key_step) {
       for (int i = key; i < key + key_step; ++i) {
-        k.prefetch_end_for(i);
-        v.prefetch_end_for(i);
+        k.prefetch_end(i);
+        v.prefetch_end(i);
       }
       Floats sums[key_step * rows];
       outer_products<FloatWord, rows, key_step, line_vectors>(
           k_vectors, [&](int r, i64 j) { return q_[j][r]; },
           [&](int i, i64 j) {
-            if (j % line_vectors == 0) k.template prefetch_for<1>(key + i, j);
+            if (j % line_vectors == 0) k.template prefetch<1>(key + i, j);
             return k.vector(key + i, j);
           },
           [&](int r, int i, Floats sum) { sums[i * rows + r] = sum; });
@@ -145,7 +148,7 @@ class NarrowProducts {
       outer_products<FloatWord, rows, step>(
           count, [&](int r, i64 key) { return weights[key][r]; },
           [&](int j, i64 key) {
-            if (j == 0) v.template prefetch_for<step>(key, column);
+            if (j == 0) prefetch_values<step>(v, column, key);
             return v.vector(key, column + j);
           },
           [&](int r, int j, Floats sum) {
@@ -160,6 +163,22 @@ class NarrowProducts {
   }
 
  private:
+  /// The products go down the columns, `Step` vectors at a time. Where each such pass can take
+  /// whole pairs of rows, the prefetches go along those.
+  template <int Step>
+  KILN_FN static void prefetch_values(const auto& v, u32 column, u32 key) {
+    constexpr u32 passes = v_vectors / Step, stretch = max(Step, line_vectors);
+    constexpr u32 period = stretch / Step, pairs = streamed_keys / 2;
+    __builtin_assume(key < streamed_keys);
+    if constexpr (pairs % passes != 0 || v_vectors % stretch != 0) {
+      v.template prefetch<Step>(key, column);
+    } else if (key % period == 0) {
+      const u32 turn = key / period, along = turn / 2 * stretch;
+      const u32 pair = column / Step * (pairs / passes) + along / v_vectors;
+      v.template prefetch<stretch>(2 * pair + turn % 2, along % v_vectors);
+    }
+  }
+
   Floats q_[k_vectors][rows];
   Floats out_[rows][v_vectors];
   int head_;
