@@ -54,6 +54,10 @@ def dense() -> Iterator[Row]:
     for dim, size, causal in product(HEADS, SIZES, (False, True)):
         batch = prefill(*size, dim, causal=causal)
         yield Row(label(batch), batch, DENSE, DENSE_PEERS | {"FlashInfer": flashinfer.ragged})
+    for count, length in SIZES:  # MLA's prompts, with a K and V for each head.
+        lengths = [length] * count
+        batch = Batch(lengths, lengths, heads=32, kv_heads=32, dim=192, v_dim=128)
+        yield Row(f"D192/128 {count} x {length} causal, 32/32 heads", batch, DENSE, DENSE_PEERS)
 
 
 def logits() -> Iterator[Row]:

@@ -119,9 +119,11 @@ def _repays_map(q: Tensor, k: Tensor, keywords: Mapping[str, Any]) -> bool:
     """A map tests the mask once for all heads. A variant with bounds skips tiles already, and a
     launch of listed blocks has no split-KV, so its tiles alone must fill the chip."""
     variant = keywords["variant"]
+    if not isinstance(variant, Variant) or variant.first_key or variant.last_key:
+        return False
     q_shape: Any = getattr(q, "shape", ())
     k_shape: Any = getattr(k, "shape", ())
-    if not (isinstance(variant, Variant) and len(q_shape) == len(k_shape) == 4):
+    if not len(q_shape) == len(k_shape) == 4:
         return False
     batch, queries, heads, _ = q_shape
     return bool(
@@ -129,7 +131,7 @@ def _repays_map(q: Tensor, k: Tensor, keywords: Mapping[str, Any]) -> bool:
         and heads >= 4
         and batch * queries * heads >= 128 * 128
         and isinstance(variant.mask, str)
-        and not (variant.first_key or variant.last_key or _varies_by_head(variant))
+        and not _varies_by_head(variant)
         and keywords.get("key_indices") is None
         and not any(keywords.get(name) for name in ("batch_invariant", "num_splits"))
         and framework_of(q.__class__).empty(q, (0,), "int32") is not None

@@ -196,8 +196,8 @@ nb::object Array::allocate(const char* name, std::span<const std::int64_t> shape
   // PyTorch takes longer to parse a shape and a type than to allocate.
   const Torch* torch = Torch::of_plain(object_);
   if (torch != nullptr && dtype == tensor_.dtype && std::ranges::equal(shape, extents(tensor_)) &&
-      tensor_.rank > 1 && is_row_major(tensor_)) {
-    return torch->empty_like(object_);
+      tensor_.rank > 1) {
+    return torch->empty_like(object_, is_row_major(tensor_));
   }
   nb::list sizes;
   for (const std::int64_t size : shape) sizes.append(size);

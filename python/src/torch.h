@@ -41,17 +41,22 @@ class Torch {
             nb::cast<std::size_t>(storage.attr(nbytes_)())};
   }
 
-  nb::object empty_like(nb::handle tensor) const { return empty_like_(tensor); }
+  /// Row-major, even if the tensor is not.
+  nb::object empty_like(nb::handle tensor, bool is_row_major) const {
+    if (is_row_major) return empty_like_(tensor);
+    return empty_like_(tensor, nb::arg("memory_format") = row_major_);
+  }
 
  private:
   explicit Torch(nb::handle framework)
       : framework_(nb::borrow(framework)),
         tensor_(framework.attr("torch").attr("Tensor")),
-        empty_like_(framework.attr("torch").attr("empty_like")) {}
+        empty_like_(framework.attr("torch").attr("empty_like")),
+        row_major_(framework.attr("torch").attr("contiguous_format")) {}
 
   static inline const Torch* known_ = nullptr;
 
-  nb::object framework_, tensor_, empty_like_;
+  nb::object framework_, tensor_, empty_like_, row_major_;
   nb::handle requires_grad_ = interned("requires_grad"), is_neg_ = interned("is_neg"),
              untyped_storage_ = interned("untyped_storage"), data_ptr_ = interned("data_ptr"),
              nbytes_ = interned("nbytes");
