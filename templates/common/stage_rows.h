@@ -80,9 +80,7 @@ struct RowWalk {
 /// that element, and its pattern repeats every 8 rows: so few addresses serve all the copies.
 template <class Walk, class T, class Place>
 KILN_FN void copy_rows(const T* source, Place place) {
-  const auto bytes = [&](int row, int column) {
-    return reinterpret_cast<u8*>(place(row, column));
-  };
+  const auto bytes = [&](int row, int column) { return reinterpret_cast<u8*>(place(row, column)); };
   const int period = int(bytes(8, 0) - bytes(0, 0));
   KILN_UNROLL
   for (int first_row = 0; first_row < Walk::rows; first_row += Walk::row_step) {
