@@ -113,39 +113,55 @@ def attend_cache(
     if not isinstance(lengths, Tensor):
         lengths = torch.full((batch,), lengths, device=q.device)
 
-    k_new = v_new = None
-    if new is not None:
-        _check_new(new, batch, cache)
-        advance = chunked or options["causal"] or options["window"] != (-1, -1)
-        dense = starts is None and new.starts is None
-        paired = q.shape[1] == new.k.shape[1] if dense else starts is new.starts
-        turns_alike = "rope_cos" not in options or (
-            new.rotary_starts is None and (advance or (dense and q.shape[1] == 1))
-        )
-        if paired and turns_alike and qv is None:
-            k_new, v_new = new.k.flatten(0, -3), new.v.flatten(0, -3)
-        else:
-            # Kiln's kernels append a key for each query, and rotate a query by its own position.
-            if "rope_cos" in options:
-                origins = lengths if new.rotary_starts is None else new.rotary_starts
-                q = _rotate(q, starts, origins, advance, options)
-                new = new._replace(k=_rotate(new.k, new.starts, origins, True, options))
-                del options["rope_cos"], options["rope_sin"]
-            _append(new, k_cache, v_cache, table, rows, lengths, options)
-            lengths = lengths + (new.k.shape[1] if new.starts is None else new.starts.diff())
-
-    q, k_cache = with_values(q, qv, k_cache, v_cache)
     options["table_rows"] = rows
-    if starts is not None:
-        return attention_paged(q, k_cache, v_cache, table, lengths, starts, k_new, v_new, **options)
+    pages = Cache(k_cache, v_cache, table, rows, lengths)
+    if new is None:
+        return _attend_pages(q, qv, starts, pages, None, options)
 
-    queries, out = q.shape[1], options.pop("out", None)
+    _check_new(new, batch, cache)
+    advance = chunked or options["causal"] or options["window"] != (-1, -1)
+    dense = starts is None and new.starts is None
+    paired = q.shape[1] == new.k.shape[1] if dense else starts is new.starts
+    turns_alike = "rope_cos" not in options or (
+        new.rotary_starts is None and (advance or (dense and q.shape[1] == 1))
+    )
+    if paired and turns_alike and qv is None:
+        return _attend_pages(q, qv, starts, pages, new, options)
+
+    # Kiln's kernels append a key for each query, and rotate a query by its own position.
+    if "rope_cos" in options:
+        origins = lengths if new.rotary_starts is None else new.rotary_starts
+        q = _rotate(q, starts, origins, advance, options)
+        new = new._replace(k=_rotate(new.k, new.starts, origins, True, options))
+        del options["rope_cos"], options["rope_sin"]
+    # A call over no keys meets every refusal while the cache is still as it was.
+    _attend_pages(q, qv, starts, pages._replace(lengths=torch.zeros_like(lengths)), None, options)
+    q, qv = q.clone(), None if qv is None else qv.clone()  # They may be views of the cache.
+    _append(new, k_cache, v_cache, table, rows, lengths, options)
+    lengths = lengths + (new.k.shape[1] if new.starts is None else new.starts.diff())
+    return _attend_pages(q, qv, starts, pages._replace(lengths=lengths), None, options)
+
+
+def _attend_pages(
+    q: Tensor,
+    qv: Tensor | None,
+    starts: Tensor | None,
+    cache: Cache,
+    new: New | None,
+    options: Options,
+) -> Any:
+    """For a cache that has a table and a tensor of lengths, and a new key for each query."""
+    q, k_cache = with_values(q, qv, cache.k, cache.v)
+    pages = k_cache, cache.v, cache.table, cache.lengths
+    appended = (None, None) if new is None else (new.k.flatten(0, -3), new.v.flatten(0, -3))
+    if starts is not None:
+        return attention_paged(q, *pages, starts, *appended, **options)
+
+    (batch, queries), out = q.shape[:2], options.get("out")
     starts = None if queries == 1 else torch.arange(batch + 1, device=q.device) * queries
     if out is not None:
-        options["out"] = out.view(-1, *out.shape[2:])
-    result = attention_paged(
-        q.flatten(0, 1), k_cache, v_cache, table, lengths, starts, k_new, v_new, **options
-    )
+        options = {**options, "out": out.view(-1, *out.shape[2:])}
+    result = attention_paged(q.flatten(0, 1), *pages, starts, *appended, **options)
     packed, lse = result if options["return_lse"] else (result, None)
     out = packed.unflatten(0, (batch, queries)) if out is None else out
     return out if lse is None else (out, lse.unflatten(0, (batch, queries)))

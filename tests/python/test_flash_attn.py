@@ -193,6 +193,25 @@ def test_left_padding_may_hold_nan(pytorch, rng, queries):
     assert_matches(pytorch, actual, attend_cache(**problem, k=None, v=None, causal=True))
 
 
+def test_a_query_may_lie_where_more_keys_are_appended(pytorch, rng):
+    problem = cached(rng, 1, 3, causal=True)
+    tensors = pytorch.put_all(problem)
+    tensors["q"] = tensors["k_cache"][:2, 9:10]
+    problem["q"] = problem["k_cache"][:2, 9:10].copy()
+    results = flash_attn.flash_attn_with_kvcache(**tensors, return_softmax_lse=True)
+    assert_matches(pytorch, results, attend_cache(**problem))
+
+
+@pytest.mark.parametrize("queries", [1, 3], ids=["by indexing", "by the kernel"])
+def test_a_refused_call_appends_nothing(pytorch, rng, queries):
+    problem = cached(rng, queries, 3)
+    tensors = pytorch.put_all(problem | {"q": problem["q"][:, :, :3]})
+    with pytest.raises(kiln.Error, match="heads"):
+        flash_attn.flash_attn_with_kvcache(**tensors)
+    for name in "k_cache", "v_cache":
+        np.testing.assert_array_equal(pytorch.get(tensors[name]), problem[name])
+
+
 def test_caches_of_any_length_share_one_kernel(pytorch, rng):
     compiles = []
     for length in (16, 64, 100, 333):
