@@ -57,7 +57,7 @@ bool looks_like_attention(std::string_view name) {
     return false;
   }
   return name.ends_with("_mask") || name.starts_with("rel_") || name.starts_with("index") ||
-         holds_any(name, {"attn", "attention", "head", "kv", "swa_", "alibi", "softcap",
+         holds_any(name, {"attn", "attention", "head", "kv", "query", "swa_", "alibi", "softcap",
                           "logit_cap", "spars", "chunk", "compress", "dilat", "local", "global",
                           "relative", "layer_type", "block_type", "_pattern"});
 }

@@ -31,10 +31,13 @@ std::int64_t read_kv_heads(Section& model, std::int64_t q_heads) {
     return groups.value_or(1);
   }
 
-  const auto stated = model.count(kv_heads_keys);
+  // Megatron's name comes second, since Zamba 2 has it beside the usual one, and ignores it.
+  const Section::Keys megatron{"num_query_groups"};
+  model.find("num_query_groups");  // Either way it is understood.
+  const Section::Keys& keys = model.count(kv_heads_keys) ? kv_heads_keys : megatron;
+  const auto stated = model.count(keys);
   if (stated && q_heads % *stated != 0) {
-    reject("{} is {}, which does not divide the {} heads", model.path_of(kv_heads_keys), *stated,
-           q_heads);
+    reject("{} is {}, which does not divide the {} heads", model.path_of(keys), *stated, q_heads);
   }
   if (new_falcon == true || !multi_query.value_or(groups || typed)) return stated.value_or(q_heads);
 
@@ -43,7 +46,7 @@ std::int64_t read_kv_heads(Section& model, std::int64_t q_heads) {
     reject("by {} the KV heads are {}, but {} is {}; remove the wrong one",
            model.path_of(
                {"multi_query_group_num", "multi_query", "multi_query_attention", "attn_type"}),
-           implied, model.path_of(kv_heads_keys), *stated);
+           implied, model.path_of(keys), *stated);
   }
   return implied;
 }

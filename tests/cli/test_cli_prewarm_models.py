@@ -53,6 +53,8 @@ def dry_run(kiln, tmp_path):
         ({"rope_parameters": {"sliding_attention": {"rope_theta": 1e4}}}, [FULL]),
         # KV heads.
         ({"quantize": "gptq"}, [FULL]),
+        (NO_KV | {"num_query_groups": 2}, [FULL]),
+        ({"num_query_groups": 8}, [FULL]),
         (NO_KV | {"multi_query": True}, [MQA]),
         (NO_KV | {"multi_query_attention": True, "multi_query_group_num": 2}, [FULL]),
         (NO_KV | {"multi_query_attention": False, "multi_query_group_num": 1}, [MHA]),
