@@ -8,7 +8,7 @@
 
 #include "kiln/error.h"
 #include "kiln/target.h"
-#include "lib/targets/chip.h"
+#include "lib/compile/chip.h"
 
 namespace kiln::worker {
 

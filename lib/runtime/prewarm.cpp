@@ -1,4 +1,4 @@
-#include "lib/prewarm/schedule.h"
+#include "lib/runtime/prewarm.h"
 
 #include <algorithm>
 #include <condition_variable>

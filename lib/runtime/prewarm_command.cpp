@@ -1,4 +1,4 @@
-#include "lib/prewarm/command.h"
+#include "lib/runtime/prewarm_command.h"
 
 #include <fmt/ranges.h>
 

@@ -7,6 +7,7 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "lib/specialize/specialize.h"
+#include "lib/variant/header.h"
 
 namespace kiln {
 namespace {

@@ -15,14 +15,6 @@ namespace kiln {
 /// The text of a header. A target's own takes the place of Kiln's.
 std::optional<std::string_view> find_header(std::string_view path, const TargetInfo& target);
 
-/// Qualified, since a program's own parameter may have the name of a type.
-inline std::string device_type(DType dtype) {
-  if (dtype == DType::int32) return "int";
-  if (dtype == DType::boolean) return "bool";
-  if (dtype == DType::uint8) return "unsigned char";
-  return "::kiln::device::" + std::string(dtype == DType::int64 ? "i64" : name(dtype));
-}
-
 /// A few includes, a `Config` struct and an instantiation, with the headers that those need.
 Source specialize(const KernelSpec& spec, const TargetInfo& target);
 

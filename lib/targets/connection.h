@@ -14,7 +14,7 @@
 #include "base/fork.h"
 #include "kiln/options.h"
 #include "kiln/target.h"
-#include "lib/targets/chip.h"
+#include "lib/compile/chip.h"
 
 namespace kiln {
 

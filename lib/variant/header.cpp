@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "lib/specialize/specialize.h"
 #include "lib/variant/checks.h"
 #include "lib/variant/pitfalls.h"
 

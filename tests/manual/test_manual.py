@@ -1,4 +1,4 @@
-"""Runs the code blocks of the README and docs/, on the CPU."""
+"""Holds the README and docs/ to the code. Their code blocks run on the CPU."""
 
 import json
 import os
@@ -129,3 +129,16 @@ int main(void) {{
 def test_c(run, build_dir, tmp_path):
     (tmp_path / "samples.c").write_text(C_PROGRAM.format("".join(blocks(ROOT / "docs/c.md", "c"))))
     build_and_run(run, build_dir, ["cc", "-std=c99"], tmp_path / "samples.c")
+
+
+def test_folders_include_in_the_order_that_is_stated():
+    stated = re.search(r"in this order.*?\. ", (ROOT / "docs/architecture.md").read_text(), re.S)
+    order = re.findall("`(.*?)`", stated[0])
+    rooms = {f"lib/{room.name}" for room in (ROOT / "lib").iterdir() if room.is_dir()}
+    assert set(order) == rooms | {"cache", "base"}
+    for index, room in enumerate(order):
+        above = tuple(f'#include "{other}/' for other in order[:index])
+        for file in (ROOT / room).rglob("*"):
+            if file.suffix in {".h", ".cpp"} and file.parent.name != "worker":
+                lines = file.read_text().splitlines()
+                assert not [line for line in lines if line.startswith(above)], file

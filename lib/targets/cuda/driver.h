@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "lib/targets/chip.h"
+#include "lib/compile/chip.h"
 #include "lib/targets/driver_library.h"
 
 namespace kiln::cuda {

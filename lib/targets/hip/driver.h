@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/text.h"
-#include "lib/targets/chip.h"
+#include "lib/compile/chip.h"
 #include "lib/targets/driver_library.h"
 
 namespace kiln::hip {
