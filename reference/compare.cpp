@@ -46,6 +46,12 @@ double roundoff(DType dtype) {
   }
 }
 
+/// Below this a result has an absolute error, and not a relative one: it is subnormal, or the
+/// weights under 2^-100, which a kernel may flush to zero, count in it.
+double least_precise(DType out) {
+  return out == DType::fp16 ? 0x1p-14 : out == DType::fp8 ? 0x1p-6 : 0x1p-80;
+}
+
 double appended_error(const Call& call, const Sequence& sequence, std::int64_t token,
                       std::int64_t kv_head) {
   const NewRows rows = new_rows(call, sequence, token, kv_head);
@@ -155,11 +161,14 @@ Errors Answers::judge(const Call& call) const {
   const Arguments& a = call.arguments;
   const std::int64_t group = call.shape.q_heads / call.shape.kv_heads;
   Errors errors{.bound = tolerance(call.shape.out_dtype.value_or(call.dtype))};
+  const double least_size = std::pow(least_precise(a.out.dtype), 2) * double(call.shape.v_head_dim);
   Distance all;
   for (const auto& [sequence, token, head, wanted] : answers_) {
     const Index index = query_index(call, sequence, token, head);
     Distance own;
     own.add(read_row(a.out, index), wanted.out);
+    // A sink can outweigh every key that a row sees.
+    if (own.size > 0) own.size = std::max(own.size, least_size);
     all = {all.difference + own.difference, all.size + own.size};
     if (a.k_new) {
       errors.appended =

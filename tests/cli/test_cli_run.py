@@ -98,6 +98,12 @@ TREE = json.dumps(
 RAGGED = f"{SMALL} --topology varlen --seq 40,0,90 --q-len 2 --variant"
 
 
+@pytest.mark.parametrize("dtype", ["fp16", "fp32"])
+def test_a_row_that_a_sink_leaves_subnormal_is_no_fault(shared, dtype):
+    flags = f"--alibi --sinks --dtype {dtype} --q-heads 8 --head-dim 32 --seq 16 --q-len 4000"
+    assert shared.json(f"run --target cpu {flags}")["correct"] is True
+
+
 def test_a_step_is_scheduled_over_shared_pages(shared):
     line = f"{SMALL} --topology paged --seq 2000,1500,2100 --q-len 1,3,1 --schedule --shared-keys"
     assert shared.json(line, "0,1024,2000", "--shared-with", "0,0,1")["correct"] is True
