@@ -39,6 +39,12 @@ Shape cached(const Attention& layer, const KvFormat& format) {
   shape.kv_dtype = format.kv_dtype;
   shape.scale_dtype = format.scale_dtype;
   shape.scale_group = format.scale_group;
+  if (format.latent_alone && layer.sparse == Sparse::slots) {  // DeepSeek V4's record.
+    shape.scale_dtype = DType::ue8m0;
+    shape.scale_group = 64;
+    shape.kv_tail = layer.latent_rope;
+    return shape;
+  }
   if (layer.latent == 0) {
     if (format.latent_alone) reject("the format {} is for latent attention (MLA)", format.name);
     return shape;

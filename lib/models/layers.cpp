@@ -22,7 +22,7 @@ Entry of_few_layers(const Entry& list) {
 std::optional<Spans> spans_of_type(const std::string& type, Span sliding) {
   const auto among = [&](Section::Keys names) { return std::ranges::count(names, type) != 0; };
   if (among({"full_attention", "attention", "global", "hybrid", "indexed_attention",
-             "deepseek_sparse_attention"}))
+             "deepseek_sparse_attention", "qwen_sparse_attention"}))
     return Spans{Span::full};
   if (among({"sliding_attention", "local", "hybrid_sliding"})) return Spans{sliding};
   if (among({"compressed_sparse_attention", "heavily_compressed_attention"}))

@@ -112,6 +112,7 @@ void read_indexer(Section& model, Attention& layer) {
   const bool compresses = model.find("compress_rates") || model.find("compress_ratios");
   layer.sparse = compresses ? Sparse::slots : Sparse::keys;
   layer.index_block = block.value_or(1);
+  if (compresses) layer.latent_rope = model.count({"qk_rope_head_dim"}).value_or(0);
 }
 
 std::int64_t read_q_heads(Section& model) {

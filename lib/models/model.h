@@ -17,7 +17,7 @@ struct Attention {
   bool chunked = false;          ///< A query sees only its own chunk.
   bool image_spans = false;      ///< The tokens of an image see one another.
   std::int64_t latent = 0;       ///< The width of MLA's cached value,
-  std::int64_t latent_rope = 0;  ///< and what its key has beyond that.
+  std::int64_t latent_rope = 0;  ///< and the columns of its key that RoPE rotates.
   /// What its indexer lists, and the keys of an entry. Short contexts may be attended whole.
   Sparse sparse = Sparse::none;
   std::int64_t index_block = 0;

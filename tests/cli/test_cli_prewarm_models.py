@@ -288,6 +288,9 @@ def test_a_format_is_that_of_the_caches_alone(kiln, tmp_path):
     prefill = "varlen", "fp16", "auto", 0, 0
     assert formats("--kv-format fp8_ds_mla") == [prefill, ("paged", "fp8", "fp32", 128, 16)]
     assert formats("--for sglang --kv-dtype fp8") == [prefill, ("paged", "fp8", "auto", 0, 0)]
+    v4 = {"head_dim": 512, "qk_rope_head_dim": 64, "index_topk": 512, "compress_ratios": [4]}
+    (tmp_path / "config.json").write_text(json.dumps(PLAIN | v4))
+    assert set(formats("--kv-format fp8_ds_mla")) == {("paged", "fp8", "ue8m0", 64, 64)}
 
 
 def test_an_engine_needs_a_config(kiln, tmp_path):
