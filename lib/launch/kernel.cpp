@@ -110,7 +110,7 @@ std::size_t Kernel::try_launch(const Arguments& arguments, Stream stream) const 
 void Kernel::map_blocks(const Arguments& arguments, Stream stream) const {
   const KernelSpec* spec = find_phase(impl_->kernels, Phase::schedule);
   if (!impl_->problem.listed() || spec == nullptr) {
-    reject("a map of blocks needs Sparse::blocks, and a variant that has a mask");
+    reject("a block mask is made from a variant's mask, by a kernel whose lists are of blocks");
   }
   const Device device = impl_->site.require_context()->device();
   const LaunchBounds bounds = validate_inputs(impl_->problem, impl_->kernels, arguments, device);

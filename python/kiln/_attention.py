@@ -3,7 +3,7 @@
 from typing import Any, Literal, TypedDict, Unpack
 
 from kiln import _dispatch
-from kiln._block_mask import BlockMask
+from kiln._block_mask import BlockMask, as_pair
 from kiln._error import Error
 from kiln._frameworks import Tensor
 from kiln._schedule import Schedule
@@ -196,8 +196,10 @@ def block_mask(
         raise Error("longest is missing; give the most queries and keys of any sequence")
     else:
         batch = q.shape[0] if cu_seqlens_q is None else cu_seqlens_q.shape[0] - 1
-        topology, extents = "varlen" if block_table is None else "paged", (batch, *longest)
-    return _dispatch.block_mask(topology, q, k, v, keywords, extents, block_size)
+        topology = "varlen" if block_table is None else "paged"
+        extents = batch, *as_pair("longest", longest, least=0)
+    sides = as_pair("block_size", block_size, least=1)
+    return _dispatch.block_mask(topology, q, k, v, keywords, extents, sides)
 
 
 def write_cache(

@@ -24,9 +24,14 @@ class BlockMask:
     """Likewise, the blocks in which a variant's mask hides nothing, and is not tested."""
     BLOCK_SIZE: tuple[int, int] = (128, 128)
     """Queries and keys."""
+    seq_lengths: tuple[int, int] | None = None
+    """The queries and keys of the dense calls that it is for. By default it is for any."""
 
 
-def as_lists(keywords: Mapping[str, Any]) -> dict[str, Any]:
+_LISTS = ("key_indices", "index_lens", "extra_indices", "extra_lens", "query_block", "index_block")
+
+
+def as_lists(q: Tensor, k: Tensor, keywords: Mapping[str, Any]) -> dict[str, Any]:
     """The keywords, with the extension's lists in place of `block_mask`."""
     rest = dict(keywords)
     mask = rest.pop("block_mask")
@@ -35,28 +40,43 @@ def as_lists(keywords: Mapping[str, Any]) -> dict[str, Any]:
     if not hasattr(mask, "kv_indices"):
         raise Error(f"block_mask is {type(mask).__name__}; give Kiln's, or FlexAttention's")
     mask_mod = getattr(mask, "mask_mod", None)
-    if getattr(mask_mod, "__name__", "") != "noop_mask" and mask_mod and not _has_mask(rest):
-        raise Error(
-            "block_mask has a mask_mod, which Kiln cannot run; give the same mask as a variant, "
-            "or as causal or window"
-        )
-    lists = {
-        "key_indices": mask.kv_indices,
-        "index_lens": mask.kv_num_blocks,
-        "extra_indices": mask.full_kv_indices,
-        "extra_lens": mask.full_kv_num_blocks,
-        "query_block": mask.BLOCK_SIZE[0],
-        "index_block": mask.BLOCK_SIZE[1],
-    }
-    for name in lists:
+    # FlexAttention guesses the lengths of lists that it is handed, which need not span the keys.
+    if getattr(mask_mod, "__name__", "") != "noop_mask":
+        if mask_mod and not _has_mask(rest):
+            raise Error(
+                "block_mask has a mask_mod, which Kiln cannot run; give the same mask as a "
+                "variant's mask or bounds, or as causal or window"
+            )
+        made_for, lengths = getattr(mask, "seq_lengths", None), _dense_lengths(q, k)
+        if made_for and lengths and tuple(made_for) != lengths:
+            raise Error(f"block_mask is for {made_for} queries and keys; the call has {lengths}")
+    for name in _LISTS:
         if rest.get(name) is not None:
             raise Error(f"{name} cannot go with block_mask")
-    return rest | lists
+    lists = mask.kv_indices, mask.kv_num_blocks, mask.full_kv_indices, mask.full_kv_num_blocks
+    sides = as_pair("block_mask.BLOCK_SIZE", mask.BLOCK_SIZE, least=1)
+    return rest | dict(zip(_LISTS, (*lists, *sides), strict=True))
+
+
+def as_pair(name: str, given: Any, least: int) -> tuple[int, int]:
+    if not isinstance(given, (tuple, list)) or len(given) != 2:
+        raise Error(f"{name} is {given!r}; it must be a pair, of queries and keys")
+    if not all(hasattr(side, "__index__") and side >= least for side in given):
+        raise Error(f"{name} is {given!r}; each side must be an integer of at least {least}")
+    return int(given[0]), int(given[1])
+
+
+def _dense_lengths(q: Tensor, k: Tensor) -> tuple[int, int] | None:
+    q_shape: Any = getattr(q, "shape", ())
+    k_shape: Any = getattr(k, "shape", ())
+    return (q_shape[1], k_shape[1]) if len(q_shape) == len(k_shape) == 4 else None
 
 
 def _has_mask(keywords: Mapping[str, Any]) -> bool:
-    window = tuple(keywords.get("window") or (-1, -1))
-    return bool(keywords.get("causal") or keywords.get("variant")) or window != (-1, -1)
+    window, variant = tuple(keywords.get("window") or (-1, -1)), keywords.get("variant")
+    parts = "mask", "first_key", "last_key", "is_tensor_mask"
+    hides = any(getattr(variant, part, None) for part in parts)
+    return hides or bool(keywords.get("causal")) or window != (-1, -1)
 
 
 def make(
@@ -69,8 +89,6 @@ def make(
     block_size: tuple[int, int],
 ) -> BlockMask:
     """`extents` are the count of sequences, and the most queries and keys of any."""
-    if min(block_size) < 1:
-        raise Error(f"block_size is {block_size}; each side must be at least 1")
     batch, queries, keys = extents
     heads = q.shape[-2] if _varies_by_head(keywords.get("variant")) else 1
     rows = batch, heads, -(-queries // block_size[0])
@@ -80,8 +98,8 @@ def make(
     )
     if entries is None:
         raise Error(f"q is {type(q).__name__}, beside which Kiln cannot allocate a block mask")
-    mask = BlockMask(lengths, entries, full_lengths, full_entries, block_size)
-    _core.map_blocks(topology, q, k, v, as_lists({**keywords, "block_mask": mask}))
+    mask = BlockMask(lengths, entries, full_lengths, full_entries, block_size, _dense_lengths(q, k))
+    _core.map_blocks(topology, q, k, v, as_lists(q, k, {**keywords, "block_mask": mask}))
     return mask
 
 
@@ -107,7 +125,8 @@ def attend(
             if shape not in _not_prewarmed:
                 extents = *q.shape[:2], k.shape[1]
                 mask = make("dense", q, k, v, keywords, extents, (128, 128))
-                return _core.attend("dense", q, k, v, as_lists({**keywords, "block_mask": mask}))
+                listed = as_lists(q, k, {**keywords, "block_mask": mask})
+                return _core.attend("dense", q, k, v, listed)
         except Error as error:
             if error.code != "not_cached":
                 raise
@@ -121,18 +140,16 @@ def _repays_map(q: Tensor, k: Tensor, keywords: Mapping[str, Any]) -> bool:
     variant = keywords["variant"]
     if not isinstance(variant, Variant) or variant.first_key or variant.last_key:
         return False
-    q_shape: Any = getattr(q, "shape", ())
-    k_shape: Any = getattr(k, "shape", ())
-    if not len(q_shape) == len(k_shape) == 4:
+    if (lengths := _dense_lengths(q, k)) is None:
         return False
-    batch, queries, heads, _ = q_shape
+    batch, queries, heads, _ = q.shape
     return bool(
-        min(queries, k_shape[1]) >= 512
+        min(lengths) >= 512
         and heads >= 4
         and batch * queries * heads >= 128 * 128
         and isinstance(variant.mask, str)
         and not _varies_by_head(variant)
-        and keywords.get("key_indices") is None
+        and all(keywords.get(name) is None for name in _LISTS)
         and not any(keywords.get(name) for name in ("batch_invariant", "num_splits"))
         and framework_of(q.__class__).empty(q, (0,), "int32") is not None
     )

@@ -23,7 +23,7 @@ def attend(
     """With the kernel of this topology that the arguments call for, or with a loaded one, for which
     a graph holds the `request`."""
     if "block_mask" in keywords:
-        keywords = _block_mask.as_lists(keywords)
+        keywords = _block_mask.as_lists(q, k, keywords)
     watched = _is_watched(q)
     if not watched:
         try:

@@ -77,8 +77,27 @@ def test_a_block_mask_is_flex_attentions():
     for mask in ours, theirs:
         out = kiln.attention(q, k, v, variant=variant, causal=True, block_mask=mask)
         torch.testing.assert_close(out, expected(q, k, v, seen))
-    with pytest.raises(kiln.Error, match="has a mask_mod, which Kiln cannot run"):
-        kiln.attention(q, k, v, block_mask=theirs)
+        with pytest.raises(kiln.Error, match=r"is for \(640, 640\) .* the call has \(640, 700\)"):
+            kiln.attention(*tensors(640, 700), causal=True, block_mask=mask)
+    for unmasked in None, kiln.Variant(score="2 * score"):
+        with pytest.raises(kiln.Error, match="has a mask_mod, which Kiln cannot run"):
+            kiln.attention(q, k, v, variant=unmasked, block_mask=theirs)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"block_size": 64}, "block_size is 64; it must be a pair"),
+        ({"block_size": (64, 0.5)}, "each side must be an integer of at least 1"),
+        ({"longest": 30}, "longest is 30; it must be a pair"),
+        ({"longest": (-5, 30)}, "each side must be an integer of at least 0"),
+    ],
+)
+def test_bad_sizes_of_a_block_mask_are_named(options, message):
+    offsets = dict.fromkeys(["cu_seqlens_q", "cu_seqlens_k"], torch.tensor([0, 30]))
+    given = {"longest": (30, 30), "variant": documents(30)[0]} | offsets | options
+    with pytest.raises(kiln.Error, match=message):
+        kiln.block_mask(*(x[0] for x in tensors(30, 30)), **given)
 
 
 def test_a_long_call_skips_the_blocks_that_its_mask_hides():
@@ -86,6 +105,8 @@ def test_a_long_call_skips_the_blocks_that_its_mask_hides():
     q, k, v = tensors(1024, 1024, batch=4)
     variant, seen = documents(1024)
     wanted = expected(q[:1, 600:], k[:1], v[:1], seen[600:])
+    out = kiln.attention(q, k, v, variant=variant, causal=True, index_block=1)  # The default.
+    torch.testing.assert_close(out[:1, 600:], wanted)
     v[:, :128] = torch.nan
     out = kiln.attention(q, k, v, variant=variant, causal=True)
     torch.testing.assert_close(out[:1, 600:], wanted)
