@@ -81,4 +81,12 @@ void check_writable(const Problem& problem, const KvTensors& keys, const KvTenso
   }
 }
 
+void check_latent_scales(const Tensor& keys, const Tensor& values, const Scale& k_scale,
+                         const Scale& v_scale) {
+  // What two tensors hold is known only to the device.
+  const bool alike = k_scale.value == v_scale.value && !k_scale.tensor == !v_scale.tensor;
+  if (alike || !overlap(keys, values)) return;
+  refuse("v_scale", "differs from k_scale, but each value is written over its key; give one scale");
+}
+
 }  // namespace kiln

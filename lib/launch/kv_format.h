@@ -19,4 +19,8 @@ void check_format(const Problem& problem, const KvTensors& rows, int dim,
 void check_writable(const Problem& problem, const KvTensors& keys, const KvTensors& values,
                     Device device);
 
+/// For rows that a write quantises. A value that lies within its key cannot have another scale.
+void check_latent_scales(const Tensor& keys, const Tensor& values, const Scale& k_scale,
+                         const Scale& v_scale);
+
 }  // namespace kiln

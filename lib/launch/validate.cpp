@@ -192,6 +192,7 @@ class Validator {
     check_new("k_new", a_.k_new, p_.head_dim);
     check_new("v_new", a_.v_new, p_.v_head_dim);
     check_writable(p_, keys_of(a_), values_of(a_), device_);
+    if (p_.dtype != p_.kv_dtype) check_latent_scales(a_.k, a_.v, a_.k_scale, a_.v_scale);
   }
 
   void check_unused_tensors() const {

@@ -48,6 +48,7 @@ void validate_write(const Problem& p, const WriteArguments& a, Device device) {
       refuse(name, "is given, but rows that are fp8 already are stored as they are");
     }
   }
+  check_latent_scales(a.k_cache, a.v_cache, a.k_scale, a.v_scale);
   check_write_overlaps(a);
 }
 

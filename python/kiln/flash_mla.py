@@ -87,7 +87,11 @@ def flash_mla_with_kvcache(
         raise Error(f"out must be contiguous, with shape {[*q.shape[:3], head_dim_v]}")
 
     def views(cache: Tensor) -> Views:
-        return _packed(cache, head_dim_v, record) if is_fp8_kvcache else _plain(cache, head_dim_v)
+        if is_fp8_kvcache:
+            return _packed(cache, head_dim_v, record)
+        if cache.dtype == torch.uint8:
+            raise Error("a cache has dtype uint8, which needs is_fp8_kvcache")
+        return _plain(cache, head_dim_v)
 
     pool = views(k_cache)
     options: Any = {
@@ -144,6 +148,7 @@ def flash_mla_sparse_fwd(
     _check_axes(q=(q, 3), kv=(kv, 3), indices=(indices, 3))
     _check_shape("attn_sink", attn_sink, q.shape[-2])
     _check_shape("topk_length", topk_length, len(q))
+    _check_int32({"indices": indices, "topk_length": topk_length})
     pool = _plain(kv[:, None], d_v)
     lengths = None if topk_length is None else topk_length[:, None].expand(-1, indices.shape[1])
     peaks = q.new_empty(q.shape[:-1], dtype=torch.float32)
@@ -175,6 +180,7 @@ def _lists(
     """A list and a length for each query."""
     _check_shape(name, indices, *q.shape[:2], *indices.shape[-1:])
     _check_shape(lengths_name, lengths, len(q))
+    _check_int32({name: indices, lengths_name: lengths})
     if lengths is not None:
         lengths = lengths[:, None].expand(q.shape[:2]).flatten()
     return indices.flatten(0, 1), lengths
@@ -210,3 +216,10 @@ def _check_axes(**tensors: tuple[Tensor | None, int]) -> None:
 def _check_shape(name: str, tensor: Tensor | None, *shape: int) -> None:
     if tensor is not None and tensor.shape != shape:
         raise Error(f"{name} has shape {list(tensor.shape)}; it must be {list(shape)}")
+
+
+def _check_int32(tensors: dict[str, Tensor | None]) -> None:
+    """Kiln would refuse these too, but under its own names."""
+    for name, tensor in tensors.items():
+        if tensor is not None and tensor.dtype != torch.int32:
+            raise Error(f"{name} has dtype {tensor.dtype}; it must be torch.int32")

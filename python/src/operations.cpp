@@ -157,13 +157,13 @@ nb::object run(Operation operation, Topology topology, const Kernel* kernel, nb:
   Options options;
   Arguments& a = options.arguments;
   Call call("q", q, a.q);
+  if (kernel != nullptr && is_quantised(*kernel->shape().kv_dtype)) {
+    options.kv_dtype = kernel->shape().kv_dtype;
+  }
   read_options(keywords, options, call, operation == Operation::map_blocks);
   if (options.index_block < 1 && options.index_block)
     refuse("index_block", "is {}; it must be at least 1", *options.index_block);
   const Access keys = a.k_new && topology == Topology::paged ? Access::update : Access::read;
-  if (kernel != nullptr && !options.kv_dtype && is_quantised(*kernel->shape().kv_dtype)) {
-    options.kv_dtype = kernel->shape().kv_dtype;
-  }
   call.bind_cache("k", k, a.k, keys, options.kv_dtype);
   call.bind_cache("v", v, a.v, keys, options.kv_dtype);
   const Access rows = a.cu_seqlens_q ? Access::write_some : Access::write;

@@ -137,8 +137,8 @@ void read_options(const nb::dict& keywords, Options& options, Call& call, bool f
       if (value.is_none()) continue;
       const Arguments& a = options.arguments;
       if (slot == &a.extra_k) {
-        call.bind_cache(tensor, value, *slot, Access::read,
-                        read_kv_dtype(keywords.get("kv_dtype", nb::none())));
+        const std::optional<DType> given = read_kv_dtype(keywords.get("kv_dtype", nb::none()));
+        call.bind_cache(tensor, value, *slot, Access::read, given ? given : options.kv_dtype);
       } else {
         call.bind(tensor, value, *slot, access_to(*slot, a, keywords, fills_lists));
       }

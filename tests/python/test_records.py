@@ -95,6 +95,52 @@ def test_write_cache_stores_the_bytes_of_the_record(pytorch, record):
     assert not memory[:, -64:].any()
 
 
+@pytest.mark.parametrize("record", ["int8_per_token_head", "nvfp4_by_head", "v32", "v4"])
+def test_a_compiled_write_makes_its_views(record):
+    new, expected, _, views = ALL[record]()
+
+    def write(k, v, cache):
+        k_cache, v_cache, keywords = views(cache)
+        kiln.write_cache(k, v, k_cache, v_cache, torch.arange(len(k)), **keywords)
+
+    cache = torch.zeros_like(expected)
+    torch.compile(write, fullgraph=True, backend="aot_eager")(
+        *(x.flatten(0, 1) for x in new), cache
+    )
+    assert torch.equal(cache, expected)
+
+
+@pytest.mark.parametrize("k_scale", [0.5, torch.ones(1)], ids=["number", "tensor"])
+def test_a_latent_is_written_with_one_scale(k_scale):
+    cache, k = torch.zeros(1, PAGE_SIZE, 1, 96, dtype=packed.E4M3), rows(1, 96)[0, :1]
+    new, caches, zero = (k, k[..., :64]), (cache, cache[..., :64]), torch.tensor([0])
+    with pytest.raises(kiln.Error, match=r"^v_scale differs from k_scale"):
+        kiln.write_cache(*new, *caches, zero, k_scale=k_scale)
+    with pytest.raises(kiln.Error, match=r"^v_scale differs from k_scale"):
+        kiln.attention_paged(k, *caches, zero[None], zero, None, *new, k_scale=k_scale)
+    assert not cache.view(torch.uint8).any()
+
+
+def test_a_kernel_knows_what_the_bytes_of_both_pools_hold():
+    pools = torch.randn(2, 1, PAGE_SIZE, 1, 64).to(packed.E4M3)
+    q, slots = rows(2, 64)[0, :1], torch.tensor([[3, 5]], dtype=torch.int32)
+    shape = kiln.Shape(
+        topology="paged",
+        q_heads=2,
+        kv_heads=1,
+        head_dim=64,
+        page_size=16,
+        kv_dtype="fp8",
+        sparse="slots",
+    )
+    kernel = kiln.get_kernel(shape, "bf16", "cpu")
+    typed, stored = (
+        kernel(q, first, first, key_indices=slots, extra_k=second, extra_indices=slots)
+        for first, second in (pools, pools.view(torch.uint8))
+    )
+    assert torch.equal(typed, stored)
+
+
 # A wide kernel is slow to compile, and test_flash_mla.py attends to DeepSeek's records.
 @pytest.mark.parametrize("record", ALL if os.environ.get("KILN_TEST_ENGINES") == "all" else NARROW)
 def test_attention_reads_the_record_in_place(pytorch, record):
