@@ -98,9 +98,23 @@ void check_positions(const Problem& problem, const Arguments& a, std::size_t seq
   }
 }
 
-void check_spans(const Problem& problem, const Arguments& a,
-                 const std::vector<std::int64_t>& q_lens, Context& context, Stream stream) {
-  const auto spans = read_lengths("cu_seqlens_k", a.cu_seqlens_k, a.k.shape[0], context, stream);
+/// A block mask has a list for each block of queries. One to be filled has room for each key too.
+void check_block_mask(const Problem& problem, const Arguments& a, bool fills_lists,
+                      std::size_t sequence, std::int64_t q_len, std::int64_t kv_len) {
+  const auto require = [&](const char* what, std::int64_t room, std::int64_t length) {
+    if (length <= room) return;
+    refuse("key_indices", "has blocks for {} {}, but sequence {} has {}", room, what, sequence,
+           length);
+  };
+  require("queries", a.key_indices.shape[2] * a.query_block, q_len);
+  if (fills_lists) require("keys", a.key_indices.shape[3] * problem.shape.index_block, kv_len);
+}
+
+/// These two give each sequence's count of keys.
+std::vector<std::int64_t> check_spans(const Problem& problem, const Arguments& a,
+                                      const std::vector<std::int64_t>& q_lens, Context& context,
+                                      Stream stream) {
+  auto spans = read_lengths("cu_seqlens_k", a.cu_seqlens_k, a.k.shape[0], context, stream);
   const HostIndices used(a.cache_lens, context, stream);
   for (std::int64_t s = 0; s < std::ssize(q_lens); ++s) {
     const std::int64_t kv_len = a.cache_lens ? used.at(s) : spans[s];
@@ -109,13 +123,17 @@ void check_spans(const Problem& problem, const Arguments& a,
              spans[s]);
     }
     check_positions(problem, a, s, q_lens[s], kv_len);
+    spans[s] = kv_len;
   }
+  return spans;
 }
 
-void check_pages(const Problem& problem, const Arguments& a,
-                 const std::vector<std::int64_t>& q_lens, Context& context, Stream stream) {
+std::vector<std::int64_t> check_pages(const Problem& problem, const Arguments& a,
+                                      const std::vector<std::int64_t>& q_lens, Context& context,
+                                      Stream stream) {
   const HostIndices lengths(a.cache_lens, context, stream);
   const HostTable table(a, context, stream);
+  std::vector<std::int64_t> kv_lens(q_lens.size());
   for (std::int64_t s = 0; s < std::ssize(q_lens); ++s) {
     const std::int64_t cached = lengths.at(s), added = a.k_new ? q_lens[s] : 0;
     if (cached == 0 && q_lens[s] == 0) continue;  // Padding for a graph, whose row may be any.
@@ -127,7 +145,7 @@ void check_pages(const Problem& problem, const Arguments& a,
              s, cached, added, capacity, capacity - added);
     }
     if (q_lens[s] == 0) continue;
-    const std::int64_t kv_len = cached + added;
+    const std::int64_t kv_len = kv_lens[s] = cached + added;
     check_positions(problem, a, s, q_lens[s], kv_len);
     // Entries that no query sees may hold anything.
     if (problem.listed()) continue;
@@ -142,17 +160,20 @@ void check_pages(const Problem& problem, const Arguments& a,
       }
     }
   }
+  return kv_lens;
 }
 
 }  // namespace
 
-void check_indices(const Problem& problem, const Arguments& a, Context& context, Stream stream) {
+void check_indices(const Problem& problem, const Arguments& a, Context& context, Stream stream,
+                   bool fills_lists) {
   if (problem.dense() || problem.shape.sparse == Sparse::slots || context.capturing(stream)) return;
   const auto q_lens = read_query_lengths(a, context, stream);
-  if (problem.paged()) {
-    check_pages(problem, a, q_lens, context, stream);
-  } else {
-    check_spans(problem, a, q_lens, context, stream);
+  const auto kv_lens =
+      (problem.paged() ? check_pages : check_spans)(problem, a, q_lens, context, stream);
+  if (problem.shape.sparse != Sparse::blocks) return;
+  for (std::size_t s = 0; s < q_lens.size(); ++s) {
+    if (q_lens[s] > 0) check_block_mask(problem, a, fills_lists, s, q_lens[s], kv_lens[s]);
   }
 }
 

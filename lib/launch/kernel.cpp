@@ -50,8 +50,10 @@ LaunchBounds external_bounds(const Kernel::Impl& kernel, const Arguments& argume
 
 /// The last checks of valid arguments. False if they leave nothing to do.
 bool admit(const Kernel::Impl& kernel, const Arguments& arguments, const LaunchBounds& bounds,
-           Stream stream) {
-  if (kernel.check_indices) check_indices(kernel.problem, arguments, *kernel.site.context, stream);
+           Stream stream, bool fills_lists = false) {
+  if (kernel.check_indices) {
+    check_indices(kernel.problem, arguments, *kernel.site.context, stream, fills_lists);
+  }
   return has_queries(bounds);
 }
 
@@ -115,7 +117,7 @@ void Kernel::map_blocks(const Arguments& arguments, Stream stream) const {
   const Device device = impl_->site.require_context()->device();
   const LaunchBounds bounds = validate_inputs(impl_->problem, impl_->kernels, arguments, device);
   check_lists_to_fill(impl_->problem, arguments, bounds.batch, device);
-  if (!admit(*impl_, arguments, bounds, stream)) return;
+  if (!admit(*impl_, arguments, bounds, stream, true)) return;
   const Launch launch = plan(*impl_, arguments, bounds, SIZE_MAX, stream, {});
   for (const bool compacts : {false, true}) {
     Command command;

@@ -35,7 +35,7 @@ void check_workspace(const Arguments& arguments, std::size_t needed);
 /// Reads the lengths and tables of validated arguments back, and throws for the first bad one.
 /// Does nothing on a stream that is being captured.
 void check_indices(const Problem& problem, const Arguments& arguments, Context& context,
-                   Stream stream);
+                   Stream stream, bool fills_lists = false);
 
 /// Likewise, if its schedule was made for other lengths or other shared pages.
 void check_scheduled_lengths(const Launch& launch);

@@ -1,5 +1,10 @@
 """Lists of keys, block masks, and queries in two parts."""
 
+import os
+import subprocess
+import sys
+import textwrap
+
 import pytest
 import torch
 from torch.nn.attention.flex_attention import create_block_mask
@@ -98,6 +103,21 @@ def test_bad_sizes_of_a_block_mask_are_named(options, message):
     given = {"longest": (30, 30), "variant": documents(30)[0]} | offsets | options
     with pytest.raises(kiln.Error, match=message):
         kiln.block_mask(*(x[0] for x in tensors(30, 30)), **given)
+
+
+def test_kiln_check_names_a_block_mask_that_is_too_short():
+    program = """
+        import numpy as np, pytest, kiln
+        x, offsets = np.zeros((300, 2, 16), np.float32), np.array([0, 10, 300])
+        given = {"cu_seqlens_q": offsets, "cu_seqlens_k": offsets}
+        given["variant"] = kiln.Variant(mask="kv_idx != 1")
+        for longest, what in ((200, 290), "queries"), ((290, 200), "keys"):
+            with pytest.raises(kiln.Error, match=f"for 256 {what}, but sequence 1 has 290"):
+                kiln.block_mask(x, x, x, longest=longest, **given)
+        kiln.block_mask(x, x, x, longest=(290, 290), **given)
+    """
+    env = os.environ | {"KILN_CHECK": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
+    subprocess.run([sys.executable, "-c", textwrap.dedent(program)], env=env, check=True)
 
 
 def test_a_long_call_skips_the_blocks_that_its_mask_hides():
