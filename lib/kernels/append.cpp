@@ -81,6 +81,11 @@ KernelSpec append_kernel(const Problem& problem, const TargetInfo& target) {
 }
 
 Shape written_shape(const Shape& shape, DType dtype) {
+  if (const DType stored = shape.kv_dtype.value_or(dtype);
+      stored != dtype && !is_quantised(stored)) {
+    reject("the cache has dtype {}, and the rows to write have {}; use the same", name(stored),
+           name(dtype));
+  }
   const Shape s = normalize(shape, dtype);
   if (s.topology != Topology::paged) reject("write_cache needs the paged topology");
   if (s.rope != Rope::none) reject("write_cache applies no RoPE; rotate the keys, or pass k_new");

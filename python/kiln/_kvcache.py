@@ -159,11 +159,17 @@ def _attend_pages(
 
     (batch, queries), out = q.shape[:2], options.get("out")
     starts = None if queries == 1 else torch.arange(batch + 1, device=q.device) * queries
-    if out is not None:
-        options = {**options, "out": out.view(-1, *out.shape[2:])}
+    if out is not None and (out.ndim != 4 or out.shape[:3] != q.shape[:3]):
+        raise Error(f"out has shape {list(out.shape)}; it must have the axes of q")
+    # Of an `out` whose sequences lie apart, this is a copy.
+    rows = None if out is None else out.flatten(0, 1)
+    options = {**options, "out": rows}
     result = attention_paged(q.flatten(0, 1), *pages, starts, *appended, **options)
     packed, lse = result if options["return_lse"] else (result, None)
-    out = packed.unflatten(0, (batch, queries)) if out is None else out
+    if out is None:
+        out = packed.unflatten(0, (batch, queries))
+    elif 1 not in (batch, queries) and out.stride(0) != queries * out.stride(1):
+        out.copy_(packed.unflatten(0, (batch, queries)))
     return out if lse is None else (out, lse.unflatten(0, (batch, queries)))
 
 

@@ -128,6 +128,10 @@ def flash_attn_varlen_func(
     queries get zeros. `return_attn_probs` gives `(out, lse [H, Tq])`, and `return_softmax_lse` two
     empty tensors after those.
     """
+    if cu_seqlens_q is None:
+        raise Error("cu_seqlens_q is None; for padded queries, use flash_attn_with_kvcache")
+    if cu_seqlens_k is None and (page_table is None or seqused_k is None):
+        raise Error("cu_seqlens_k is None, which needs page_table and seqused_k")
     if only_qv:
         q, k, qv = _require_qv(qv), v, None
     wants_lse = return_attn_probs or return_softmax_lse

@@ -225,3 +225,24 @@ def test_what_is_not_honoured_is_refused(pytorch, rng, options, message):
         with_cache(
             flash_attn_interface, pytorch, problems.paged(rng, CACHE_LENS, Q_LENS), **options
         )
+
+
+@pytest.mark.parametrize("name", ["cu_seqlens_q", "cu_seqlens_k"])
+def test_missing_offsets_are_named(pytorch, rng, name):
+    problem = problems.varlen(rng) | {name: None, "seqused_q": np.ones(4, np.int32)}
+    with pytest.raises(kiln.Error, match=f"^{name} is None"):
+        varlen(flash_attn_interface, pytorch, problem)
+
+
+def test_a_buffer_for_padded_queries_has_their_axes_and_any_strides(pytorch, rng):
+    q, k, v = pytorch.put_all(problems.dense(rng, 3, 20)).values()
+
+    def attend(out):
+        return flash_attn_interface.flash_attn_with_kvcache(q, k, v, cache_seqlens=9, out=out)
+
+    by_query = torch.zeros_like(q.transpose(0, 1).contiguous())
+    for out in torch.zeros_like(q), by_query.transpose(0, 1):
+        assert attend(out) is out
+        assert torch.equal(out, attend(None))
+    with pytest.raises(kiln.Error, match="it must have the axes of q"):
+        attend(by_query)

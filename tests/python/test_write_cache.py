@@ -77,6 +77,7 @@ def test_every_fp16_is_quantised_to_the_nearest(pytorch, name):
         ({"k": np.zeros((7, DIM), np.float16)}, "k has 2 axes"),
         ({"v_cache": np.zeros((3, PAGE, 1, DIM), np.float16)}, "v_cache has shape"),
         ({"k_cache": np.zeros((3, PAGE, KV_HEADS, DIM), np.uint8)}, "say which FP8"),
+        ({"k": np.zeros((7, KV_HEADS, DIM), np.float32)}, "the rows to write have fp32"),
         ({"kv_dtype": "fp8"}, "k_cache has dtype fp16, but kv_dtype is fp8"),
         ({"k_scale": 2}, "k_scale is given, but it needs that tensor to be fp8"),
     ],
