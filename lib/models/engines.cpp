@@ -5,6 +5,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <set>
 
 #include "base/fail.h"
 #include "base/text.h"
@@ -102,7 +103,7 @@ Requests plain_kernels(Layers layers, const KvFormat& format, Doubts& doubts) {
 Requests vllm_latent_kernels(const Attention& layer, const KvFormat& format) {
   Shape shape = cached(layer, format), written = shape, whole = layer.shape;
   const bool sparse = lists_latents(layer, "vLLM");
-  shape.page_size = written.page_size = sparse ? 64 : 16;
+  if (sparse) shape.page_size = written.page_size = 64;
   // The two parts of a key come apart, and are written as a key and a value.
   if (!format.latent_alone && layer.latent_rope != 0) written.head_dim = layer.latent_rope;
   if (sparse)
@@ -112,7 +113,23 @@ Requests vllm_latent_kernels(const Attention& layer, const KvFormat& format) {
           on(Topology::varlen, whole)};
 }
 
-Requests vllm_kernels(Layers layers, const KvFormat& format, Doubts& /*doubts*/) {
+/// vLLM gives every layer's blocks the same bytes, which depend on the ranks and the block size.
+void doubt_unlike_blocks(Layers layers, Doubts& doubts) {
+  std::set<std::int64_t> widths;
+  for (const Attention& layer : layers) {
+    const Shape& s = layer.shape;
+    if (layer.role == Role::encoder || layer.latent != 0) continue;
+    widths.insert(s.kv_heads * (s.head_dim + (s.v_head_dim != 0 ? s.v_head_dim : s.head_dim)));
+  }
+  if (widths.size() < 2) return;
+  doubts.warn(
+      fmt::format("its layers cache from {} to {} values for a token, and vLLM gives the narrower "
+                  "ones longer blocks; list each length in --page-size, or use KILN_RECORD",
+                  *widths.begin(), *widths.rbegin()));
+}
+
+Requests vllm_kernels(Layers layers, const KvFormat& format, Doubts& doubts) {
+  doubt_unlike_blocks(layers, doubts);
   const VariantSource spans{
       .first_key =
           "int start = spans[q_start + q_idx][0];"
@@ -138,6 +155,9 @@ Requests vllm_kernels(Layers layers, const KvFormat& format, Doubts& /*doubts*/)
 Requests sglang_kernels(Layers layers, const KvFormat& format, Doubts& /*doubts*/) {
   const VariantSource spans{.last_key = "q_pos + ahead[q_start + q_idx]",
                             .parameters = {{"ahead", DType::int32, "*"}}};
+  // Whether SGLang heeds such a model's window depends on its class: Mistral's and Phi-3's do not.
+  const bool all_slide = std::ranges::all_of(
+      layers, [](const Attention& layer) { return layer.shape.mask == Mask::window; });
   Requests all;
   for (const Attention& layer : layers) {
     Shape shape = cached(layer, format);
@@ -145,6 +165,10 @@ Requests sglang_kernels(Layers layers, const KvFormat& format, Doubts& /*doubts*
     if (layer.latent != 0) all.push_back(on(Topology::varlen, layer.shape));
     all.push_back(layer.chunked ? on(Topology::paged, shape, shape.mask, in_chunks())
                                 : on(Topology::paged, shape));
+    if (all_slide && layer.role == Role::decoder) {
+      all.push_back(all.back());
+      all.back().shape.mask = Mask::causal;
+    }
     if (!layer.image_spans) continue;
     all.push_back(
         on(Topology::paged, shape, shape.mask == Mask::window ? shape.mask : Mask::full, spans));

@@ -244,6 +244,7 @@ def test_an_engine_has_its_own_page_size(kiln, tmp_path, flags, pages):
     ("changes", "flags", "status", "message"),
     [
         (COMPRESSED, "--for vllm", 2, "which vLLM serves only with kernels of its own"),
+        (MIXED | {"global_head_dim": 128}, "--for vllm", 0, "from 256 to 512 values for a token"),
         ({}, "--kv-format fp8_ds_mla", 2, "is for latent attention"),
         ({}, "--kv-format int4", 2, "use one of fp8_per_token_head,"),
         ({}, "--for transformers --kv-format nvfp4", 2, "has no cache of the format nvfp4"),
@@ -275,6 +276,16 @@ def test_an_indexer_adds_a_shape_of_listed_keys(kiln, tmp_path, changes, listed)
     (tmp_path / "shapes.json").write_text(result.stdout)
     assert kiln.json("prewarm --dry-run", tmp_path / "shapes.json") == [*others, last]
     assert "not understood" not in result.stderr
+
+
+def test_sglang_may_ignore_a_window_that_every_layer_has(dry_run):
+    assert dry_run({"sliding_window": 64}, "--for sglang")[0] == [WINDOW, FULL]
+
+
+def test_vllm_has_long_blocks_for_latents_too_on_a_cpu(kiln, tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(PLAIN | MLA))
+    shapes = kiln.json("prewarm --dry-run --for vllm --target cpu", tmp_path)
+    assert {shape["page_size"] for shape in shapes if shape["topology"] == "paged"} == {128}
 
 
 def test_a_format_is_that_of_the_caches_alone(kiln, tmp_path):
