@@ -59,8 +59,10 @@ def _choose_mla_prefill(member: Any) -> None:
 
 
 def _refuse_models_that_ignore(member: Any) -> None:
-    """No layer of DeepSeek V4 asks for a back end, so the name would have no effect."""
+    """If no layer asks for a back end, the name has no effect. That shows once they are built; of
+    DeepSeek V4 it is known before its weights are loaded."""
     check = current_platform.check_and_update_config
+    update = current_platform.update_block_size_for_backend
 
     def check_and_update_config(vllm_config: Any) -> None:
         model = vllm_config.model_config
@@ -69,4 +71,15 @@ def _refuse_models_that_ignore(member: Any) -> None:
             raise ValueError("The KILN back end cannot serve DeepSeek V4: vLLM fixes its kernels")
         check(vllm_config)
 
+    def update_block_size_for_backend(vllm_config: Any) -> None:
+        if vllm_config.attention_config.backend is member:
+            from kiln.vllm._support import Support
+
+            used = current_platform._find_non_ssm_backends(vllm_config)
+            if used and not any(issubclass(backend, Support) for backend in used):
+                names = ", ".join(backend.get_name() for backend in used)
+                raise ValueError(f"The KILN back end cannot serve this model: vLLM fixes {names}")
+        update(vllm_config)
+
     current_platform.check_and_update_config = check_and_update_config
+    current_platform.update_block_size_for_backend = update_block_size_for_backend

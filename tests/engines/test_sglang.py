@@ -229,6 +229,7 @@ def test_kiln_is_imported_only_when_asked_for(served):
     {
         "latent windows": "latent attention with sliding windows",
         "mxfp8": "--kv-cache-dtype mxfp8",
+        "wide cache": "a torch.float64 --kv-cache-dtype under a",
         "FP4 trees": "FP4 latents with trees of drafts",
         "FP4 on the host": "FP4 with a cache on the host",
         "5d": "AITER's vectorized_5d",

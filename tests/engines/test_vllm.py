@@ -129,6 +129,24 @@ def test_refuses_at_start_up(served):
     assert "an FP8 KV cache needs a float16 or bfloat16 model" in served["fp8"]["refused"]
 
 
+@thorough
+def test_refuses_a_model_that_would_ignore_it(run, tmp_path):
+    sizes = {"head_dim": 64, "v_head_dim": 32, "num_key_value_heads": 2, "intermediate_size": 256}
+    # vLLM reads the keys of the model's own release, and not those of transformers.
+    release = {f"swa_{name}": size for name, size in sizes.items()} | {
+        "swa_num_attention_heads": 4,
+        "hybrid_layer_pattern": [0, 1],
+        "moe_layer_freq": [0, 0],
+        "sliding_window_size": 24,
+        "layernorm_epsilon": 1e-5,
+    }
+    folder = harness.make_model(
+        tmp_path, "mimo_v2_flash", mlp_layer_types=["dense"] * 2, **sizes, **release
+    )
+    job = generation(folder, load_format="dummy")
+    assert "vLLM fixes TRITON_ATTN_DIFFKV" in run("serve.py", {"job": job})["job"]["refused"]
+
+
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
 def test_backend_classes(run, model, device):
     job = {"options": OPTIONS | {"model": model("llama")}, "device": device}

@@ -27,6 +27,9 @@ def check(runner: Any, layers: Iterable[Any]) -> None:
         "--enable-unified-memory": runner.kv_index_translator.is_translating,
         "diffusion language models": execution.dllm.dllm_algorithm is not None,
         "--kv-cache-dtype mxfp8": runner.kv_cache_dtype_str == "mxfp8",
+        f"a {runner.kv_cache_dtype} --kv-cache-dtype under a {runner.dtype} model": (
+            runner.kv_cache_dtype.itemsize > 1 and runner.kv_cache_dtype != runner.dtype
+        ),
         "FP4 with a separate pool for sliding windows": is_fp4 and isinstance(pool, SWAKVPool),
         "FP4 latents beside linear attention": (
             is_fp4 and is_latent and isinstance(pool, HybridLinearKVPool)

@@ -247,6 +247,7 @@ def refusals():
     flags = get_context().override_server_args
     settings = {
         "mxfp8": mock.patch.object(runner, "kv_cache_dtype_str", "mxfp8"),
+        "wide cache": mock.patch.object(runner, "kv_cache_dtype", torch.float64),
         "5d": mock.patch.object(runner.token_to_kv_pool, "kv_cache_layout", "vectorized_5d"),
         "unified": mock.patch.object(runner.kv_index_translator, "is_translating", True),
         "grok": mock.patch.object(layer, "xai_temperature_len", 1024),
