@@ -22,7 +22,6 @@ std::size_t count_combinations(const ShapeChoices& choices) {
 }
 
 void shard(Shape& shape, std::int64_t ranks) {
-  if (ranks < 1) reject("tp is {}; it must be at least 1", ranks);
   if (shape.q_heads % ranks != 0) {
     reject("tp is {}, which does not divide the {} query heads", ranks, shape.q_heads);
   }
@@ -43,7 +42,7 @@ KernelRequest shapeless_for(const KernelRequest& kernel, bool merge) {
 
 /// `index` has a digit for each list of choices.
 KernelRequest combination(const KernelRequest& base, const ShapeChoices& choices, std::size_t index,
-                          const DefaultPageSize& page_size) {
+                          const PageSize& page_size) {
   const auto choose = [&](ShapeField /*field*/, auto& value, const auto& values) {
     if (values.empty()) return;
     value = values[index % values.size()];
@@ -57,6 +56,7 @@ KernelRequest combination(const KernelRequest& base, const ShapeChoices& choices
   std::int64_t ranks = 1;
   choose({}, ranks, choices.tp);
   kernel.write_cache |= choices.write_cache;
+  if (ranks < 1) reject("tp is {}; it must be at least 1", ranks);
   if (kernel.write_cache) {
     kernel.prefill = kernel.decode = "";
   } else {
@@ -67,8 +67,10 @@ KernelRequest combination(const KernelRequest& base, const ShapeChoices& choices
   if (!shape_has_decode(shape)) kernel.decode.clear();
   if (shape.topology != Topology::paged) {
     shape.page_size = 0;
+  } else if (page_size) {
+    shape.page_size = page_size(kernel, base.shape, ranks);
   } else if (shape.page_size == 0) {
-    shape.page_size = page_size ? page_size(kernel.target) : ShapeChoices::default_page_size;
+    shape.page_size = ShapeChoices::default_page_size;
   }
   try {
     shape =
@@ -77,18 +79,6 @@ KernelRequest combination(const KernelRequest& base, const ShapeChoices& choices
     return kernel;  // It fails by itself later, and does not take the others with it.
   }
   return kernel;
-}
-
-void reject_unused_choices(const ShapeChoices& choices, const std::set<Topology>& used) {
-  if (used.contains(Topology::paged)) return;
-  if (std::ranges::any_of(choices.page_size, [](std::int64_t size) { return size != 0; })) {
-    reject("a page_size is given, but no shape has the paged topology");
-  }
-  if (std::ranges::any_of(used, has_decode)) return;
-  const auto forces = [](const auto& kernel) { return !kernel.empty() && kernel != no_decode; };
-  if (std::ranges::any_of(choices.decode, forces)) {
-    reject("a decode kernel is forced, but no shape has the dense or paged topology");
-  }
 }
 
 }  // namespace
@@ -103,22 +93,35 @@ KernelRequest base_for(const ShapeChoices& choices, const Shape& shape) {
 }
 
 void add_combinations(const std::vector<KernelRequest>& bases, const ShapeChoices& choices,
-                      std::vector<KernelRequest>& kernels, const DefaultPageSize& page_size) {
+                      std::vector<KernelRequest>& kernels, const PageSize& page_size) {
   const std::size_t count = count_combinations(choices);
   const std::size_t each = 1 + int(choices.merge) + int(choices.quantize);
   if (kernels.size() + bases.size() * count * each > PrewarmPlan::max_kernels) {
     reject("that is over the limit of {} kernels; prewarm them in parts", PrewarmPlan::max_kernels);
   }
-  std::set<Topology> used;
   for (const KernelRequest& base : bases) {
     for (std::size_t index = 0; index < count; ++index) {
       kernels.push_back(combination(base, choices, index, page_size));
-      used.insert(kernels.back().shape.topology);
       if (choices.merge) kernels.push_back(shapeless_for(kernels.back(), true));
       if (choices.quantize) kernels.push_back(shapeless_for(kernels.back(), false));
     }
   }
-  reject_unused_choices(choices, used);
+}
+
+void reject_unused_choices(const ShapeChoices& choices, std::span<const KernelRequest> kernels) {
+  std::set<Topology> used;
+  for (const KernelRequest& kernel : kernels) {
+    if (has_shape(kernel)) used.insert(kernel.shape.topology);
+  }
+  if (used.contains(Topology::paged)) return;
+  if (std::ranges::any_of(choices.page_size, [](std::int64_t size) { return size != 0; })) {
+    reject("a page_size is given, but no shape has the paged topology");
+  }
+  if (std::ranges::any_of(used, has_decode)) return;
+  const auto forces = [](const auto& kernel) { return !kernel.empty() && kernel != no_decode; };
+  if (std::ranges::any_of(choices.decode, forces)) {
+    reject("a decode kernel is forced, but no shape has the dense or paged topology");
+  }
 }
 
 std::vector<KernelRequest> without_repeats(const std::vector<KernelRequest>& kernels) {

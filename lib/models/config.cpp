@@ -124,6 +124,15 @@ void warn_of_quantised_cache(Section& root, PrewarmPlan& plan) {
   }
 }
 
+/// Mamba, linear attention and short convolutions keep a state, whose size their code alone knows.
+bool has_recurrent_layers(const Json& model_keys) {
+  return std::ranges::any_of(model_keys.items(), [](const auto& item) {
+    const auto begins = [&](const char* prefix) { return item.key().starts_with(prefix); };
+    return std::ranges::any_of(
+        std::array{"mamba_", "ssm_", "linear_conv", "linear_attn", "conv_L_cache"}, begins);
+  });
+}
+
 }  // namespace
 
 void read_config(const Entry& root, const ShapeChoices& choices, PrewarmPlan& plan) {
@@ -143,6 +152,12 @@ void read_config(const Entry& root, const ShapeChoices& choices, PrewarmPlan& pl
     plan.warnings.push_back(
         fmt::format("its dtype is fp32, which {} lowers to 16 bits unless it is told otherwise; "
                     "give the server's with --dtype",
+                    engine.name));
+  }
+  if (engine.fitted_page_size && choices.page_size.empty() && has_recurrent_layers(keys)) {
+    plan.warnings.push_back(
+        fmt::format("it has Mamba-like layers, so {} may lengthen its blocks; give the attention "
+                    "block size that it logs with --page-size",
                     engine.name));
   }
 

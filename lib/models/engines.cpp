@@ -5,6 +5,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "base/fail.h"
@@ -113,23 +114,7 @@ Requests vllm_latent_kernels(const Attention& layer, const KvFormat& format) {
           on(Topology::varlen, whole)};
 }
 
-/// vLLM gives every layer's blocks the same bytes, which depend on the ranks and the block size.
-void doubt_unlike_blocks(Layers layers, Doubts& doubts) {
-  std::set<std::int64_t> widths;
-  for (const Attention& layer : layers) {
-    const Shape& s = layer.shape;
-    if (layer.role == Role::encoder || layer.latent != 0) continue;
-    widths.insert(s.kv_heads * (s.head_dim + (s.v_head_dim != 0 ? s.v_head_dim : s.head_dim)));
-  }
-  if (widths.size() < 2) return;
-  doubts.warn(
-      fmt::format("its layers cache from {} to {} values for a token, and vLLM gives the narrower "
-                  "ones longer blocks; list each length in --page-size, or use KILN_RECORD",
-                  *widths.begin(), *widths.rbegin()));
-}
-
-Requests vllm_kernels(Layers layers, const KvFormat& format, Doubts& doubts) {
-  doubt_unlike_blocks(layers, doubts);
+Requests vllm_kernels(Layers layers, const KvFormat& format, Doubts& /*doubts*/) {
   const VariantSource spans{
       .first_key =
           "int start = spans[q_start + q_idx][0];"
@@ -150,6 +135,27 @@ Requests vllm_kernels(Layers layers, const KvFormat& format, Doubts& doubts) {
     }
   }
   return all;
+}
+
+/// Layers with and without windows share vLLM's pool, whose pages all have the same bytes. A layer
+/// that caches less gets a longer page if that fills one exactly, and otherwise padding.
+std::int64_t vllm_page_size(std::int64_t usual, const Shape& layer,
+                            std::span<const KernelRequest> model, std::int64_t ranks) {
+  const auto width = [&](const Shape& s) {  // In doubles, since no size has been checked yet.
+    const std::int64_t scales = s.scale_dtype && s.scale_group == 0 ? 2 * sizeof(float) : 0;
+    const std::int64_t record = s.head_dim + (s.v_head_dim != 0 ? s.v_head_dim : s.head_dim);
+    return double(std::max<std::int64_t>(s.kv_heads / ranks, 1)) * double(record + scales);
+  };
+  double widest = 0;
+  std::set<bool> windows;
+  for (const KernelRequest& kernel : model) {
+    if (kernel.shape.topology != Topology::paged || kernel.write_cache) continue;
+    widest = std::max(widest, width(kernel.shape));
+    if (!kernel.shape.variant) windows.insert(kernel.shape.mask == Mask::window);
+  }
+  const double longer = double(usual) * widest / width(layer);
+  const bool fills = std::fmod(widest, width(layer)) == 0 && std::abs(longer) < INT32_MAX;
+  return windows.size() > 1 && fills ? std::int64_t(longer) : usual;
 }
 
 Requests sglang_kernels(Layers layers, const KvFormat& format, Doubts& /*doubts*/) {
@@ -216,10 +222,11 @@ Requests transformers_kernels(Layers layers, const KvFormat& format, Doubts& dou
 }
 
 constexpr std::int64_t usual_page = ShapeChoices::default_page_size;
-constexpr auto engines = std::to_array<Engine>({{"", plain_kernels, usual_page, usual_page},
-                                                {"vllm", vllm_kernels, 16, 128, true},
-                                                {"sglang", sglang_kernels, 1, 1, true},
-                                                {"transformers", transformers_kernels, 256, 256}});
+constexpr auto engines =
+    std::to_array<Engine>({{"", plain_kernels, usual_page, usual_page},
+                           {"vllm", vllm_kernels, 16, 128, true, vllm_page_size},
+                           {"sglang", sglang_kernels, 1, 1, true},
+                           {"transformers", transformers_kernels, 256, 256}});
 
 constexpr auto formats =
     std::to_array<KvFormat>({{""},

@@ -25,6 +25,10 @@ struct Engine {
                                         Doubts& doubts);
   std::int64_t page_size, cpu_page_size;  ///< Its defaults.
   bool lowers_fp32 = false;               ///< By default it serves fp32 weights in 16 bits.
+  /// If it fits pages to the other layers of a model: those of one layer, on one of some ranks.
+  std::int64_t (*fitted_page_size)(std::int64_t usual, const Shape& layer,
+                                   std::span<const KernelRequest> model,
+                                   std::int64_t ranks) = nullptr;
 };
 
 /// With no name: one that calls Kiln in the plainest way.

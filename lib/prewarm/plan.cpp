@@ -33,6 +33,20 @@ const char* needs_config(const ShapeChoices& choices) {
   return !choices.engine.empty() ? "an engine" : !choices.kv_format.empty() ? "kv_format" : nullptr;
 }
 
+std::int64_t default_page_size(const Engine& engine, const std::string& target) {
+  if (engine.page_size == engine.cpu_page_size) return engine.page_size;
+  const bool cpu = (target.empty() ? default_runtime().target()->info().name : target) == "cpu";
+  return cpu ? engine.cpu_page_size : engine.page_size;
+}
+
+PageSize pages_of(const Engine& engine, std::span<const KernelRequest> model) {
+  return [&engine, model](const KernelRequest& kernel, const Shape& base, std::int64_t ranks) {
+    const std::int64_t given = kernel.shape.page_size;
+    const std::int64_t usual = given != 0 ? given : default_page_size(engine, kernel.target);
+    return engine.fitted_page_size ? engine.fitted_page_size(usual, base, model, ranks) : usual;
+  };
+}
+
 }  // namespace
 
 PrewarmPlan read_file(std::string_view bytes, const ShapeChoices& choices) {
@@ -57,12 +71,12 @@ PrewarmPlan read_file(std::string_view bytes, const ShapeChoices& choices) {
 PrewarmPlan plan_prewarm(const std::vector<std::filesystem::path>& files,
                          const ShapeChoices& choices) {
   PrewarmPlan plan;
-  std::vector<KernelRequest> bases;
+  std::vector<std::vector<KernelRequest>> groups(1);  // Of bases, whose pages are fitted together.
   const warm::Engine& engine = warm::engine_named(choices.engine);
   if (files.empty()) {
     if (const char* what = warm::needs_config(choices))
       reject("{} needs a model's config.json", what);
-    bases.push_back(warm::base_for(choices, ShapeChoices::default_shape));
+    groups.back().push_back(warm::base_for(choices, ShapeChoices::default_shape));
   }
   for (std::filesystem::path file : files) {
     const auto about = [&](std::string_view text) {
@@ -71,19 +85,19 @@ PrewarmPlan plan_prewarm(const std::vector<std::filesystem::path>& files,
     try {
       file = warm::file_at(file);
       const PrewarmPlan part = warm::read_file(warm::read_bytes(file), choices);
-      bases.insert(bases.end(), part.kernels.begin(), part.kernels.end());
+      if (engine.fitted_page_size) groups.emplace_back();
+      std::ranges::copy(part.kernels, std::back_inserter(groups.back()));
       for (const std::string& note : part.notes) plan.notes.push_back(about(note));
       for (const std::string& warning : part.warnings) plan.warnings.push_back(about(warning));
     } catch (const Error& error) {
       throw Error(error.code(), about(error.what()));
     }
   }
-  const auto page_size = [&](const std::string& target) {
-    if (engine.page_size == engine.cpu_page_size) return engine.page_size;
-    const bool cpu = (target.empty() ? default_runtime().target()->info().name : target) == "cpu";
-    return cpu ? engine.cpu_page_size : engine.page_size;
-  };
-  warm::add_combinations(warm::without_repeats(bases), choices, plan.kernels, page_size);
+  for (const std::vector<KernelRequest>& bases : groups) {
+    warm::add_combinations(warm::without_repeats(bases), choices, plan.kernels,
+                           warm::pages_of(engine, bases));
+  }
+  warm::reject_unused_choices(choices, plan.kernels);
   plan.kernels = warm::without_repeats(plan.kernels);
   return plan;
 }

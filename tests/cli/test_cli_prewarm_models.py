@@ -244,7 +244,7 @@ def test_an_engine_has_its_own_page_size(kiln, tmp_path, flags, pages):
     ("changes", "flags", "status", "message"),
     [
         (COMPRESSED, "--for vllm", 2, "which vLLM serves only with kernels of its own"),
-        (MIXED | {"global_head_dim": 128}, "--for vllm", 0, "from 256 to 512 values for a token"),
+        ({"linear_conv_kernel_dim": 4}, "--for vllm", 0, "block size that it logs"),
         ({}, "--kv-format fp8_ds_mla", 2, "is for latent attention"),
         ({}, "--kv-format int4", 2, "use one of fp8_per_token_head,"),
         ({}, "--for transformers --kv-format nvfp4", 2, "has no cache of the format nvfp4"),
@@ -280,6 +280,28 @@ def test_an_indexer_adds_a_shape_of_listed_keys(kiln, tmp_path, changes, listed)
 
 def test_sglang_may_ignore_a_window_that_every_layer_has(dry_run):
     assert dry_run({"sliding_window": 64}, "--for sglang")[0] == [WINDOW, FULL]
+
+
+@pytest.mark.parametrize(
+    ("changes", "flags", "full", "window"),
+    [
+        ({"global_head_dim": 128}, "", 16, 32),
+        ({"global_head_dim": 128}, "--page-size 48", 48, 96),
+        ({"global_head_dim": 96}, "", 16, 16),
+        ({"global_head_dim": 128}, "--kv-format int8_per_token_head", 16, 16),
+        ({"global_head_dim": 128}, "--kv-format nvfp4", 16, 32),
+        ({"num_global_key_value_heads": 1}, "", 32, 16),
+        ({"num_global_key_value_heads": 1}, "--tp 2", 16, 16),
+    ],
+)
+def test_vllm_lengthens_the_blocks_of_layers_that_cache_less(
+    kiln, tmp_path, changes, flags, full, window
+):
+    unlike, alike = tmp_path / "unlike.json", tmp_path / "alike.json"
+    unlike.write_text(json.dumps(PLAIN | MIXED | changes))
+    alike.write_text(json.dumps(PLAIN | {"head_dim": 256}))  # Another model has a pool of its own.
+    shapes = kiln.json(f"prewarm --dry-run --for vllm --target sm_90 {flags}", unlike, alike)
+    assert [shape["page_size"] for shape in shapes[:2]] == [full, window]
 
 
 def test_vllm_has_long_blocks_for_latents_too_on_a_cpu(kiln, tmp_path):

@@ -65,6 +65,12 @@ MODELS = {
         "attn_logit_softcapping": 8.0,
         "query_pre_attn_scalar": 48,
     },
+    "gemma4_text": _GROUPED
+    | {
+        "sliding_window": 24,
+        "layer_types": ["sliding_attention", "full_attention"],
+        "hidden_size_per_layer_input": 0,
+    },
     "bloom": {},  # ALiBi.
     "deepseek_v3": _LATENT,
     # With fewer heads, the indexer's ReLU would tie many keys at zero.

@@ -209,6 +209,16 @@ def test_blocks_outermost(serve_prewarmed, model, expected):
 
 
 @thorough
+@pytest.mark.parametrize(("global_head_dim", "pages"), [(128, {16, 32}), (96, {16})])
+def test_layers_that_cache_unlike_widths(serve_prewarmed, cli, tmp_path, global_head_dim, pages):
+    folder = harness.make_model(tmp_path, "gemma4_text", global_head_dim=global_head_dim)
+    result = serve_prewarmed(generation(folder))
+    harness.assert_same(result["outputs"], harness.reference(folder, harness.prompts()))
+    listed = cli.json(f"prewarm --dry-run {FOR_VLLM} --page-size {PAGE}", folder)
+    assert {shape["page_size"] for shape in listed} == pages
+
+
+@thorough
 def test_drafts(serve_prewarmed, model, expected):
     drafter = {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_min": 1}
     job = generation(model("bloom"), speculative_config=drafter | {"prompt_lookup_max": 2})
