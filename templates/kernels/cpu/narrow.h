@@ -12,9 +12,10 @@ inline constexpr int streamed_keys = 16;
 
 /// The rows of K or of V, for a block of keys and some adjacent heads.
 ///
-/// A head's rows lie far apart, and memory is several times faster when read straight through. So
-/// while the products go head by head, each of their loads prefetches as much of the next block,
-/// key by key. Its two halves take turns: two such streams are faster than one, or than four.
+/// Memory is several times faster when read straight through. So while the products go head by
+/// head, each of their loads prefetches as much of the next block, in the order of its addresses.
+/// With the heads first (HND), that is a head's own next rows. Otherwise it is key by key, and the
+/// block's two halves take turns: two such streams are faster than one, or than four.
 template <class Config, int Dim>
 class RowStream {
   using KV = typename Config::KV;
@@ -22,9 +23,10 @@ class RowStream {
 
  public:
   /// What was the next block is now this one. `find` must then be told each key of the next.
-  KILN_FN void advance(bool starts, int heads) {
+  KILN_FN void advance(const Store& store, bool starts, int heads) {
     now_ = starts ? 0 : now_ ^ 1;
     heads_ = heads;
+    heads_first_ = store.head > store.row;
   }
 
   KILN_FN void find(const Params& p, const Store& store, int key, KvPlace place, int first_head) {
@@ -39,6 +41,7 @@ class RowStream {
   struct OfHead {
     const Row *rows, *ahead;
     i64 heads;
+    i64 next_pair, other;  ///< From a row in `ahead` to the one two later, and to that between.
 
     KILN_FN Floats vector(i64 key, int j) const {
       return widen_vector<KV, Dim>(rows[key * heads], j);
@@ -56,19 +59,22 @@ class RowStream {
     KILN_FN void prefetch_end(u32 row) const { prefetch_at(row, Dim - 1); }
 
     KILN_FN void prefetch_at(u64 row, int column) const {
-      prefetch_line(KV::address(ahead[row / 2 + row % 2 * heads * (streamed_keys / 2)], column));
+      prefetch_line(KV::address(ahead[row / 2 * next_pair + row % 2 * other], column));
     }
   };
 
   /// Its keys count from `first`.
   KILN_FN OfHead of(int head, int first) const {
-    return {rows_[now_] + first * heads_ + head, rows_[now_ ^ 1] + head * streamed_keys / 2,
-            heads_};
+    const Row *rows = rows_[now_] + first * heads_ + head, *next = rows_[now_ ^ 1];
+    if (heads_first_) return {rows, next + head, heads_, 2 * heads_, heads_};
+    constexpr int half = streamed_keys / 2;
+    return {rows, next + head * half, heads_, 1, heads_ * half};
   }
 
  private:
   Row rows_[2][streamed_keys * joint_heads];  ///< Of this block and the next, by turns.
   int now_, heads_;
+  bool heads_first_;
 };
 
 template <class Config>
@@ -79,8 +85,8 @@ struct StreamedKeys {
     // The first block is found as the next one, too.
     KILN_NO_UNROLL
     for (int ahead = first == work.keys.slots.begin ? 0 : size; ahead <= size; ahead += size) {
-      k.advance(ahead == 0, heads);
-      v.advance(ahead == 0, heads);
+      k.advance(p.k, ahead == 0, heads);
+      v.advance(p.v, ahead == 0, heads);
       KILN_NO_UNROLL
       for (int key = 0; key < size; ++key) {
         const KvPlace place = work.place(p, u32(first) + ahead + key);
