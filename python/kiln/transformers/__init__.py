@@ -118,7 +118,7 @@ def _attend(
         plan = plan.within(*_masks.documents(cu_seq_lens_q, cu_seq_lens_k, q))
 
     options.update(plan.options(kv_len))
-    if plan.keys is not None:
+    if plan.keys is not None and plan.keys < kv_len:
         k, v = k[:, : plan.keys], v[:, : plan.keys]
     return attention(q, k, v, **options), None
 
@@ -128,8 +128,8 @@ def _plan(mask: Tensor, q: Tensor, k: Tensor, skip: bool) -> Plan:
     q_len, kv_len = q.shape[1], k.shape[1]
     if isinstance(mask, LazyMask):
         pattern = _lazy_mask.pattern_of(mask)
-        rows = isinstance(pattern, Band) or mask.shape[0] in (1, q.shape[0])
-        if pattern is None or not rows or mask.shape[2:] != (q_len, kv_len):
+        rows = isinstance(pattern, Band) or mask.extents[0] in (1, q.shape[0])
+        if pattern is None or not rows or mask.extents[2:] != (q_len, kv_len):
             return Plan(tensor=_lazy_mask.built(mask))
         return pattern.plan(q_len, kv_len, q.device)
     fits = mask.dtype == torch.bool and mask.shape == (q.shape[0], 1, q_len, kv_len)

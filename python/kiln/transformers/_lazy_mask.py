@@ -54,6 +54,8 @@ class LazyMask(Tensor):
     whole: _Whole
     corner: tuple[int, int]
     """The query and the key of the whole at which this starts."""
+    extents: tuple[int, ...]
+    """Its `shape`, without the microseconds that `__torch_function__` would cost each layer."""
 
     @classmethod
     def __torch_function__(
@@ -82,7 +84,8 @@ def pattern_of(mask: LazyMask) -> Pattern | None:
     tensor = mask.whole.built
     if tensor is not None and (is_tracing() or tensor.is_inference() or tensor._version):
         return None
-    return mask.whole.pattern.part(*_place(mask))
+    pattern = mask.whole.pattern
+    return pattern if mask.extents == mask.whole.shape else pattern.part(*_place(mask))
 
 
 def built(mask: LazyMask) -> Tensor:
@@ -100,7 +103,7 @@ def versioned() -> AbstractContextManager[Any]:
 
 
 def _place(mask: LazyMask) -> tuple[slice, slice]:
-    (query, key), shape = mask.corner, mask.shape
+    (query, key), shape = mask.corner, mask.extents
     return slice(query, query + shape[2]), slice(key, key + shape[3])
 
 
@@ -108,7 +111,7 @@ def _part_of(
     whole: _Whole, corner: tuple[int, int], shape: tuple[int, ...], device: torch.device
 ) -> LazyMask:
     mask = torch.empty((), dtype=torch.bool, device=device).expand(shape).as_subclass(LazyMask)
-    mask.whole, mask.corner = whole, corner
+    mask.whole, mask.corner, mask.extents = whole, corner, shape
     return mask
 
 
