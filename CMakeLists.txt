@@ -40,6 +40,10 @@ endif()
 add_library(kiln-internal INTERFACE)
 target_include_directories(kiln-internal INTERFACE . include templates)
 target_compile_options(kiln-internal INTERFACE -Wall -Wextra)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  # It sees an overlap in every `"text" + std::string` that it inlines.
+  target_compile_options(kiln-internal INTERFACE -Wno-restrict)
+endif()
 target_link_libraries(kiln-internal INTERFACE fmt::fmt-header-only)
 
 # From the bottom up. The last two are clients of the public API.
