@@ -86,8 +86,8 @@ def make_model(folder, model_type, auto_class="AutoModelForCausalLM", **config):
     settings = _COMMON | MODELS.get(model_type, {}) | config
     model_config = transformers.AutoConfig.for_model(model_type, **settings)
     model = getattr(transformers, auto_class).from_config(model_config)
-    if model_type == "gemma2":  # Its tied embeddings would have each token predict itself.
-        torch.nn.init.normal_(model.model.norm.weight, mean=-1)
+    if model_type.startswith("gemma"):  # Tied embeddings would have each token predict itself.
+        torch.nn.init.normal_(model.model.norm.weight, mean=-1 if model_type == "gemma2" else 0)
     if model_type == "deepseek_v32":  # Versions of transformers have other names for its layers.
         del model.config.layer_types
     model.save_pretrained(folder)
