@@ -219,6 +219,17 @@ def test_layers_that_cache_unlike_widths(serve_prewarmed, cli, tmp_path, global_
 
 
 @thorough
+def test_a_pool_that_is_shared_with_recurrent_states(serve_prewarmed, tmp_path, capsys):
+    sizes = {"num_attention_heads": 16, "num_key_value_heads": 1, "conv_L_cache": 6}
+    release = {"conv_dim": 256, "block_dim": 256, "block_ff_dim": 256}  # vLLM reads these too.
+    layers = ["conv", "full_attention"]
+    folder = harness.make_model(tmp_path, "lfm2", layer_types=layers, **sizes, **release)
+    result = serve_prewarmed(generation(folder), "--page-size 48")
+    assert "Setting attention block size to 48 tokens" in capsys.readouterr().out
+    harness.assert_same(result["outputs"], harness.reference(folder, harness.prompts()))
+
+
+@thorough
 def test_drafts(serve_prewarmed, model, expected):
     drafter = {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_min": 1}
     job = generation(model("bloom"), speculative_config=drafter | {"prompt_lookup_max": 2})

@@ -52,6 +52,18 @@ def rejection_greedy_sample_kernel_impl(out, ends, drafts, best, bonus, greedy, 
         out[b, : accepted + 1] = torch.cat([best[start:end], bonus[b].view(1)])[: accepted + 1]
 
 
+@_operator(
+    "(Tensor x, Tensor(a!) states, Tensor weight, Tensor? bias, str? activation, Tensor indices,"
+    " Tensor? starts, int pad) -> Tensor"
+)
+def causal_conv1d_update_cpu_vec(x, states, weight, bias, activation, indices, starts, pad):
+    """As LFM2 calls it, with one token for each sequence."""
+    assert all(unused is None for unused in (bias, activation, starts))
+    window = torch.cat([states[indices], x[..., None]], -1)
+    states[indices] = window[..., 1:]
+    return (window * weight).sum(-1)
+
+
 class Watcher:
     """Its methods join the worker's, and are called by `collective_rpc`."""
 
