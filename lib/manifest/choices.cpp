@@ -92,27 +92,28 @@ KernelRequest base_for(const ShapeChoices& choices, const Shape& shape) {
   return shapeless_for({}, choices.merge);
 }
 
-void add_combinations(const std::vector<KernelRequest>& bases, const ShapeChoices& choices,
-                      std::vector<KernelRequest>& kernels, const PageSize& page_size) {
+std::set<Topology> add_combinations(const std::vector<KernelRequest>& bases,
+                                    const ShapeChoices& choices,
+                                    std::vector<KernelRequest>& kernels,
+                                    const PageSize& page_size) {
   const std::size_t count = count_combinations(choices);
   const std::size_t each = 1 + int(choices.merge) + int(choices.quantize);
   if (kernels.size() + bases.size() * count * each > PrewarmPlan::max_kernels) {
     reject("that is over the limit of {} kernels; prewarm them in parts", PrewarmPlan::max_kernels);
   }
+  std::set<Topology> used;
   for (const KernelRequest& base : bases) {
     for (std::size_t index = 0; index < count; ++index) {
       kernels.push_back(combination(base, choices, index, page_size));
+      used.insert(kernels.back().shape.topology);
       if (choices.merge) kernels.push_back(shapeless_for(kernels.back(), true));
       if (choices.quantize) kernels.push_back(shapeless_for(kernels.back(), false));
     }
   }
+  return used;
 }
 
-void reject_unused_choices(const ShapeChoices& choices, std::span<const KernelRequest> kernels) {
-  std::set<Topology> used;
-  for (const KernelRequest& kernel : kernels) {
-    if (has_shape(kernel)) used.insert(kernel.shape.topology);
-  }
+void reject_unused_choices(const ShapeChoices& choices, const std::set<Topology>& used) {
   if (used.contains(Topology::paged)) return;
   if (std::ranges::any_of(choices.page_size, [](std::int64_t size) { return size != 0; })) {
     reject("a page_size is given, but no shape has the paged topology");

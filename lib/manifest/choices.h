@@ -1,7 +1,7 @@
 // From a few shapes and the engine's choices to every kernel.
 #pragma once
 
-#include <span>
+#include <set>
 
 #include "kiln/prewarm.h"
 
@@ -15,13 +15,16 @@ KernelRequest base_for(const ShapeChoices& choices, const Shape& shape);
 using PageSize =
     std::function<std::int64_t(const KernelRequest& kernel, const Shape& base, std::int64_t ranks)>;
 
-/// Adds each combination for each of `bases` to `kernels`, normalised where it is valid. Throws if
-/// the heads do not divide among the ranks, or there would be too many kernels.
-void add_combinations(const std::vector<KernelRequest>& bases, const ShapeChoices& choices,
-                      std::vector<KernelRequest>& kernels, const PageSize& page_size = {});
+/// Adds each combination for each of `bases` to `kernels`, normalised where it is valid, and gives
+/// their topologies. Throws if the heads do not divide among the ranks, or there would be too many
+/// kernels.
+std::set<Topology> add_combinations(const std::vector<KernelRequest>& bases,
+                                    const ShapeChoices& choices,
+                                    std::vector<KernelRequest>& kernels,
+                                    const PageSize& page_size = {});
 
-/// Throws for a choice that bears on none of the kernels that came of it.
-void reject_unused_choices(const ShapeChoices& choices, std::span<const KernelRequest> kernels);
+/// Throws for a choice that bears on none of the topologies that came of it.
+void reject_unused_choices(const ShapeChoices& choices, const std::set<Topology>& used);
 
 /// In the order of their first appearance.
 std::vector<KernelRequest> without_repeats(const std::vector<KernelRequest>& kernels);

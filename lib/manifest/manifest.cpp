@@ -57,9 +57,7 @@ void read_shape(const Entry& object, const ShapeChoices& overriding, PrewarmPlan
   for (const char* key : {"q_heads", "head_dim"}) {
     if (has_shape(base)) shape.require(key);
   }
-  const std::size_t earlier = plan.kernels.size();
-  add_combinations({base}, choices, plan.kernels);
-  reject_unused_choices(choices, std::span(plan.kernels).subspan(earlier));
+  reject_unused_choices(choices, add_combinations({base}, choices, plan.kernels));
 }
 
 /// Whether the line ends inside its object. A variant's strings can hold braces.

@@ -93,11 +93,12 @@ PrewarmPlan plan_prewarm(const std::vector<std::filesystem::path>& files,
       throw Error(error.code(), about(error.what()));
     }
   }
+  std::set<Topology> used;
   for (const std::vector<KernelRequest>& bases : groups) {
-    warm::add_combinations(warm::without_repeats(bases), choices, plan.kernels,
-                           warm::pages_of(engine, bases));
+    used.merge(warm::add_combinations(warm::without_repeats(bases), choices, plan.kernels,
+                                      warm::pages_of(engine, bases)));
   }
-  warm::reject_unused_choices(choices, plan.kernels);
+  warm::reject_unused_choices(choices, used);
   plan.kernels = warm::without_repeats(plan.kernels);
   return plan;
 }

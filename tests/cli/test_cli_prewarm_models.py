@@ -326,6 +326,13 @@ def test_a_format_is_that_of_the_caches_alone(kiln, tmp_path):
     assert set(formats("--kv-format fp8_ds_mla")) == {("paged", "fp8", "ue8m0", 64, 64)}
 
 
+def test_a_forced_decode_is_refused_only_beside_shapes_that_have_none(kiln, tmp_path):
+    (merge := tmp_path / "merge.json").write_text('{"merge": true}')
+    kiln("prewarm --dry-run --decode cpu", merge)
+    varlen = "prewarm --dry-run --decode cpu --topology varlen --merge"
+    assert "a decode kernel is forced" in kiln.error(varlen, status=2)
+
+
 def test_an_engine_needs_a_config(kiln, tmp_path):
     (tmp_path / "shapes.json").write_text('{"q_heads": 4, "head_dim": 64}')
     for files in [], [tmp_path / "shapes.json"]:
