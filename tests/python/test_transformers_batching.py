@@ -149,6 +149,30 @@ def test_it_gives_what_eager_attention_does(pytorch, kind):
     assert model.config._attn_implementation == "kiln"
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("warmup", [False, True])
+def test_a_busy_gpu_loses_no_step(monkeypatch, warmup):
+    """Zeros that nothing waits for would land between the first step's copy and its pass."""
+    clear, compute = ContinuousBatchingIOs._reset_static_tensors, ModelRunner.compute_batch
+    cycles = 20_000_000
+
+    def clear_late(inputs, full_reset=False):
+        if inputs.device.type == "cuda":
+            torch.cuda._sleep(cycles)
+        clear(inputs, full_reset)
+
+    def compute_later(runner, model, inputs):
+        with torch.cuda.stream(runner.inputs_and_outputs.compute_stream):
+            torch.cuda._sleep(4 * cycles)
+        compute(runner, model, inputs)
+
+    monkeypatch.setattr(ContinuousBatchingIOs, "_reset_static_tensors", clear_late)
+    monkeypatch.setattr(ModelRunner, "compute_batch", compute_later)
+    model = tiny("llama", "cuda")
+    answers = model.generate_batch(PROMPTS, *configs(model), progress_bar=False, warmup=warmup)
+    assert_as_eager(model, list(answers.values()))
+
+
 @pytest.mark.parametrize("window", [2, 4, 8, 11, 100])
 def test_windows_around_the_size_of_a_page_and_of_a_step(window):
     fields = {"sliding_window": window, "layer_types": ["sliding_attention"] * 2}

@@ -102,13 +102,23 @@ class _Inputs(ContinuousBatchingIOs):  # type: ignore[misc]
         if self._groups:
             cache.update = _update
         super().__init__(cache=cache, **arguments)
-        # That has queued zeros for its buffers. In 5.17 the stream that copies the first step into
-        # them does not wait for those, and on a busy GPU they then erase it.
-        if self.device.type == "cuda":
-            torch.cuda.current_stream(self.device).synchronize()
+        self._await_zeros()
         self._decodes = False
         self._table_size = 0, 0
         self._tables: dict[tuple[int, int], Tensor] = {}
+
+    def reset(self) -> None:
+        super().reset()
+        self._await_zeros()
+
+    def _await_zeros(self) -> None:
+        """Its buffers are cleared on the current stream, at the start and after a warm-up.
+
+        In 5.17 the stream that copies the first step into them does not wait for that, and on a
+        busy GPU the zeros then erase it.
+        """
+        if self.device.type == "cuda":
+            torch.cuda.current_stream(self.device).synchronize()
 
     def prepare_batch_tensors(
         self,
