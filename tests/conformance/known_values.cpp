@@ -223,16 +223,20 @@ TEST_P(Conformance, OneKeyMayOutweighTheRestByAnyAmount) {
 }
 
 /// A weight of 2^59 is not retried, and its product with the largest value allowed must still fit.
-TEST_P(Conformance, LargeValuesSurviveAnOptimisticWeight) {
+/// On Hopper weights start at 2^-32, and their products with the least must not sink.
+TEST_P(Conformance, LargeAndSmallValuesSurviveAnOptimisticWeight) {
   Workload workload = standard(Topology::dense, Mask::full, {{prefilled, 500}});
   workload.dtype = DType::bf16;
   Call call = make_call(workload);
   fill(call.arguments.q, 1);
-  call.arguments.scale = 59 * std::log(2) / 128;
   call.arguments.num_splits = 1;
   set_keys(call, call.arguments.k, [](auto key) { return key == 250 ? 1 : 0; });
-  set_keys(call, call.arguments.v, [](auto) { return 0x1p46; });
-  EXPECT_TRUE(all_near(run(call).arguments.out, 0x1p46));
+  // Just short of a retry, in each kernel; and with every weight at its least.
+  for (const auto& [rise, value] : {std::pair{59, 0x1p46}, {91, 0x1p46}, {0, 0x1.02p-80}}) {
+    call.arguments.scale = rise * std::log(2) / 128;
+    set_keys(call, call.arguments.v, [value = value](auto) { return value; });
+    EXPECT_TRUE(all_near(run(call).arguments.out, value)) << "rise " << rise;
+  }
 }
 
 /// Logits that climb, and that fall, by far more than a kernel's running maximum may lag.

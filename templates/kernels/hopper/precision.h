@@ -10,7 +10,10 @@ namespace kiln::device::hopper {
 template <class T>
 struct Precision {
   /// A row's greatest weight is about `2^boost`, and a lane's of one block may add up to `limit`.
-  static constexpr float boost = 0, limit = weight_limit<T>;
+  /// bf16 has range to spare below, and so leaves later logits more room above.
+  static constexpr float boost = same<T, bf16> ? -32 : 0, limit = weight_limit<T>;
+  /// A careful block rescales if a weight would pass 2 to this power.
+  static constexpr float headroom = same<T, bf16> ? 0 : 6;
   /// The blocks of a tile that always look for their maximum.
   static constexpr int careful_blocks = 1;
   /// wgmma takes V only with its keys along the rows.
@@ -31,7 +34,7 @@ struct Precision {
 /// FP8 spends most of its range on keeping small weights clear of zero, and has little headroom.
 template <>
 struct Precision<fp8> {
-  static constexpr float boost = 7, limit = 448;
+  static constexpr float boost = 7, limit = 448, headroom = 8.8F;
   static constexpr int careful_blocks = 2;  ///< The second is the first with a total to level by.
   static constexpr bool transposes_values = true;
 

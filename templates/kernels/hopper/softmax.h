@@ -76,11 +76,11 @@ class RowSoftmax {
     if constexpr (!Score<Config>::linear) adjust(s, first_slot, lane_slot);
     float gain = score_[0].late_gain();  // The rows share a KV head, and so their gain.
     const auto rescale_all = [&] {
-      KILN_UNROLL
-      for (float& x : s) x *= gain;
-      gain = 1;
+      const bool exact =
+          stores_max<Config>(p_) || done < Precision<T>::careful_blocks * Config::keys;
+      if (gain <= 0) apply_gain(s, gain);
       if (masked) mask(s, lane_slot);
-      raise_max(s, out, done == 0);
+      raise_max(s, gain, out, done == 0, exact);
     };
     float sum[2];
     optimistic_.step(done, masked || stores_max<Config>(p_), rescale_all, [&] {
@@ -155,17 +155,36 @@ class RowSoftmax {
     }
   }
 
-  template <int N>
-  KILN_FN void raise_max(const Scores& logits, float (&out)[N], bool first) {
-    float peak[2] = {logits[0], logits[2]}, rescale[2];
+  KILN_FN bool is_real(int r) const { return limit_[r] == Precision<T>::limit; }
+
+  KILN_FN static void apply_gain(Scores& s, float& gain) {
     KILN_UNROLL
-    for (int i = 0; i < values; ++i) peak[row_of(i)] = fmax(peak[row_of(i)], logits[i]);
+    for (float& x : s) x *= gain;
+    gain = 1;
+  }
+
+  /// Unless it must be `exact`, `row_max` stays as long as the weights fit with room to spare.
+  /// `gain` must be positive.
+  template <int N>
+  KILN_FN void raise_max(Scores& s, float& gain, float (&out)[N], bool first, bool exact) {
+    float peak[2] = {s[0], s[2]}, rescale[2];
+    KILN_UNROLL
+    for (int i = 0; i < values; ++i) peak[row_of(i)] = fmax(peak[row_of(i)], s[i]);
+    const auto outgrows = [&](int r) {
+      return is_real(r) & (peak[r] * gain - rows_[r].row_max > Precision<T>::headroom);
+    };
+    if (!exact && !any_lane(outgrows(0) | outgrows(1))) return;
+
+    bool huge = false;
     KILN_UNROLL
     for (int r = 0; r < 2; ++r) {
-      const float level =
-          Precision<T>::level(max_across<row_lanes>(peak[r]), [&] { return total(r); });
-      rescale[r] = rows_[r].raise_max(level - Precision<T>::boost);
+      const float logit = max_across<row_lanes>(peak[r]) * gain;
+      huge |= abs(logit) > 0x1p16F && logit != minus_infinity() && is_real(r);
+      const float level = Precision<T>::level(logit, [&] { return total(r); });
+      rescale[r] = rows_[r].raise_max(level - (stores_max<Config>(p_) ? 0 : Precision<T>::boost));
     }
+    // A fused multiply-add would keep the rounding error of so great a `row_max` in its weights.
+    if (any_lane(huge)) apply_gain(s, gain);
     if (first) return;
     KILN_UNROLL
     for (int i = 0; i < N; ++i) out[i] *= rescale[row_of(i)];
