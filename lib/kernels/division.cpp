@@ -117,6 +117,7 @@ void divide(Launch& launch, bool cuts, const device::Planning* schedule) {
     }
     p.decode =
         plan_decode(*find_phase(launch.kernels, Phase::decode), sizing, max_queries, p.kv_tokens);
+    p.decode.planned = launch.planning.lineages;
   }
   launch.queued_partials = cuts && launch.prefills ? queue_pieces(launch, schedule != nullptr) : 0;
   take_partials(launch, room_for(p.decode, launch.bounds), launch.queued_partials, p);

@@ -95,9 +95,11 @@ hopper::Footprint tall_tiles(const Request& request, KernelSpec& spec, hopper::F
 
   // With two computing warpgroups, the tensor cores wait for softmax. A third fills the gaps, which
   // is worth far more than the registers that it takes from each. But blocks of queries that share
-  // a list come in powers of two.
+  // a list come in powers of two. And where wider queries leave it two stages, it pays only if a
+  // group's heads share the keys.
   const bool third = problem.v_head_dim <= 128 && !widens && !problem.listed();
-  tiles.rows = third ? choice.knob(spec, "rows", 192, {128, 192}) : 128;
+  const bool starves = problem.head_dim * tiles.operand_bytes > 256 && problem.group == 1;
+  tiles.rows = third ? choice.knob(spec, "rows", starves ? 128 : 192, {128, 192}) : 128;
   const int unit = widens ? 64 : 32 / tiles.operand_bytes;
   tiles.keys = std::max(most_keys(problem, tiles.rows) / unit, 1) * unit;
   if (!fits()) tiles.stages = 2;
@@ -165,6 +167,15 @@ std::array<TensorMapAxis, 4> by_slabs(const MappedTensor& t, std::uint32_t box_r
            {t.outer, t.view.outer, 1}}};
 }
 
+/// The same, for sequences that lie end to end. The last axis has the row at which a sequence ends,
+/// and the one before it counts up to that. So, as in a dense tensor, the rows past a sequence's
+/// end arrive as zeros. The map starts `t.rows` rows before the tensor.
+std::array<TensorMapAxis, 4> by_ragged_slabs(const MappedTensor& t, std::uint32_t box_rows) {
+  auto axes = by_slabs(t, box_rows);
+  axes[3] = {t.rows + 1, t.view.row, 1};
+  return axes;
+}
+
 /// A box is all the slabs of `box_rows` rows, and lands 8 rows at a time. A head is reached through
 /// the first and third axes, which is why they are longer than a head.
 std::array<TensorMapAxis, 5> by_whole_rows(const MappedTensor& t, std::uint32_t box_rows) {
@@ -201,6 +212,10 @@ void bind_hopper(const KernelSpec& spec, const Launch& launch, Command& command)
   auto& arguments = command.set<hopper::Arguments>(blocks, 1, p);
   arguments.packing = packing_of(spec, problem);
   arguments.by_pack = device::Divisor(spec.pack);
+  const std::int64_t fewest =
+      std::max<std::int64_t>(row_tiles - p.batch, p.batch) * (p.q_heads / spec.pack);
+  arguments.pairs_end = std::uint32_t(std::clamp<std::int64_t>(fewest - 6 * blocks, 0, tiles));
+  if (!problem.dense() && p.queue.count == 0) arguments.settled = false;  // It reads the lengths.
   arguments.runs_beside = launch.decodes();
   arguments.counter = cuda->tile_counter(launch.stream);
   if (!launch.decodes()) share_padding(arguments, command);
@@ -228,6 +243,9 @@ void bind_hopper(const KernelSpec& spec, const Launch& launch, Command& command)
         problem.paged() ? p.pages : sequences};
     if (hopper::copies_whole_rows(problem.page_size, rows_of_page, dim, bytes)) {
       cuda->encode(map, view.data, bytes, by_whole_rows(t, rows_of_page));
+    } else if (problem.shape.topology == Topology::varlen) {
+      const auto start = std::bit_cast<std::uintptr_t>(view.data) - t.rows * view.row * bytes;
+      cuda->encode(map, std::bit_cast<const void*>(start), bytes, by_ragged_slabs(t, spec.keys));
     } else {
       cuda->encode(map, view.data, bytes, by_slabs(t, problem.paged() ? rows_of_page : spec.keys));
     }

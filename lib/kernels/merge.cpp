@@ -31,7 +31,10 @@ std::int64_t usual_parts(const Launch& launch) {
 
 void bind_merge_splits(const KernelSpec& spec, const Launch& launch, Command& command) {
   const device::Params& p = launch.params;
-  const std::int64_t decoded = p.decode.to_merge != nullptr ? p.decode.shares : 0;
+  // Stream-K's first share reports a lone sequence. Blocks for the others would only delay that
+  // one's.
+  const bool lone = p.decode.stream_k && p.batch == 1;
+  const std::int64_t decoded = p.decode.to_merge == nullptr ? 0 : lone ? 1 : p.decode.shares;
   if (decoded + launch.queued_partials == 0) return;
   const int dim = launch.problem.v_head_dim, blocks = launch.blocks_of(spec);
   const auto width = [&](int slice_bits) {

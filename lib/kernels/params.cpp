@@ -122,6 +122,7 @@ device::Params params_of(const Problem& problem, const Arguments& a, const Launc
           .latent = is_latent(problem, k, v),
           .out_is_fp16 = a.out.dtype == DType::fp16,
           .next_runs_beside = false,
+          .settled = (problem.dense() || a.schedule) && !problem.bounded() && !problem.listed(),
           .decode = {},
           .partials = {},
           .padding = {a.zero_padding.out, a.zero_padding.lse, 0, 0},

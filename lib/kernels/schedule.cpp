@@ -71,15 +71,26 @@ device::Machine machine_for(const Launch& launch, bool shares) {
           .all_partials = cut + (shares ? int(shared_partials(launch.bounds)) : 0)};
 }
 
+/// Decodes that cannot share go to the decode kernel, which starts some microseconds sooner than a
+/// persistent one. That outweighs reading so few keys again from the L2 cache.
+bool stays_in_cache(const Launch& launch) {
+  constexpr double of_block = 768 << 10;
+  const device::Params& p = launch.params;
+  const double bytes =
+      double(p.batch) * p.kv_tokens * p.kv_heads * double(launch.problem.key_bytes());
+  return launch.prefill().persistent && !launch.prefill().takes_decodes &&
+         !launch.arguments.cu_seqlens_q && bytes <= of_block * launch.blocks_of(launch.prefill());
+}
+
 /// The rows of a tile must see the same range of its keys, and scale them alike.
 bool may_share(const Launch& launch) {
   const device::Params& p = launch.params;
   const bool alike =
       !launch.problem.bounded() &&
       (p.q_scale.sequence_stride | p.k_scale.sequence_stride | p.v_scale.sequence_stride) == 0;
-  return alike && p.batch > 1 && p.batch <= device::most_sharers && p.kv_tokens > longest_uncut &&
-         p.group < launch.prefill().rows && launch.bounds.num_splits == 0 &&
-         !launch.problem.whole_sequences();
+  return alike && !stays_in_cache(launch) && p.batch > 1 && p.batch <= device::most_sharers &&
+         p.kv_tokens > longest_uncut && p.group < launch.prefill().rows &&
+         launch.bounds.num_splits == 0 && !launch.problem.whole_sequences();
 }
 
 // ---- Its kernel
@@ -186,6 +197,7 @@ void bind_plan_step(const Launch& launch, device::PlanStep step, Command& comman
   auto& params = command.set<device::PlanParams>(plans ? 1 : launch.bounds.batch, 1, launch.params,
                                                  launch.planning);
   params.step = step;
+  params.settles = plans && launch.schedule != nullptr;
 }
 
 }  // namespace kiln

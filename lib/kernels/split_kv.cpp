@@ -38,6 +38,16 @@ int aligned_with(std::int64_t batch, int shares) {
   return shares;
 }
 
+/// On a GPU, a merge takes as long as one block does over about 128 KiB of keys and values. Blocks
+/// that have a whole sequence start sooner too, unless they must wait for a second wave.
+bool repays_merge(const Sizing& sizing, const KernelSpec& kernel, int capacity, int row_tiles) {
+  const bool one_wave =
+      double(sizing.bounds.batch) * sizing.problem.kv_heads * row_tiles <= sizing.blocks_of(kernel);
+  const bool brief =
+      capacity * sizing.problem.key_bytes() <= 256 << 10 && capacity <= 2 * longest_uncut;
+  return capacity > longest_uncut && !(kernel.threads > 1 && one_wave && brief);
+}
+
 std::int64_t decoded_queries(const LaunchBounds& bounds, int max_queries) {
   return std::min(bounds.q_tokens, bounds.batch * max_queries);
 }
@@ -69,7 +79,7 @@ device::Decode plan_decode(const KernelSpec& decode, const Sizing& sizing, int m
   } else if (bounds.batch_invariant) {
     plan.splits = std::clamp(ceil_div(capacity, invariant_granule), 1, invariant_splits);
     plan.granule = invariant_granule;
-  } else if (capacity > longest_uncut &&
+  } else if (repays_merge(sizing, decode, capacity, plan.row_tiles) &&
              bounds.batch * (capacity / device::share_granule + 2) <= INT32_MAX) {
     plan.stream_k = true;
   }

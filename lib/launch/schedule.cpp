@@ -35,7 +35,8 @@ auto figures_of(const Launch& launch) {
       {"count of appended keys", p.appends ? p.q_tokens : 0},
       {"num_splits", launch.bounds.num_splits},
       {"batch_invariant", launch.bounds.batch_invariant},
-      {"sharing of pages (0 under a variant's bounds, or a scale for each sequence)",
+      {"sharing of pages (0 under a variant's bounds, with a scale for each sequence, or on Hopper "
+       "for a small table without cu_seqlens_q)",
        launch.planning.members != nullptr},
       {"count of rows in a tile", machine.rows},
       {"least count of rows in a tile", machine.least_rows},

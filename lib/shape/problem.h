@@ -35,6 +35,10 @@ struct Problem {
            !(shape.variant.source().first_key.empty() && shape.variant.source().last_key.empty());
   }
   bool has_rope() const { return shape.rope != Rope::none; }
+  /// Of a head's key and value, at most, without their scales.
+  std::int64_t key_bytes() const {
+    return (head_dim + v_head_dim) * std::int64_t(size_of(kv_dtype));
+  }
 
   /// RoPE rotates rows into the workspace, and widens FP8 on the way.
   DType rotated_dtype() const { return dtype == DType::fp8 ? DType::bf16 : dtype; }

@@ -15,8 +15,8 @@ KILN_FN void zero_padding(const Params& p, GridIndex block, int warp, int warps)
   // Not just the first and last offsets: some engines pad that vector with zeros.
   int begin = p.q_tokens, end = 0;
   KILN_NO_UNROLL
-  for (i64 i = lane_index(); i <= p.batch; i += lanes) {
-    const int offset = int(clamp<i64>(p.cu_seqlens_q.at(i), 0, p.q_tokens));
+  for (u32 i = lane_index(); i <= u32(p.batch); i += lanes) {
+    const int offset = clamp(p.cu_seqlens_q.narrowed(i), 0, p.q_tokens);
     begin = min(begin, offset);
     end = max(end, offset);
   }

@@ -77,6 +77,14 @@ struct Indices {
     const i64 i = offset(row, column);
     return wide ? static_cast<const i64*>(data)[i] : static_cast<const int*>(data)[i];
   }
+
+  /// Of a vector, saturated to 32 bits; `absent` if it has no data. It has no branch, so that the
+  /// reads of several vectors are in flight together.
+  constexpr int narrowed(u32 index, int absent = 0) const {
+    const int* words = static_cast<const int*>(data) + (index * stride << (wide ? 1 : 0));
+    const int low = data != nullptr ? words[0] : absent, high = wide ? words[1] : 0;
+    return !wide || high == low >> 31 ? low : (high >> 31) ^ 0x7fffffff;
+  }
 };
 
 /// A float for each sequence and head. Strides of 0 broadcast; with no data, all are `constant`.
@@ -116,13 +124,15 @@ constexpr int merge_width(int v_head_dim, int threads) {
 }
 
 /// Tells the merge of a decoded sequence whose keys were cut into `parts`.
-struct Split {
+struct alignas(16) Split {
   i64 first, others;  ///< The result of part 0 is in slot `first`, and of part i in `others + i`.
   int sequence, q_start, q_len, parts;
 };
 
 /// Stream-K cuts sequences at multiples of this many keys.
 inline constexpr int share_granule = 128;
+
+struct Lineage;
 
 enum class Step : u8 { prefill, decode, merge };
 
@@ -140,6 +150,8 @@ struct Decode {
   int granule;     ///< Without stream-K: a part is a multiple of this many keys.
   /// Without stream-K: slots are indexed by sequence and query, not by token.
   bool by_sequence;
+
+  const Lineage* planned;  ///< A schedule's, whose sequences it then takes. May be null.
 
   int slots;            ///< For the partial results of one query and head.
   Split* to_merge;      ///< [shares]. Null if nothing is ever cut.
@@ -195,8 +207,6 @@ struct Packing {
     return {taken, whole ? 1 : packs, u32((all + rows - 1) / rows), halves ? short_rows : rows};
   }
 };
-
-struct Lineage;
 
 inline constexpr int dense_runs = 3;
 
@@ -278,6 +288,9 @@ struct Params {
   bool latent;            ///< Each row of v is the first columns of its row of k.
   bool out_is_fp16;       ///< For FP8 queries alone, whose output may be either 16-bit type.
   bool next_runs_beside;  ///< The next kernel will not wait for this one: see vendor/nvidia/pdl.h.
+  /// Its work is divided by these arguments and a schedule alone, and so can be while earlier
+  /// kernels still run: see common/previous_kernel.h.
+  bool settled;
   Decode decode;
   Partials partials;
   Padding padding;

@@ -6,10 +6,11 @@
 namespace kiln::device {
 
 /// Lies in shared memory. Each of `Parts` warps fills its part; after a barrier, the block stores.
-template <class Config, int Parts>
+/// `Padding` follows each row, and spreads rows over the banks.
+template <class Config, int Parts, int Padding = 0>
 struct PartialRows {
   Softmax<> state[Parts][Config::rows];
-  float values[Parts][Config::rows][Config::v_head_dim];
+  float values[Parts][Config::rows][Config::v_head_dim + Padding];
 
   /// More than one column at a time needs aligned rows.
   template <int Width = 1>

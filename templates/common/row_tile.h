@@ -24,8 +24,9 @@ class RowTile {
 
   /// Elements are adjacent only within a unit of 16 bytes.
   T* at(u32 row, u32 column) {
-    const u32 byte = column * u32(sizeof(T)) ^ (swizzled ? row % 8 * 16 : 0);
-    return reinterpret_cast<T*>(data_ + (row * stride + byte));
+    // In two parts, so that the compiler can see which columns lie at constant offsets.
+    const u32 byte = column * u32(sizeof(T)), in_line = byte % 128 ^ (swizzled ? row % 8 * 16 : 0);
+    return reinterpret_cast<T*>(data_ + (row * stride + in_line) + byte / 128 * 128);
   }
 
  private:

@@ -22,31 +22,47 @@ constexpr int lanes_of_row(int dim, int depth = 16) {
   return round_up(dim, depth) > 4 * access_width<T>(dim) ? 8 : 4;
 }
 
+/// Rows at equal steps, which all lanes know alike. Those from `count` on are null.
+template <class T>
+struct RowRun {
+  const T* first;
+  i64 stride;
+  int count;
+};
+
 /// How a warp walks `Rows` rows of `Dim` values, zero-padded to a multiple of `Depth`. Lane `r`
 /// holds row `r` as `source`, so a page is looked up once for a row, not once for each access. A
 /// null row becomes zeros. A few lanes share a row, and reach its columns at constant offsets.
 template <class T, int Rows, int Dim, int Depth = 16, int RowLanes = lanes_of_row<T>(Dim, Depth),
-          int Width = access_width<T>(Dim)>
+          int Width = access_width<T>(Dim), int Threads = lanes>
 struct RowWalk {
-  static_assert(Rows <= lanes && Dim % 8 == 0);
+  static_assert(Dim % 8 == 0);
   static constexpr int rows = Rows, width = Width;
   static constexpr int padded = round_up(Dim, Depth);
   static constexpr int row_lanes = RowLanes;
-  static constexpr int row_step = lanes / row_lanes, column_step = row_lanes * width;
+  static constexpr int row_step = Threads / row_lanes, column_step = row_lanes * width;
   static constexpr int steps = ceil_div(padded, column_step);
 
   KILN_FN explicit RowWalk(int first_row)
-      : row(first_row + int(u32(lane_index()) / row_lanes)),
+      : row(first_row + int(u32(thread_index()) % Threads / row_lanes)),
         first_column(int(u32(lane_index()) % row_lanes * width)) {}
 
   KILN_FN RowWalk(const T* source, int first_row) : RowWalk(first_row) {
+    static_assert(Rows <= lanes && Threads == lanes);
     from = shuffle_wide(source, row % lanes);
+    exists = from != nullptr;
+  }
+
+  /// With no shuffles, and so in half the instructions.
+  KILN_FN RowWalk(RowRun<T> run, int first_row) : RowWalk(first_row) {
+    from = run.first + u32(row - first_row) * run.stride + first_row * run.stride;
+    exists = row < run.count;
   }
 
   KILN_FN int column(int step) const { return first_column + step * column_step; }
 
   KILN_FN bool writes(int step) const { return below(step, padded); }
-  KILN_FN bool reads(int step) const { return from != nullptr && below(step, Dim); }
+  KILN_FN bool reads(int step) const { return exists && below(step, Dim); }
 
   KILN_FN bool below(int step, int end) const {
     return (Rows % row_step == 0 || row < Rows) &&
@@ -74,12 +90,17 @@ struct RowWalk {
 
   int row, first_column;
   const T* from = nullptr;
+  bool exists = false;
 };
+
+/// The walk of a `RowRun` by several warps.
+template <class T, int Rows, int Dim, int Threads>
+using RunWalk = RowWalk<T, Rows, Dim, 16, lanes_of_row<T>(Dim), access_width<T>(Dim), Threads>;
 
 /// Goes by `copy_async`, for which the caller must wait. `place(row, column)` gives the address of
 /// that element, and its pattern repeats every 8 rows: so few addresses serve all the copies.
-template <class Walk, class T, class Place>
-KILN_FN void copy_rows(const T* source, Place place) {
+template <class Walk, class Source, class Place>
+KILN_FN void copy_rows(Source source, Place place) {
   const auto bytes = [&](int row, int column) { return reinterpret_cast<u8*>(place(row, column)); };
   const int period = int(bytes(8, 0) - bytes(0, 0));
   KILN_UNROLL

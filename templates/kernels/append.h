@@ -121,7 +121,7 @@ class Append {
   template <int Width>
   KILN_FN static void append(const AppendParams& p, GridIndex block, const Token& token) {
     const Sequence& sequence = token.sequence;
-    const i64 key = Topology::cached(p, sequence.index) + token.index;
+    const i64 key = i64(Topology::cached(p, sequence.index)) + token.index;
     if (key < 0 || key >= sequence.kv_len) return;
     store_token<Width>(p, block,
                        {Topology::page_of(p, Topology::entry_of(p, sequence, int(key))),

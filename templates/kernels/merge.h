@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/output.h"
+#include "common/previous_kernel.h"
 #include "schedule/pieces.h"
 
 namespace kiln::device {
@@ -16,17 +17,18 @@ class MergeSplits {
 
  public:
   using Arguments = Params;
+  static constexpr bool ends_a_launch = true;  ///< See vendor/nvidia/pdl.h.
 
-  KILN_FN static void run(const Params& p, GridIndex block, void* /*shared*/) {
-    perform(p, block, true);
-  }
-
-  /// Unless `real`, it goes through the motions for one query, but reads and writes no result.
-  KILN_FN static void perform(const Params& p, GridIndex block, bool real) {
+  /// It is all latency, so it does what it can before it waits. It finds its first task in a plan,
+  /// which is older than the kernel before. A decode reports only as it ends, so meanwhile it goes
+  /// through the motions with nothing `real`, which brings its code into the cache.
+  template <class Previous = EndedKernel>
+  KILN_FN static void run(const Params& p, GridIndex block, void* /*shared*/,
+                          Previous previous = {}) {
     const Queue& queue = p.queue;
+    if (queue.runs != nullptr) previous.catch_up();
     const int share = int(block.y) - p.decode.mergers;
     const bool decoded = share < 0;
-    if (!decoded && !real) return;  // A prefill leaves it no registers to start early with.
     const u32 all = decoded                 ? p.decode.shares
                     : queue.runs != nullptr ? queue.runs[queue.count - 1].merges_end
                                             : queue.dense[dense_runs - 1].merges_end;
@@ -38,10 +40,10 @@ class MergeSplits {
     if constexpr (warps > 1 && packs % warps == 0) {
       if (each >= 3) {
         const u32 own = ceil_div<u32>(each, warps), next = first + warp_index() * own;
-        return merge_range<warps>(p, u32(block.x), decoded, next, min(next + own, end), real);
+        return merge_range<warps>(p, u32(block.x), decoded, next, min(next + own, end), previous);
       }
     }
-    merge_range<1>(p, u32(block.x), decoded, first, end, real);
+    merge_range<1>(p, u32(block.x), decoded, first, end, previous);
   }
 
  private:
@@ -80,15 +82,15 @@ class MergeSplits {
   };
 
   /// Run by whole warps.
-  template <int Packs>
+  template <int Packs, class Previous>
   KILN_FN static void merge_range(const Params& p, u32 x, bool decoded, u32 next, u32 end,
-                                  bool real) {
+                                  Previous previous) {
     constexpr u32 items = merge_items / Packs, of_head = packs / Packs;
     KILN_NO_UNROLL
-    while (next < end) {
-      const Task task = !real     ? Task{.tokens = 1}
-                        : decoded ? of_decode(p, p.decode.to_merge[next])
-                                  : of_queue(p, next, end);
+    for (bool real = !Previous::may_be_running || !decoded; next < end; real = true) {
+      Task task = decoded ? Task{.tokens = 1} : of_queue(p, next, end);
+      if (real) previous.await();
+      if (real && decoded) task = of_decode(p, p.decode.to_merge[next]);
       KILN_NO_UNROLL
       for (u32 item = thread_index() % items; item < items; item += Config::threads) {
         const u64 pack = (u64(x) * items + item) >> p.partials.slice_bits;
@@ -100,8 +102,7 @@ class MergeSplits {
           merge<Packs>(p, task, {task.first_token + i, head}, int(pack % of_head) * width, stores);
         }
       }
-      if (!real) return;
-      next += decoded ? 1 : max(task.tokens, 1);
+      if (real) next += decoded ? 1 : max(task.tokens, 1);
     }
   }
 

@@ -57,7 +57,7 @@ inline constexpr int most_sharers = 4096;
 /// A sequence's place in the tree of shared pages. Groups are the tree's nodes, and each is known
 /// by a sequence that branches off there.
 struct Lineage {
-  Sequence as_planned;  ///< So that KILN_CHECK can tell a schedule that is stale.
+  Sequence as_planned;  ///< For a decode, and so that KILN_CHECK can tell a stale schedule.
   int tokens;           ///< Its queries, or 0 if it can share nothing.
   int parent, pages;    ///< The earlier sequence that it has the most pages of, or -1.
 
@@ -91,6 +91,7 @@ struct Planning {
 
 struct PlanParams : Params, Planning {
   PlanStep step = PlanStep::plan;
+  bool settles = false;  ///< It completes a schedule: see vendor/nvidia/pdl.h.
 };
 
 }  // namespace kiln::device

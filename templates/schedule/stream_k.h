@@ -26,9 +26,10 @@ class Parts {
  public:
   Parts() = default;
 
-  /// Run by whole warps. Of the threads with the same `y` and `split`, one `reports` to the merge.
-  KILN_FN Parts(const Params& p, int y, int split, bool reports) : y_(y), reports_(reports) {
-    if (split == 0) report(p, {});
+  /// Run by whole warps. Of the threads with the same `y`, one `reports` to the merge, in `to`.
+  KILN_FN Parts(const Params& p, int y, int split, bool reports, Split* to)
+      : y_(y), reports_(reports), report_(to) {
+    if (reports_) *report_ = {};
     if (p.decode.stream_k) {
       find_share(p);
     } else {
@@ -48,7 +49,9 @@ class Parts {
 
   /// With no queries, if it is the prefill's.
   KILN_FN static Sequence decoded(const Params& p, int index) {
-    Sequence sequence = Config::Topology::sequence(p, index);
+    Sequence sequence = Config::Topology::page_size != 0 && p.decode.planned != nullptr
+                            ? p.decode.planned[index].as_planned
+                            : Config::Topology::sequence(p, index);
     if (!is_decoded(p, sequence)) sequence.q_len = 0;
     return sequence;
   }
@@ -61,13 +64,8 @@ class Parts {
     return {int(keys.begin + from), int(min<i64>(keys.begin + to, keys.end))};
   }
 
-  KILN_FN void report(const Params& p, Split split) const {
-    if (reports_ && p.decode.to_merge != nullptr) p.decode.to_merge[y_] = split;
-  }
-
-  KILN_FN void report(const Params& p, const Sequence& sequence, i64 first, i64 others,
-                      int parts) const {
-    report(p, {first, others, sequence.index, sequence.q_start, sequence.q_len, parts});
+  KILN_FN void report(const Sequence& sequence, i64 first, i64 others, int parts) const {
+    *report_ = {first, others, sequence.index, sequence.q_start, sequence.q_len, parts};
   }
 
   KILN_FN bool next_by_sequence(const Params& p, Part& part) {
@@ -82,7 +80,7 @@ class Parts {
     const i64 first_query =
         p.decode.by_sequence ? i64(y_) * p.decode.max_queries : part.sequence.q_start;
     const i64 first = first_query * p.q_heads * p.decode.slots;
-    if (split_ == 0) report(p, part.sequence, first, first, count);
+    if (reports_) report(part.sequence, first, first, count);
     part.keys = cut(part.keys, i64(split_) * size, i64(split_ + 1) * size);
     part.to = {first + split_, p.decode.slots};
     return true;
@@ -99,7 +97,7 @@ class Parts {
     const u32 run = ceil_div(p.batch, lanes);
     const auto start_of_run = [&](int lane) { return int(min<u32>(lane * run, p.batch)); };
     int own = 0;
-#pragma unroll 4
+    KILN_NO_UNROLL
     for (int s = start_of_run(lane_index()); s < start_of_run(lane_index() + 1); ++s) {
       own += cost(whole(p, held_ = decoded(p, s)));
     }
@@ -141,7 +139,7 @@ class Parts {
       part.to = {begin < begin_ ? y_ : p.decode.shares + y_, p.decode.slots};
       if (reports_ && begin >= begin_) {
         const int last_share = int((i64(end) * p.decode.shares - 1) / total_);
-        report(p, part.sequence, part.to.first, y_, last_share - y_ + 1);
+        report(part.sequence, part.to.first, y_, last_share - y_ + 1);
       }
       part.keys = cut(part.keys, i64(max(begin_ - begin, 0)) * share_granule,
                       i64(end_ - begin) * share_granule);
@@ -152,6 +150,7 @@ class Parts {
 
   int y_ = 0, split_ = 0;
   bool reports_ = false;
+  Split* report_ = nullptr;
   int sequence_ = 0;  ///< The next to look at.
 
   // For stream-K. The host sees to it that the batch has fewer than 2^31 granules.

@@ -102,16 +102,21 @@ struct Work {
   KILN_FN int key_in(u32 slot) const { return keys.key_in(slot); }
 };
 
-/// For keys that are a range.
+/// Whether this thread of a decode must tell the merge how its share was cut.
+KILN_FN bool reports_to_merge(const Params& p, GridIndex block) {
+  return block.x == 0 && thread_index() == 0 && p.decode.to_merge != nullptr;
+}
+
+/// For keys that are a range. It writes nothing but `report`, and that if it `reports_to_merge`.
 ///
 ///   prefill   x: KV head                      y: piece
 ///   decode    x: KV head, row tile, split     y: sequence, or share of the batch
 template <class Config>
 class RangeQueue {
  public:
-  KILN_FN RangeQueue(const Params& p, GridIndex block) : p_(p) {
+  KILN_FN RangeQueue(const Params& p, GridIndex block, Split* report = nullptr) : p_(p) {
     if (decodes()) {
-      start_decode(block);
+      start_decode(block, report);
     } else {
       start_prefill(block);
     }
@@ -186,12 +191,12 @@ class RangeQueue {
     end_ = min(first + rows, row_ + Config::rows);
   }
 
-  KILN_FN void start_decode(GridIndex block) {
+  KILN_FN void start_decode(GridIndex block, Split* report) {
     const auto [column, kv_head] = p_.by_kv_heads.divide(block.x);
     kv_head_ = int(kv_head);
     row_tile_ = int(p_.decode.by_row_tiles.remainder(u32(column)));
     parts_ = Parts<Config>(p_, int(block.y), int(p_.decode.by_row_tiles.quotient(u32(column))),
-                           kv_head_ == 0 && row_tile_ == 0 && thread_index() == 0);
+                           reports_to_merge(p_, block), report);
   }
 
   const Params& p_;
@@ -232,14 +237,25 @@ class ListQueue {
   u32 number_;
 };
 
+/// This block's share of `zero_padding`. Run by all its threads.
+template <class Config>
+KILN_FN void pad_results(const Params& p, GridIndex block) {
+  if (!Config::Topology::uniform && p.padding.blocks > 0) {
+    zero_padding<Config>(p, block, warp_index(), Config::threads / lanes);
+  }
+}
+
 /// The works of one block, each of at most `Config::rows` rows. `pop(work)` is false if none is
 /// left. Run by whole warps.
 template <class Config>
 KILN_FN auto work_queue(const Params& p, GridIndex block) {
-  if (!Config::Topology::uniform && p.padding.blocks > 0) {
-    zero_padding<Config>(p, block, warp_index(), Config::threads / lanes);
+  pad_results<Config>(p, block);
+  if constexpr (Config::Keys::listed) {
+    return ListQueue<Config>(p, block);
+  } else {
+    return RangeQueue<Config>(p, block,
+                              p.decode.to_merge != nullptr ? p.decode.to_merge + block.y : nullptr);
   }
-  return Choose<Config::Keys::listed, ListQueue<Config>, RangeQueue<Config>>(p, block);
 }
 
 }  // namespace kiln::device

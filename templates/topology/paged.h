@@ -10,24 +10,21 @@ struct Paged : Ragged {
   static constexpr bool pooled = false;
   static constexpr int page_size = PageSize;
 
-  /// The tokens in the pages before this call, cut to a range in which sums cannot overflow.
-  KILN_FN static i64 cached(const Params& p, int index) {
-    return clamp<i64>(p.cache_lens.at(index), -(1LL << 32), 1LL << 32);
-  }
+  /// The tokens in the pages before this call.
+  KILN_FN static int cached(const Params& p, int index) { return p.cache_lens.narrowed(index); }
 
   /// The one place where a length is clamped to the table's capacity. Every kernel works out its
   /// positions and split ranges from this.
   KILN_FN static Sequence sequence(const Params& p, int index) {
+    const int before = cached(p, index);
+    const u32 row = p.table_rows.narrowed(index, index), column = p.table_starts.narrowed(index);
     const Span q = span_of(p.cu_seqlens_q, index, p.q_tokens);
-    const i64 length = cached(p, index) + (p.appends ? q.length : 0);
-    const i64 row = p.table_rows.data != nullptr ? p.table_rows.at(index) : index;
-    const i64 column = p.table_starts.data != nullptr ? p.table_starts.at(index) : 0;
-    if (u64(row) >= u32(p.table_height) || u64(column) > u32(p.kv_tokens) / PageSize) {
+    if (row >= u32(p.table_height) || column > u32(p.kv_tokens) / PageSize) {
       return {index, q.start, q.length, 0, 0};
     }
-    const int start = int(column) * PageSize;
-    return {index,   q.start, q.length, start, int(clamp<i64>(length, 0, p.kv_tokens - start)),
-            int(row)};
+    const int start = int(column) * PageSize, added = p.appends ? q.length : 0;
+    const int length = max(min(before, p.kv_tokens - start - added) + added, 0);
+    return {index, q.start, q.length, start, length, int(row)};
   }
 
   KILN_FN static PageEntry entry_of(const Params& p, const Sequence& sequence, int key) {

@@ -12,9 +12,9 @@ struct Span {
 /// Sequence `index` among `tokens` rows, cut to fit whatever the offsets hold. With no offsets,
 /// each sequence has one row.
 KILN_FN Span span_of(const Indices& offsets, int index, int tokens) {
-  if (offsets.data == nullptr) return {index, 1};
-  const i64 start = clamp<i64>(offsets.at(index), 0, tokens);
-  return {int(start), int(clamp<i64>(offsets.at(index + 1), start, tokens) - start)};
+  const int first = offsets.narrowed(index, index), end = offsets.narrowed(index + 1, index + 1);
+  const int start = clamp(first, 0, tokens);
+  return {start, clamp(end, start, tokens) - start};
 }
 
 /// The last sequence whose `first(index)` is at most `target`. That rises with its offset, so the

@@ -10,10 +10,10 @@ struct Varlen : Ragged {
   static constexpr int page_size = 0;
 
   KILN_FN static Sequence sequence(const Params& p, int index) {
+    const int used = p.cache_lens.narrowed(index, p.kv_tokens);
     const Span q = span_of(p.cu_seqlens_q, index, p.q_tokens);
     const Span kv = span_of(p.cu_seqlens_k, index, p.kv_tokens);
-    const i64 used = p.cache_lens.data != nullptr ? p.cache_lens.at(index) : kv.length;
-    return {index, q.start, q.length, kv.start, int(clamp<i64>(used, 0, kv.length))};
+    return {index, q.start, q.length, kv.start, clamp(used, 0, kv.length)};
   }
 
   KILN_FN static KvPlace place(const Params& /*p*/, const Sequence& sequence, int key,

@@ -38,6 +38,57 @@ TEST_F(CudaContexts, BlocksRunInClusters) {
   EXPECT_EQ(ranks, (std::array{0, 1, 2, 3, 0, 1, 2, 3}));
 }
 
+/// Under PDL, a launch starts while the kernel before it still runs. Here that one is slow to write
+/// the inputs, which until then are zeros.
+TEST_F(CudaContexts, ALaunchWaitsForItsInputs) {
+  struct Copy {
+    GridMap grid;
+    void* to;
+    const void* from;
+    std::int64_t words;
+  };
+  const CustomKernel late = get_custom_kernel({.name = "Late",
+                                               .source = R"(
+      template <class Config>
+      struct Late {
+        struct Arguments { kiln::GridMap grid; int* to; const int* from; long long words; };
+        KILN_FN static void run(const Arguments& a, kiln::GridIndex, void*) {
+          for (const long long start = clock64(); clock64() - start < 400000;) {}
+          for (long long i = threadIdx.x; i < a.words; i += Config::threads) {
+            a.to[i] = a.from != nullptr ? a.from[i] : 0;
+          }
+        }
+      };)",
+                                               .argument_bytes = sizeof(Copy),
+                                               .warps = 8});
+  const auto rewrite = [&](const Tensor& tensor) {
+    const std::int64_t bytes = tensor.shape[0] * tensor.strides[0] * size_of(tensor.dtype);
+    Buffer kept(late.context(), bytes);
+    late.launch(Copy{{}, kept.data(), tensor.data, bytes / 4}, {});
+    late.launch(Copy{{}, tensor.data, nullptr, bytes / 4}, {});
+    late.launch(Copy{{}, tensor.data, kept.data(), bytes / 4}, {});
+    return kept;
+  };
+
+  for (const std::vector<Lengths>& sequences :
+       {std::vector<Lengths>{{1, 3000}}, {{1, 900}, {1, 2000}}, {{40, 3000}, {1, 700}}}) {
+    for (const bool scheduled : {false, true}) {
+      Workload workload = standard(Topology::paged, Mask::causal, sequences);
+      workload.scheduled = scheduled;
+      call = make_call(workload);
+      const reference::Trial trial(get_kernel(call.shape, call.dtype), call);
+      const Arguments& a = trial.arguments();
+      for (const Tensor* input : {&a.q, &a.k, &a.v, &a.cache_lens, &a.block_table}) {
+        const Buffer kept = rewrite(*input);
+        trial.launch();
+        Call result = call;
+        trial.download(result);
+        EXPECT_TRUE(matches_reference(result));
+      }
+    }
+  }
+}
+
 TEST_F(CudaContexts, AKernelBelongsToItsContext) {
   const Kernel primary = get_kernel(call.shape, call.dtype);
   void* context = nullptr;

@@ -58,6 +58,15 @@ TEST_P(Conformance, AListIsCutForFewQueriesWithinItsWorkspace) {
   EXPECT_LE(needed, kernel.workspace_size({.batch = 1, .q_tokens = 1}));
 }
 
+TEST_P(Conformance, TheCutListsOfOneSequenceAreAllMerged) {
+  Workload workload = standard(Topology::paged, Mask::full, {{2, 4000}});
+  workload.shape.sparse = Sparse::keys;
+  workload.shape.index_block = 128;
+  workload.lists = {.entries = 24};
+  workload.num_splits = 3;
+  EXPECT_TRUE(is_right(workload));
+}
+
 TEST_P(Conformance, AListsBitsCanIgnoreTheOtherQueries) {
   Workload workload = pooled(9, 300);
   workload.batch_invariant = true;

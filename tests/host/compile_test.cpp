@@ -198,9 +198,10 @@ TEST_P(Compile, UsesTheMatrixUnitAndSpillsNothing) {
     if (!pdl && !binary.kernel.starts_with(given.prefill)) continue;
     const std::string listing = disassemble(binary);
     if (pdl) {
-      // Nothing touches global memory before griddepcontrol.wait.
+      // Before griddepcontrol.wait, only a plan is read, and that behind a fence.
       const std::size_t wait = listing.find(" ACQBULK");
-      for (const char* access : {" LDG", " LD.", " STG", " ST.", " UTMALDG", " ATOM"}) {
+      EXPECT_LT(std::min(wait, listing.find(" MEMBAR")), listing.find(" LDG")) << binary.kernel;
+      for (const char* access : {" LDGSTS", " LD.", " STG", " ST.", " UTMALDG", " ATOM"}) {
         EXPECT_LT(wait, listing.find(access)) << binary.kernel << access;
       }
       EXPECT_EQ(listing.find(".CONSTANT"), std::string::npos) << binary.kernel;

@@ -63,6 +63,7 @@ struct Arguments : Params {
   Packing packing{};         ///< Its heads are those of a box of `q_map`.
   Divisor by_pack{};
   TileCounter* counter = nullptr;  ///< If null, blocks take tiles in a fixed rotation.
+  u32 pairs_end = 0;               ///< Later pieces are taken singly, to level the finish.
   TensorMap q_map{}, k_map{}, v_map{};
 };
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/padding.h"
+#include "common/previous_kernel.h"
 #include "kernels/hopper/consumer.h"
 #include "kernels/hopper/loader.h"
 #include "kernels/hopper/wide.h"
@@ -34,7 +35,9 @@ struct HopperAttention {
   static_assert(Config::keys * sizeof(typename Config::Q) % 32 == 0);
   static_assert(sizeof(Memory) <= Config::shared_bytes);
 
-  KILN_FN static void run(const Arguments& p, GridIndex block, void* memory) {
+  template <class Previous = EndedKernel>
+  KILN_FN static void run(const Arguments& p, GridIndex block, void* memory,
+                          Previous previous = {}) {
     Memory& shared = *static_cast<Memory*>(memory);
     if (thread_index() == 0) shared.init(u32(block.x));
     if (Memory::route == hopper::Route::tma && thread_index() == lanes) {
@@ -47,9 +50,10 @@ struct HopperAttention {
     const int warp = hopper::uniform(warp_index());
     if (warp < 4) {
       hopper::give_up_registers<loader_registers>();
-      hopper::Loader<Config>(p, shared, warp).run();
+      hopper::Loader<Config, Previous>(p, shared, warp, previous).run();
     } else {
       hopper::claim_registers<consumer_registers>();
+      previous.await();
       if constexpr (!Config::Topology::uniform) {
         zero_padding<Config>(p, block, warp - 4, 4 * Memory::groups);
       }

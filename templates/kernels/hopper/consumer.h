@@ -31,13 +31,19 @@ class Consumer {
       const Tile& tile = shared_.receive(tiles_);
       const int blocks = uniform(tile.blocks), first_row = warp_ / 4 * 64;
       if (blocks < 0) return;
+      // A brief tile is mostly its start and its end. Those overlap only if the warpgroups keep no
+      // order, and the next tile goes to those that this one left idle. A lone one needs no order.
+      const int busy = uniform(ceil_div(tile.end_row, 64));
+      const bool unordered = blocks <= brief_blocks || busy == 1;
+      ping_pong_.suspend(unordered);
       if (uniform(tile.first_row < first_row + 64 && tile.end_row > first_row) != 0) {
         attend(tile, blocks);
       } else if (blocks > 0) {
         sit_out(blocks);
       }
       sync_warp();
-      tiles_.release();
+      tiles_.release_by_thread();
+      if (unordered) warp_ += 4 * (warp_ < 4 * busy ? Memory::groups - busy : -busy);
     }
   }
 
@@ -53,7 +59,7 @@ class Consumer {
     const Epilogue<Config> epilogue(p_, tile, rows, warp_);
     mma_wait<0>(out);
     if (blocks > 0) v_.release();
-    epilogue.store(out, shared_.out[warp_]);
+    epilogue.store(out, shared_.out[warp_index() - 4]);
   }
 
   /// With no rows of its own, a warpgroup only passes its turns and the stages on. That leaves the
@@ -128,7 +134,7 @@ class Consumer {
 
   const Arguments& p_;
   Memory& shared_;
-  int warp_;  ///< Among the computing ones.
+  int warp_;  ///< Which 16 rows of the tile it has.
   PingPong<Memory::groups> ping_pong_;
   Cursor<tile_stages> tiles_;
   Cursor<Config::q_stages> q_;

@@ -11,7 +11,7 @@ namespace kiln::device::hopper {
 /// its own, so that none waits for another's lookups; but if values must be transposed, two warps
 /// do that, and the others take two jobs each. Other routes need all four warps. In a wide tile,
 /// keys and values are one job, and two warps fetch the queries.
-template <class Config>
+template <class Config, class Previous>
 class Loader {
   using Memory = Shared<Config>;
   using Topology = typename Config::Topology;
@@ -19,19 +19,20 @@ class Loader {
   using Element = typename KV::Element;
 
   /// TMA can bring stray rows, which no query of the sequence sees. The mask hides their keys, but
-  /// a NaN among their values would survive a weight of 0. A dense block with no variant's bounds
-  /// has none: it starts at a visible key, and ends in the zeros past its tensor.
+  /// a NaN among their values would survive a weight of 0. A block with no pages and no variant's
+  /// bounds has none: it starts at a visible key, and ends in the zeros past its sequence.
   static constexpr bool strays =
-      Memory::route == Route::tma && (!Topology::uniform || Config::Keys::irregular);
+      Memory::route == Route::tma && (Memory::paged || Config::Keys::irregular);
 
   /// The blocks left to load when the next tile is asked for: time to find it and its queries.
   static constexpr int notice = 4;
 
  public:
-  KILN_FN Loader(const Arguments& p, Memory& shared, int warp)
+  KILN_FN Loader(const Arguments& p, Memory& shared, int warp, Previous previous)
       : p_(p),
         shared_(shared),
         warp_(warp),
+        previous_(previous),
         tiles_(shared.tile_pipeline),
         q_(shared.q_pipeline),
         k_(shared.k_pipeline),
@@ -40,6 +41,7 @@ class Loader {
         landed_(shared.raw_pipeline) {}
 
   KILN_FN void run() {
+    finds_tile_early() ? previous_.catch_up() : previous_.await();
     if constexpr (Memory::route != Route::tma) {
       serve(
           {.tiles = warp_ == 0, .queries = true, .keys = true, .values = true, .transposes = true});
@@ -60,6 +62,9 @@ class Loader {
   struct Jobs {
     bool tiles = false, queries = false, keys = false, values = false, transposes = false;
   };
+
+  /// The first takes some microseconds to find, and needs nothing of the kernel before.
+  KILN_FN bool finds_tile_early() const { return warp_ == 0 && p_.settled; }
 
   /// Blocks come in the order in which the main loop needs them: last first.
   KILN_FN void serve(Jobs jobs) {
@@ -88,8 +93,9 @@ class Loader {
         }
       }
       sync_warp();
-      tiles_.release();
+      tiles_.release_by_thread();
     }
+    if (tiles) Scheduler<Config>(p_, shared_.progress).finish();
   }
 
   KILN_FN void ask_for_tile() const {
@@ -108,6 +114,7 @@ class Loader {
     tiles_.await_free();
     Scheduler<Config>(p_, shared_.progress).next(shared_.tiles[tiles_.stage()]);
     if (lane_index() == 0) tiles_.full().arrive();
+    if (tiles_.count() == 0 && finds_tile_early()) previous_.await();
   }
 
   KILN_FN void load_queries() {
@@ -120,7 +127,8 @@ class Loader {
     } else if (lane_index() == 0 && warp_ % Memory::query_warps == 0) {
       q_.full().arrive_expecting(Memory::QTile::bytes);
       copy_slabs(to, 0, p_.q_map, q_.full(), tile_->head,
-                 tile_->sequence.q_start + tile_->first_token, outer_index());
+                 tile_->sequence.q_start + tile_->first_token,
+                 Topology::uniform ? tile_->sequence.index : 0);
     } else {
       q_.full().arrive();
     }
@@ -199,8 +207,6 @@ class Loader {
     landed_.release();
   }
 
-  KILN_FN int outer_index() const { return Topology::uniform ? tile_->sequence.index : 0; }
-
   template <class To>
   KILN_FN static void copy_slabs(To& to, int to_row, const TensorMap& map, Barrier& landed,
                                  int head, int row, int outer) {
@@ -219,7 +225,14 @@ class Loader {
       if (lane_index() == 0) {
         cursor.await_free();
         landed.arrive_expecting(To::bytes);
-        copy_slabs(to, 0, map, landed, kv_head_, tile_->sequence.kv_start + first, outer_index());
+        const Sequence& sequence = tile_->sequence;
+        if constexpr (Topology::uniform) {
+          copy_slabs(to, 0, map, landed, kv_head_, first, sequence.index);
+        } else {  // See `by_ragged_slabs` in lib/kernels/hopper.cpp.
+          const int left = sequence.kv_len - int(min<u32>(first, sequence.kv_len));
+          copy_slabs(to, 0, map, landed, kv_head_, p_.kv_tokens - left,
+                     sequence.kv_start + sequence.kv_len);
+        }
       }
       sync_warp();
     }
@@ -311,6 +324,7 @@ class Loader {
   const Arguments& p_;
   Memory& shared_;
   int warp_;
+  Previous previous_;
   Cursor<tile_stages> tiles_;
   Cursor<Config::q_stages> q_;
   Cursor<Config::stages> k_, v_;

@@ -76,11 +76,19 @@ class PingPong {
     if (group == Groups - 1) pass();
   }
 
-  KILN_FN void take() const { named_sync(1 + group_, 2 * warpgroup); }
-  KILN_FN void pass() const { named_arrive(group_ == Groups - 1 ? 1 : 2 + group_, 2 * warpgroup); }
+  /// For a tile, in every warpgroup alike.
+  KILN_FN void suspend(bool suspended) { suspended_ = suspended; }
+
+  KILN_FN void take() const {
+    if (!suspended_) named_sync(1 + group_, 2 * warpgroup);
+  }
+  KILN_FN void pass() const {
+    if (!suspended_) named_arrive(group_ == Groups - 1 ? 1 : 2 + group_, 2 * warpgroup);
+  }
 
  private:
   int group_;
+  bool suspended_ = false;
 };
 
 }  // namespace kiln::device::hopper

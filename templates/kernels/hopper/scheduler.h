@@ -6,6 +6,9 @@
 
 namespace kiln::device::hopper {
 
+/// A tile of so many blocks of keys, or fewer, is *brief*.
+inline constexpr int brief_blocks = 2;
+
 /// One piece: `Config::rows` rows, of some heads from `head` on, token by token. It then spans few
 /// tokens, so that little of it lies behind the mask. It stays in shared memory, and is read where
 /// it is needed: no warp has registers to spare.
@@ -49,7 +52,8 @@ struct TileOf {
 /// What a block remembers from one tile to the next, in shared memory likewise.
 struct Progress {
   u32 number;
-  bool started;
+  u32 claimed;                   ///< The numbers after it that are this block's too.
+  bool brief;                    ///< The last tile was.
   u32 searched, searched_tiles;  ///< The sequences known to lie before `number`, and their tiles.
 
   // Of the last piece's run, which often has the next too. Each instruction here is one that the
@@ -60,15 +64,17 @@ struct Progress {
   u32 section;  ///< The packs whose keys and values fit in the L2 cache together.
 
   KILN_FN void start(u32 block) {
-    number = block;
-    started = false;
+    number = block - 1;
+    claimed = 1;  // Its own index.
+    brief = false;
     searched = searched_tiles = first = pieces = 0;
   }
 };
 
 /// Run by one whole warp, whose first lane does the writing. Pieces are numbered in the order in
 /// which they should start. A block's first is that of its own index, and after that it takes the
-/// next number when it needs one.
+/// next number when it needs one. Finding a run takes longer than a brief tile, so after one of
+/// those it takes two.
 template <class Config>
 class Scheduler {
   using Topology = typename Config::Topology;
@@ -77,14 +83,19 @@ class Scheduler {
  public:
   KILN_FN Scheduler(const Arguments& p, Progress& progress) : p_(p), at_(progress) {}
 
-  /// Must not be called again after it has found none.
+  /// The first call writes no global memory, unless keys are listed. The last finds no tile.
   KILN_FN void next(Tile& tile) {
     by_leader([&] {
-      if (at_.started) {
-        at_.number =
-            blocks() + (p_.counter != nullptr ? atomicAdd(&p_.counter->taken, 1) : at_.number);
+      if (at_.claimed > 0) {
+        --at_.claimed;
+        ++at_.number;
+      } else if (p_.counter == nullptr) {
+        at_.number += blocks();
+      } else {
+        const u32 count = at_.brief && at_.number < p_.pairs_end ? 2 : 1;
+        at_.number = blocks() + atomicAdd(&p_.counter->taken, count);
+        at_.claimed = count - 1;
       }
-      at_.started = true;
     });
     if constexpr (Config::Keys::listed) {
       if (at_.number < p_.lists.pieces) return make_listed_tile(tile);
@@ -93,11 +104,12 @@ class Scheduler {
       if (number - at_.first >= at_.pieces) find_run_of(number);
       if (number - at_.first < at_.pieces) return make_tile(tile, number - at_.first);
     }
-    by_leader([&] {
-      tile.blocks = -1;
-      if (p_.counter != nullptr && atomicAdd(&p_.counter->finished, 1) == blocks() - 1)
-        *p_.counter = {};
-    });
+    by_leader([&] { tile.blocks = -1; });
+  }
+
+  KILN_FN void finish() const {
+    if (lane_index() != 0 || p_.counter == nullptr) return;
+    if (atomicAdd(&p_.counter->finished, 1) == blocks() - 1) *p_.counter = {};
   }
 
  private:
@@ -190,12 +202,13 @@ class Scheduler {
     by_leader([&] {
       const Tiling& tiling = at_.tiling;
       const Place spot = place(number, tiling);
-      const u32 packs = p_.kv_heads * tiling.packs, outer = spot.pack / packs;
-      const u32 copy = Topology::uniform ? outer / run.parts : 0;
+      const u32 packs = p_.kv_heads * tiling.packs;
+      const u32 outer = spot.pack < packs ? 0 : spot.pack / packs;
+      const u32 copy = !Topology::uniform ? 0 : run.parts == 1 ? outer : outer / run.parts;
       part = outer - copy * run.parts;
       tile.sequence = run.sequence;
       tile.sequence.index += int(copy);
-      tile.head = int(spot.pack % packs) * tiling.heads;
+      tile.head = int(spot.pack - outer * packs) * tiling.heads;
       tile.to = destination_of(p_, run, int(copy), int(part));
       set_rows(tile, tiling, spot.row_tile);
     });
@@ -208,6 +221,7 @@ class Scheduler {
       tile.keys = keys;
       tile.first_slot = slots.begin;
       tile.blocks = ceil_div(slots.size(), Config::keys);
+      at_.brief = tile.blocks <= brief_blocks;
     });
   }
 
@@ -236,7 +250,7 @@ class Scheduler {
     const bool packed = tiling.heads == p_.packing.heads;
     tile.shared = run.shared;
     // A few rows are fetched one by one, and so are a group that no box holds.
-    tile.boxed = packed && !run.shared && (tiling.row_tiles > 1 || rows > 64);
+    tile.boxed = packed && !run.shared && (tiling.row_tiles > 1 || rows > 16);
     tile.by_heads = packed ? p_.by_pack : p_.by_group;
     // Spare rows cost least before the first query, where they see the fewest keys. Moving them by
     // whole blocks keeps the diagonal in as few blocks as it was.

@@ -96,7 +96,7 @@ struct Shared {
   Tile tiles[tile_stages];
   Progress progress;
 
-  /// Run by whole warps, which must release it.
+  /// Each thread must release it: racecheck does not see that one lane can do so for its warp.
   KILN_FN const Tile& receive(const Cursor<tile_stages>& cursor) const {
     cursor.await_full();
     return tiles[cursor.stage()];
@@ -104,7 +104,7 @@ struct Shared {
 
   KILN_FN void init(u32 first_tile) {
     progress.start(first_tile);
-    tile_pipeline.init(1, Config::threads / lanes);
+    tile_pipeline.init(1, Config::threads);
     for (Barrier& each : wants_tile) each.init(1);
     q_pipeline.init(query_warps * lanes, Config::rows / 16);
     if constexpr (wide) handover_pipeline.init(warpgroup, warpgroup);

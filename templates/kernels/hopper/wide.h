@@ -113,7 +113,7 @@ class WideConsumer {
       if (blocks < 0) return;
       if (uniform(tile.end_row) > 0) warp_ < 4 ? lead(tile, blocks) : follow(tile, blocks);
       sync_warp();
-      tiles_.release();
+      tiles_.release_by_thread();
     }
   }
 

@@ -5,6 +5,7 @@
 // spread them over the columns of V as well.
 #pragma once
 
+#include "common/previous_kernel.h"
 #include "common/score.h"
 #include "kernels/tile/operands.h"
 
@@ -23,6 +24,7 @@ class TileAttention {
   using Mma = MatrixOfHeight<typename Operands::T, height>;
   using Sums = typename Mma::Sums;
   using Feed = tile::Feed<Config>;
+  using Half = tile::Half;
 
   // One warp's share, in products.
   static constexpr int row_tiles = Config::rows / height / Config::row_warps;
@@ -52,26 +54,51 @@ class TileAttention {
  public:
   using Arguments = Params;
 
-  KILN_FN static void run(const Params& p, GridIndex block, void* shared) {
-    auto queue = work_queue<Config>(p, block);
+  template <class Previous = EndedKernel>
+  KILN_FN static void run(const Params& p, GridIndex block, void* shared, Previous previous = {}) {
     Feed feed(p, shared);
-    Work<Config> work{};
-    if constexpr (Config::phase == Phase::prefill) {
-      if (queue.pop(work)) TileAttention(p, work, feed).attend({});
-    } else if constexpr (!Config::streams) {
-      while (queue.pop(work)) TileAttention(p, work, feed).attend({});
+    if constexpr (Config::streams) {
+      stream(p, block, feed, previous);
     } else {
-      do {
-        Work<Config> next{};
-        queue.pop(next);
-        if (work.rows > 0) TileAttention(p, work, feed).attend(next);
-        work = next;
-      } while (work.rows > 0);
+      previous.await();
+      auto queue = work_queue<Config>(p, block);
+      for (Work<Config> work{}; queue.pop(work);) {
+        TileAttention(p, work, feed).attend({});
+        if (Config::phase == Phase::prefill) return;
+      }
     }
   }
 
  private:
   static constexpr float least_unit = 0x1p-120F;
+
+  /// All the works of a decode. To find the first takes as long as to read two blocks of keys, so
+  /// in a launch that is `settled` that is done before the wait.
+  template <class Previous>
+  KILN_FN static void stream(const Params& p, GridIndex block, Feed& feed, Previous previous) {
+    const bool early = Previous::may_be_running && p.settled;
+    early ? previous.catch_up() : previous.await();
+    RangeQueue<Config> queue(p, block, &feed.report());
+    Work<Config> work{};
+    do {
+      Work<Config> next{};
+      queue.pop(next);
+      if (work.rows > 0) {
+        if (!feed.begun() && early) {
+          if constexpr (Previous::may_be_running) feed.prefetch(work);
+          previous.await();
+          feed.look_up(work);  // The table may have been written since.
+        }
+        TileAttention(p, work, feed).attend(next);
+      } else if (next.rows > 0) {
+        feed.look_up(next);
+      }
+      work = next;
+    } while (work.rows > 0);
+    if (!feed.begun() && early) previous.await();
+    if (reports_to_merge(p, block)) p.decode.to_merge[block.y] = feed.report();
+    pad_results<Config>(p, block);
+  }
 
   struct Row {
     Score<Config> score;
@@ -92,16 +119,22 @@ class TileAttention {
       feed_.template await<1>();
       sync_keys();
       if (feed_.has_spare()) feed_.load_block(work_, next, step + feed_.ahead());
+      if constexpr (Feed::alternates) feed_.template load_block<Half::values>(work_, next, step);
 
+      Exponentials weights;
       if (computes) {
         Scores scores = {};
-        Exponentials weights;
         multiply_keys(scores, feed_.keys(step));
         softmax_step(weights, scores, step);
-        multiply_values(weights, feed_.values(step));
       }
+      if constexpr (Feed::alternates) {
+        feed_.template await<1>();
+        sync_keys();
+        feed_.template load_block<Half::keys>(work_, next, step + 1);
+      }
+      if (computes) multiply_values(weights, feed_.values(step));
 
-      if (!feed_.has_spare()) {
+      if (!feed_.has_spare() && !Feed::alternates) {
         sync_keys();
         feed_.load_block(work_, next, step + feed_.ahead());
       }

@@ -28,7 +28,7 @@ struct Operands {
     return 1.0F;
   }();
 
-  using Results = PartialRows<Config, Config::key_warps>;
+  using Results = PartialRows<Config, Config::key_warps, result_padding>;
 
   template <int Dim>
   using KeyTile = Choose<Config::keeps_codes, CodeTile<Value, Config::keys, Dim>,
@@ -47,7 +47,11 @@ struct Operands {
   RowTile<T, Config::rows, Config::head_dim> q[Config::streams ? 2 : 1];
   Stage stages[Config::stages];
   float q_unit[Config::rows];  ///< If `widens`: what a 1 in that row's scores stands for.
-  Work<Config> work;  ///< Of a prefill, whose main loop has no registers for what it seldom reads.
+  union {
+    Work<Config>
+        work;      ///< Of a prefill, whose main loop has no registers for what it seldom reads.
+    Split report;  ///< Of a stream, which may know it before it can write to the workspace.
+  };
 
   /// The dim that a column of `q`, or of the product with `v`, stands for.
   KILN_FN static int dim_of(int column) {
@@ -55,6 +59,9 @@ struct Operands {
     return widens ? column / 16 * 16 + Matrix<T>::fp8_order(column % 16) : column;
   }
 };
+
+/// Of a block.
+enum class Half : u8 { keys, values, both };
 
 /// One thread's part in filling the operands. Each block, and each tile of queries, is a group of
 /// copies. With `Config::streams` the copies run on from one work into the next, so that memory
@@ -68,10 +75,17 @@ class Feed {
   static constexpr int warps = Config::threads / lanes;
   static constexpr bool may_share = may_be_latent(Config::head_dim, Config::v_head_dim);
   static_assert(!may_share || !Config::streams);
+  /// Rows arrive as they are stored, and pass through no registers.
+  static constexpr bool copies =
+      !Config::keeps_codes && Config::KV::template copies_to<typename Memory::Value>;
 
  public:
   /// A warp that has keys of its own brings them itself, and need not keep pace with the others.
   static constexpr bool alone = Config::key_warps == warps;
+  /// With one stage, a block's values arrive while its keys are multiplied, and the next keys while
+  /// those values are.
+  static constexpr bool alternates =
+      Config::stages == 1 && Config::key_warps == 1 && copies && !may_share;
 
   KILN_FN Feed(const Params& p, void* shared) : p_(p), memory_(*static_cast<Memory*>(shared)) {}
 
@@ -85,6 +99,7 @@ class Feed {
     return Config::phase == Phase::prefill ? memory_.work : work;
   }
 
+  KILN_FN Split& report() const { return memory_.report; }
   KILN_FN auto& queries() const { return memory_.q[q_stage_]; }
   KILN_FN float query_unit(int row) const { return Memory::widens ? memory_.q_unit[row] : 1; }
   KILN_FN typename Memory::KTile& keys(int index) const {
@@ -124,19 +139,39 @@ class Feed {
     return *static_cast<typename Memory::Results*>(room);
   }
 
+  KILN_FN bool begun() const { return begun_; }
+
+  /// Starts to find the first work's first block. A stream calls it as soon as it can.
+  KILN_FN void look_up(const Work<Config>& work) { entry_ = work.look_up(p_, own_slot(work, 0)); }
+
+  /// Then has the L2 cache fetch that block. More requests would delay the copies that follow.
+  KILN_FN void prefetch(const Work<Config>& work) const {
+    const KvPlace place = work.place(p_, work.keys.slots.begin + own_row<Config::keys>(), entry_);
+    if (!place.exists) return;
+    const auto halves = [&](const Store& store, int dim) {
+      const auto row = work.kv_row(p_, store, place);
+      prefetch_line(Config::KV::address(row, 0));
+      prefetch_line(Config::KV::address(row, dim / 16 * 8));
+    };
+    halves(p_.k, Config::head_dim);
+    halves(p_.v, Config::v_head_dim);
+  }
+
   /// Returns when the queries are ready for all, with blocks in flight. A `next` with no rows
   /// stands for none.
   KILN_FN void start(const Work<Config>& work, const Work<Config>& next) {
     if (Config::phase == Phase::prefill && thread_index() == 0) memory_.work = work;
     if (!begun_) {
-      entry_ = work.look_up(p_, own_slot(work, 0));
+      if constexpr (!Config::streams) look_up(work);
       load_queries(work, q_stage_);
     } else if (blocks_of(work) == 1) {
       // `next` was unknown when that block was loaded.
       entry_ = next.look_up(p_, own_slot(next, 0));
     }
     KILN_NO_UNROLL
-    for (int index = begun_ ? 1 : 0; index < ahead(); ++index) load_block(work, next, index);
+    for (int index = begun_ ? 1 : 0; index < ahead(); ++index) {
+      load_block<alternates ? Half::keys : Half::both>(work, next, index);
+    }
     await<0>();
     if constexpr (Memory::widens) convert_queries();
     sync_block();
@@ -146,6 +181,7 @@ class Feed {
   ///
   /// Loads return in order, so a page that is looked up behind the copies of one block arrives only
   /// after them. Its entry is therefore read a block ahead, in front of those copies.
+  template <Half Wanted = Half::both>
   KILN_FN void load_block(const Work<Config>& work, const Work<Config>& next, int index) {
     const int left = blocks_of(work) - index;
     const bool crosses = Config::streams && left == 0 && next.rows > 0;
@@ -154,14 +190,19 @@ class Feed {
       const Work<Config> from = crosses ? next : work;
       const u32 slot = own_slot(from, crosses ? 0 : index);
       const KvPlace place = from.place(p_, slot, entry_);
-      const auto k = from.kv_row(p_, p_.k, place), v = from.kv_row(p_, p_.v, place);
-      entry_ = Config::streams && left == 1 ? next.look_up(p_, own_slot(next, 0))
-                                            : from.look_up(p_, slot + Config::keys);
-      load_rows<Config::head_dim>(k, keys(index));
-      if (!latent()) load_rows<Config::v_head_dim>(v, block(index).v);
+      if constexpr (Wanted != Half::keys) {
+        entry_ = Config::streams && left == 1 ? next.look_up(p_, own_slot(next, 0))
+                                              : from.look_up(p_, slot + Config::keys);
+      }
+      const int count = place.exists ? int(from.keys.slots.end - slot) : 0;
+      if constexpr (Wanted != Half::values) {
+        load_rows<Config::head_dim>(from.kv_row(p_, p_.k, place), p_.k, count, keys(index));
+      }
+      if (Wanted != Half::keys && !latent()) {
+        load_rows<Config::v_head_dim>(from.kv_row(p_, p_.v, place), p_.v, count, block(index).v);
+      }
       // Rows that pass through registers have landed by now, and would leave memory idle.
-      if (!Config::keeps_codes && !Config::KV::template copies_to<typename Memory::Value> &&
-          left > 1) {
+      if (!Config::keeps_codes && !copies && left > 1) {
         const KvPlace ahead = from.place(p_, slot + Config::keys, entry_);
         prefetch_key<Config>(p_, ahead, from.kv_head, latent());
       }
@@ -178,6 +219,20 @@ class Feed {
   }
 
  private:
+  // A block's rows are brought in equal shares, each by a team of threads. Where they lie at equal
+  // steps, `in_runs`, a team looks up only its first. Otherwise each lane looks up one.
+  static constexpr int page_size = Config::Topology::page_size;
+  static constexpr bool ranged = copies && !Config::Keys::listed && !Config::Keys::irregular;
+  static constexpr bool one_run = ranged && (page_size == 0 || page_size == whole_sequence);
+  static constexpr int team = one_run && !alone ? Config::threads : lanes;
+  static constexpr int share = Config::keys / (Config::threads / team);
+  /// A prefill with no window starts at whole blocks or pages.
+  static constexpr bool in_runs =
+      one_run || (ranged && page_size % share == 0 && Config::phase == Phase::prefill &&
+                  Config::mask != Mask::window);
+
+  KILN_FN static int first_of_share() { return team == lanes ? warp_index() * share : 0; }
+
   static constexpr int ahead_of(int room) { return alone ? room : max(room - 1, 1); }
 
   KILN_FN bool latent() const { return may_share && p_.latent; }
@@ -186,27 +241,33 @@ class Feed {
   }
 
   KILN_FN static u32 own_slot(const Work<Config>& work, int index) {
-    return u32(work.keys.slots.begin) + index * Config::keys + own_row<Config::keys>();
+    return u32(work.keys.slots.begin) + index * Config::keys +
+           (in_runs ? first_of_share() : own_row<Config::keys>());
   }
 
   /// Each warp brings an equal run of a tile's rows, and each lane finds one of those.
   template <int Rows>
   KILN_FN static int own_row() {
     static_assert(Rows % warps == 0);
-    constexpr int share = Rows / warps;
-    const int lane = lanes % share == 0 ? lane_index() % share : min(lane_index(), share - 1);
-    return warp_index() * share + lane;
+    constexpr int each = Rows / warps;
+    const int lane = lanes % each == 0 ? lane_index() % each : min(lane_index(), each - 1);
+    return warp_index() * each + lane;
   }
 
+  /// `source` is the row of `own_slot`, from which on the work has `count` more.
   template <int Dim, class Tile>
-  KILN_FN static void load_rows(const typename Config::KV::Row& source, Tile& to) {
-    constexpr int share = Config::keys / warps;
+  KILN_FN static void load_rows(const typename Config::KV::Row& source, const Store& store,
+                                int count, Tile& to) {
+    using Value = typename Memory::Value;
     if constexpr (Config::keeps_codes) {
-      to.template fill<share>(source, warp_index() * share);
+      to.template fill<share>(source, first_of_share());
     } else {
-      Config::KV::template stage<typename Memory::Value, share, Dim, 16>(
-          source, [] {},
-          [&](int row, int column) { return to.at(warp_index() * share + row, column); });
+      const auto place = [&](int row, int column) { return to.at(first_of_share() + row, column); };
+      if constexpr (in_runs) {
+        copy_rows<RunWalk<Value, share, Dim, team>>(RowRun<Value>{source, store.row, count}, place);
+      } else {
+        Config::KV::template stage<Value, share, Dim, 16>(source, [] {}, place);
+      }
     }
   }
 
@@ -217,12 +278,12 @@ class Feed {
   }
 
   KILN_FN void load_queries(const Work<Config>& work, int stage) {
-    constexpr int share = Config::rows / warps;
+    constexpr int each = Config::rows / warps;
     const QueryRow<Config> own = work.q_row(p_, own_row<Config::rows>());
     KILN_UNROLL
-    for (int first = 0; first < share; first += QueryRow<Config>::row_step) {
-      own.template copy<share, 16>(
-          first, [&](int row, int dim) { return arrival(stage, warp_index() * share + row, dim); });
+    for (int first = 0; first < each; first += QueryRow<Config>::row_step) {
+      own.template copy<each, 16>(
+          first, [&](int row, int dim) { return arrival(stage, warp_index() * each + row, dim); });
     }
     commit_copies();
   }

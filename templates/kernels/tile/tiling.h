@@ -14,6 +14,9 @@ constexpr int value_tile_dim(int head_dim, int v_head_dim) {
 /// From one row of 8-bit codes to the next: an odd number of units, of which one is to spare.
 constexpr int shifted_row_bytes(int dim) { return 16 * ((dim / 16 + 1) | 1); }
 
+/// Floats after each row of the key warps' results.
+inline constexpr int result_padding = 8;
+
 struct Footprint {
   int rows = 0, keys = 0, key_warps = 1;
   int stages, head_dim, v_head_dim, kv_bits;
@@ -23,7 +26,7 @@ struct Footprint {
   bool streams;
 
   constexpr int result_bytes() const {
-    return key_warps > 1 ? 4 * key_warps * rows * (v_head_dim + 2) : 0;
+    return key_warps > 1 ? 4 * key_warps * rows * (v_head_dim + result_padding + 2) : 0;
   }
 
   constexpr int tile_bytes(int dim) const {

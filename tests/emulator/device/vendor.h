@@ -1,6 +1,7 @@
 // The emulator as a vendor: a GPU's primitives, for code that Clang compiles for the host.
 #pragma once
 
+#include "common/previous_kernel.h"
 #include "emulator/calls.h"
 #include "kiln/grid_index.h"
 #include "vendor/host/scalar.h"
@@ -18,7 +19,7 @@
   extern "C" void Name(const Kernel::Arguments* arguments, unsigned x, unsigned y, unsigned z, \
                        void* shared) {                                                         \
     const auto block = kiln::unfold(arguments->grid, x, y, z);                                 \
-    auto body = [&] { Kernel::run(*arguments, block, shared); };                               \
+    auto body = [&] { kiln::device::enter<Kernel>(*arguments, block, shared); };               \
     if (!block.valid) return;                                                                  \
     kiln::emulator::run_block(                                                                 \
         Name##_attributes, shared, (x + y + z) % 2 != 0,                                       \
@@ -30,6 +31,20 @@ namespace kiln::device {
 using emulator::commit_copies;
 using emulator::sync_block;
 using emulator::thread_index;
+
+/// Kernels run one after another, but each does what it would while the one before still ran.
+struct LateKernel : EndedKernel {
+  static constexpr bool may_be_running = true;
+};
+
+template <class Kernel>
+void enter(const typename Kernel::Arguments& arguments, GridIndex block, void* shared) {
+  if constexpr (requires { Kernel::run(arguments, block, shared, LateKernel{}); }) {
+    Kernel::run(arguments, block, shared, LateKernel{});
+  } else {
+    Kernel::run(arguments, block, shared);
+  }
+}
 
 /// The optimistic softmax relies on an overflow, which the host's form does not give.
 KILN_FN float exp2(float x) { return x >= 127.5F ? __builtin_huge_valf() : exp2<float>(x); }
