@@ -98,7 +98,11 @@ def _measure(result: Result, row: Row, hold: float, report: Report) -> None:
             if name == "Kiln" and on_gpu and isinstance(batch, Step):
                 in_a_round = int(measure.ROUND_SECONDS / clock(call, 1))
                 layers = batch.layers(measure.UNCACHED_BYTES, in_a_round)
-            work = measure.graph([call, *map(contender, layers[1:])]) if layers else call
+            calls: list[measure.Work] = [call, *map(contender, layers[1:])]
+            if row.interrupted:
+                negate = torch.ones(1, device=batch.device).neg_
+                calls = [each for layer in calls for each in (negate, layer)]
+            work = measure.graph(calls) if layers else call
             heat = clock(work, 9 if row.bound_by_memory else 3), name, work
         except Exception as error:
             if on_gpu:

@@ -14,3 +14,5 @@ class Row:
     peers: dict[str, Contender]
     """A peer with several back ends has an entry "PEER (BACK END)" for each. The fastest counts."""
     bound_by_memory: bool = False
+    interrupted: bool = False
+    """A tiny kernel of PyTorch's goes before each layer, and lets no call start early."""

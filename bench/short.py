@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import product
 
 import with_fa3 as fa3
@@ -54,10 +55,16 @@ def short() -> Iterator[Row]:
 def small() -> Iterator[Row]:
     """Decodes of small batches, on short contexts."""
     sizes = (1, 256), (1, 1024), (1, 6000), (4, 512), (4, 4096), (16, 256), (16, 2048), (64, 512)
+    paged: dict[str, Contender] = {"cuDNN": pytorch.cudnn, **ONE_CALL}
     for heads, (count, keys) in product(((32, 8), (28, 4), (8, 1)), sizes):
         step = uniform(count, 1, keys, *heads)
-        yield Row(label(step), step, SCHEDULED, {"cuDNN": pytorch.cudnn} | ONE_CALL)
+        yield Row(label(step), step, SCHEDULED, paged)
     for keys in 256, 1024, 6000:
         step = uniform(1, 1, keys)
         peers: dict[str, Contender] = {"cuDNN": pytorch.cudnn, "FA3": fa3.dense}
         yield Row(f"{label(step)}, dense", step, Kiln("dense"), peers)
+    for count, keys in (1, 1024), (4, 512), (16, 2048):
+        step = replace(uniform(count, 1, keys), capacity=131072)
+        yield Row(f"{label(step)}, a wide table", step, SCHEDULED, paged)
+        step = uniform(count, 1, keys)
+        yield Row(f"{label(step)}, interrupted", step, SCHEDULED, paged, interrupted=True)

@@ -63,9 +63,14 @@ def dense() -> Iterator[Row]:
 def logits() -> Iterator[Row]:
     """N(0, 1) is the easy case for an optimistic softmax."""
     for dim in 64, 128:
-        for gain in 1, 4, 16:
+        for gain in 1, 4, 16, 64:
             batch = prefill(2, 6000, dim, gain=gain)
             yield Row(f"{label(batch)}, logits x{gain}", batch, DENSE, DENSE_PEERS)
+        for gain in 1, 16:
+            batch = prefill(2, 6000, dim, gain=gain, dtype=torch.float16)
+            yield Row(
+                f"{label(batch)}, fp16, logits x{gain}", batch, DENSE, {"cuDNN": pytorch.cudnn}
+            )
         batch = prefill(2, 6000, dim, first_key_logit=16)
         yield Row(f"{label(batch)}, a sink in the first key", batch, DENSE, DENSE_PEERS)
     batch = activations.recorded(16)
