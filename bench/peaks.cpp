@@ -29,7 +29,7 @@ namespace kiln::device {
 template <class Config>
 struct MultiplyAdd {
   using Arguments = Loop;
-  using Word = WordFor<typename Config::T, typename Config::T>;
+  using Word = WordFor<typename Config::T>;
   // SSE has no FMA, and needs a register for the product.
   static constexpr int rows = vector_registers / 4 - (vector_floats == 4);
   static constexpr int columns = 3, steps = 1 << 16;

@@ -50,36 +50,6 @@ struct Code<fp4> {
   }
 };
 
-/// `Count` values times their scale, in steps that a CPU's vectors have.
-template <class T, int Count>
-KILN_FN void decode_run(float* __restrict to, const u8* bytes, float scale) {
-  if constexpr (same<T, fp4>) {
-    constexpr int each = min(Count, 8);
-    KILN_UNROLL
-    for (int first = 0; first < Count; first += each) {
-      u32 word = 0;
-      KILN_MEMCPY(&word, bytes + first / 2, each / 2);
-      KILN_SIMD(each)
-      for (int i = 0; i < each; ++i) {
-        // Read as if it were normal, a subnormal x comes out as (1 + x) / 2.
-        const u32 top = word << (28 - 4 * i);
-        const float normal = bit_cast<float>((top >> 6 & 7 << 22) + (126 << 23));
-        const float size = min(normal, 2 * normal - 1);
-        to[first + i] = bit_cast<float>(bit_cast<u32>(size) | (top & 0x80000000)) * scale;
-      }
-    }
-  } else {
-    KILN_SIMD(Count)
-    for (int i = 0; i < Count; ++i) {
-      if constexpr (same<T, int8>) {
-        to[i] = float(int8(bytes[i])) * scale;
-      } else {
-        to[i] = widen(T{bytes[i]}) * scale;
-      }
-    }
-  }
-}
-
 /// Multiplies 16 values by their scale, and rounds them to the 16-bit type `To`.
 template <class T, class To, int Words>
 KILN_FN void dequantise(Pack<u32, 4> (&wide)[2], const u32 (&words)[Words], float scale) {

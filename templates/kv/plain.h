@@ -14,6 +14,9 @@ struct PlainKv {
   using Value = T;    ///< The narrowest type that holds a value.
   using Row = T*;     ///< A head's key or value. It starts as null, and tests false if it is.
 
+  /// Whether a bf16 holds each value exactly.
+  static constexpr bool fits_bf16 = same<T, bf16> || is_fp8<T>;
+
   KILN_FN static Row row(const Store& store, KvPlace place, u32 head) {
     return store.at<T>(place.outer, place.row, head);
   }

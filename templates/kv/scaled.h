@@ -12,6 +12,8 @@ namespace kiln::device {
 template <class T, class S, int Group, int TailStart, class Q>
 struct ScaledKv : Fp8Kv<T> {
   using Value = float;
+  static constexpr bool fits_bf16 =
+      same<Q, bf16> && (same<S, ue8m0> || (same<T, fp4> && same<S, fp8>));
 
   /// Values lie on multiples of 4 bytes, and the tail on multiples of 16.
   struct Row {
@@ -44,7 +46,7 @@ struct ScaledKv : Fp8Kv<T> {
     if constexpr (Dim > quantised) prefetch_bytes<(Dim - quantised) * sizeof(Q)>(row.tail);
   }
 
-  /// Up to 16, from a multiple of that count. So too for `unpack`.
+  /// Up to 16, from a multiple of that count.
   template <int N>
   KILN_FN static void load(float (&to)[N], const Row& row, int column) {
     if (column >= TailStart) return widen_tail<N>(to, row, column);
@@ -57,11 +59,12 @@ struct ScaledKv : Fp8Kv<T> {
     }
   }
 
+  /// Rows are whole vectors of any CPU, so `Count` is one of those.
   template <int Count>
   KILN_FN static void unpack(float* to, const Row& row, int column) {
     if (column >= TailStart) return widen_tail<Count>(to, row, column);
-    decode_run<T, Count>(to, row.values + u32(column) * Code<T>::bits / 8,
-                         widen(row.scales[group_of(column)]));
+    decode_vector(to, reinterpret_cast<const T*>(row.values) + u32(column) * Code<T>::bits / 8,
+                  row.scales[group_of(column)]);
   }
 
   template <class To>

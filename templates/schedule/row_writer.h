@@ -44,14 +44,6 @@ class RowWriter {
     });
   }
 
-  /// For a thread that has the whole row. It may lie at any alignment.
-  KILN_FN void store_row(const float* sums) const {
-    with_row([sums]<class T>(T* __restrict to, float factor) {
-      KILN_NO_UNROLL
-      for (int d = 0; d < Config::v_head_dim; ++d) to[d] = narrow<T>(sums[d] * factor);
-    });
-  }
-
  private:
   const Params& p_;
   bool partial_;

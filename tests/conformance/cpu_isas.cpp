@@ -34,7 +34,8 @@ class CpuInstructionSet : public testing::TestWithParam<std::string> {};
 /// Odd dims and lengths leave half a word of bf16, and ten heads leave a decode part of a group.
 TEST_P(CpuInstructionSet, MatchesTheReference) {
   for (const DType dtype : {DType::fp16, DType::bf16}) {
-    Workload workload = standard(Topology::paged, Mask::causal, {{75, 291}, {1, 300}, {3, 20}});
+    Workload workload =
+        standard(Topology::paged, Mask::causal, {{75, 291}, {1, 300}, {3, 20}, {11, 135}});
     workload.dtype = dtype;
     workload.shape.q_heads = 20;
     workload.shape.kv_heads = 10;
@@ -44,9 +45,11 @@ TEST_P(CpuInstructionSet, MatchesTheReference) {
   }
 }
 
-/// A vector is half a word of FP4, a whole one, or two.
+/// A vector is half a word of FP4, a whole one, or two. bf16 holds these values, and so multiplies
+/// them.
 TEST_P(CpuInstructionSet, ReadsAndAppendsFp4) {
-  Workload workload = standard(Topology::paged, Mask::causal, {{40, 90}, {1, 300}});
+  Workload workload = standard(Topology::paged, Mask::causal, {{40, 90}, {1, 300}, {5, 77}});
+  workload.dtype = DType::bf16;
   workload.shape.kv_dtype = DType::fp4;
   workload.shape.scale_dtype = DType::fp8;
   workload.shape.scale_group = 16;
@@ -67,17 +70,17 @@ TEST_P(CpuInstructionSet, DecodesAnyCountOfHeadsTogether) {
   }
 }
 
-/// With one key, the output is its value.
-TEST_P(CpuInstructionSet, ReadsEveryFp8Value) {
-  for (const std::int64_t count : {1, 40}) {
+/// With one key, the output is its value. The counts are of one narrow panel, two, and wide ones.
+void expect_every_value(const std::string& isa, DType format) {
+  for (const std::int64_t count : {1, 3, 40}) {
     Workload workload = standard(Topology::dense, Mask::full, {{count, 1}});
     workload.dtype = DType::bf16;
-    workload.shape.kv_dtype = DType::fp8;
+    workload.shape.kv_dtype = format;
     Call call = make_call(workload);
     call.arguments.v_scale = {1};
     auto* const codes = static_cast<std::uint8_t*>(call.arguments.v.data);
     std::iota(codes, codes + 256, 0);
-    const Call result = run_on(GetParam(), call);
+    const Call result = run_on(isa, call);
     reference::for_each_index(result.arguments.out, [&](const Index& i) {
       const double wanted = reference::read(call.arguments.v, {0, 0, i[2] / 2, i[3]});
       const double got = reference::read(result.arguments.out, i);
@@ -87,8 +90,17 @@ TEST_P(CpuInstructionSet, ReadsEveryFp8Value) {
   }
 }
 
+TEST_P(CpuInstructionSet, ReadsEveryFp8Value) { expect_every_value(GetParam(), DType::fp8); }
+
 INSTANTIATE_TEST_SUITE_P(, CpuInstructionSet, testing::ValuesIn(present_sets()),
                          [](const auto& test) { return test.param; });
+
+/// With BF16 dot products, each format has a table of its own.
+TEST(CpuInstructionSets, TheBestReadsEveryValueOfTheOtherFp8Formats) {
+  for (const DType format : {DType::fp8_e5m2, DType::fp8_e4m3fnuz}) {
+    expect_every_value(present_sets().front(), format);
+  }
+}
 
 TEST(CpuInstructionSets, RowsOfOneValueKeepTheirAccuracy) {
   Workload workload = standard(Topology::dense, Mask::full, {{200, 101}});

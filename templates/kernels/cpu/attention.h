@@ -2,6 +2,7 @@
 // through one block of keys before any starts the next.
 #pragma once
 
+#include "kernels/cpu/key_stream.h"
 #include "kernels/cpu/narrow.h"
 #include "kernels/cpu/panel.h"
 #include "kernels/cpu/wide.h"
@@ -11,11 +12,16 @@ namespace kiln::device {
 
 template <class Config>
 class CpuAttention {
-  using Wide = cpu::Panel<Config, cpu::WideProducts<Config>>;
-  using Narrow = cpu::Panel<Config, cpu::NarrowProducts<Config>>;
+  using Wide = cpu::WideProducts<Config>;
+  using InPlace = cpu::NarrowProducts<Config, cpu::StoredKeys>;
+  /// Quantised values cost more to widen for each panel than to pack. So they do for even one, if
+  /// they must also be zipped.
+  using Narrow = Choose<sizeof(typename Config::KV::Element) == 1,
+                        cpu::NarrowProducts<Config, cpu::PackedKeys>, InPlace>;
+  using LoneNarrow = Choose<cpu::Word<Config>::depth == 1, InPlace, Narrow>;
 
   /// Up to so many, narrow panels take less time than the packing of keys and one wide panel.
-  static constexpr int narrow_rows = max(Wide::rows / 2 / cpu::Word<Config>::depth, 8);
+  static constexpr int narrow_rows = max(Wide::rows * 3 / 4, 8);
 
  public:
   using Arguments = Params;
@@ -27,7 +33,7 @@ class CpuAttention {
     auto queue = work_queue<Config>(p, block);
     for (Work<Config> work; queue.pop(work);) {
       if (work.rows > narrow_rows) {
-        attend<Wide, Config::rows>(p, work, 1, scratch);
+        attend<Wide>(p, work, 1, scratch);
         continue;
       }
       // The first of some adjacent heads does the work of all, so that it reads K and V straight
@@ -37,7 +43,11 @@ class CpuAttention {
       const int end = min(work.kv_head + joint, p.kv_heads);
       const int fit = cpu::joint_rows / round_up(work.rows, Narrow::rows);
       for (; work.kv_head < end; work.kv_head += fit) {
-        attend<Narrow, cpu::joint_rows>(p, work, min(fit, end - work.kv_head), scratch);
+        if (const int heads = min(fit, end - work.kv_head); work.rows > Narrow::rows) {
+          attend<Narrow>(p, work, heads, scratch);
+        } else {
+          attend<LoneNarrow>(p, work, heads, scratch);
+        }
       }
     }
   }
@@ -52,40 +62,44 @@ class CpuAttention {
     return int(clamp<i64>(granules * p.batch * most / p.decode.shares, 1, most));
   }
 
-  /// Does `work`, and the same for the KV heads after it: `heads` in all. Unless `p` is
-  /// restricted, each store might change it, and none is vectorised.
-  template <class Panel, int Rows>
+  /// Does `work`, and the same for the KV heads after it: `heads` in all.
+  template <class Products>
   [[gnu::noinline]] static void attend(const Params& __restrict p, const Work<Config>& work,
                                        int heads, void* memory) {
-    using Block = typename Panel::Block;
+    using Panel = cpu::Panel<Config, Products>;
+    using Block = typename Products::Block;
+    using Stream = cpu::KeyStream<Config>;
+    constexpr bool joint = !same<Products, Wide>;
     struct Scratch {
+      typename Stream::Rows table[2 * Block::size * (joint ? cpu::joint_heads : 1)];
       Block block;
       alignas(64) typename Panel::Scores scores;
-      Panel panels[Rows / Panel::rows];
+      Panel panels[(joint ? cpu::joint_rows : Config::rows) / Panel::rows];
     };
     static_assert(sizeof(Scratch) <= Config::shared_bytes);
-    auto& [block, scores, panels] = *static_cast<Scratch*>(memory);
-    const int per_head = ceil_div(work.rows, Panel::rows), count = heads * per_head;
-    const auto work_of = [&](int panel) {
-      Work<Config> own = work;
-      own.kv_head += panel / per_head;
-      return own;
-    };
+    auto& [table, block, scores, panels] = *static_cast<Scratch*>(memory);
+    const int per_head = ceil_div(work.rows, Panel::rows), size = Products::block_size(p, per_head);
+    Stream stream(p, work, table, size, heads,
+                  heads * (Block::steps(size) + per_head * Products::steps(size)));
 
-    for (int i = 0; i < count; ++i) {
-      panels[i].start(p, work_of(i), i / per_head, i % per_head * Panel::rows);
-    }
-    for (int step = 0; step < work.blocks(Block::size); ++step) {
-      const int first = work.first_slot(step, Block::size);
-      block.load(p, work, heads, first);
-      for (int i = 0; i < count; ++i) {
-        // A block of narrow panels prefetches as it is read.
-        if constexpr (same<Panel, Wide>)
-          Block::prefetch_part(p, work, u32(first) + Block::size, i, count);
-        panels[i].attend(p, work.keys, block, first, scores);
+    // A panel starts with its first block and ends with its last, while it is in the L1 cache.
+    const int last = max(work.blocks(size) - 1, 0);
+    Work<Config> own = work;
+    for (int step = 0; step <= last; ++step) {
+      const int first = work.first_slot(step, size);
+      stream.advance(p, work, first);
+      Panel* panel = panels;
+      for (int head = 0; head < heads; ++head) {
+        own.kv_head = work.kv_head + head;
+        block.load(stream, head);
+        for (int row = 0; row < work.rows; row += Panel::rows, ++panel) {
+          if (step == 0) panel->start(p, own, row);
+          if (step == last) Panel::prefetch_results(p, own, row);
+          panel->attend(p, work.keys, block, first, scores, stream);
+          if (step == last) panel->store(p, own, row);
+        }
       }
     }
-    for (int i = 0; i < count; ++i) panels[i].store(p, work_of(i), i % per_head * Panel::rows);
   }
 };
 

@@ -5,11 +5,12 @@
 #pragma once
 
 #include "common/score.h"
-#include "kernels/cpu/vectors.h"
-#include "schedule/work.h"
+#include "kernels/cpu/key_block.h"
 
 namespace kiln::device::cpu {
 
+/// Its steps are not inlined, since that would take half as long again to compile. Unless `p` is
+/// restricted there, each store might change it, and none is vectorised.
 template <class Config, class Products>
 class Panel {
  public:
@@ -19,30 +20,35 @@ class Panel {
   using Scores = float[Block::size][rows];
   static_assert(Config::rows % rows == 0 && Block::size % Products::key_step == 0);
 
-  /// `work` is of the KV head that comes `head` after the first in a `Block`.
-  KILN_FN void start(const Params& p, const Work<Config>& work, int head, int first_row) {
-    products_.start(head, [&](int r) { return work.q_row(p, first_row + r); });
+  [[gnu::noinline]] void start(const Params& __restrict p, const Work<Config>& work,
+                               int first_row) {
+    products_.start([&](int r) { return work.q_row(p, first_row + r); });
     KILN_NO_UNROLL
     for (int r = 0; r < rows; ++r) {
-      score_.set(r, Score<Config>(p, work.owner(p, first_row + r)));
-      visible_.set(r, work.visible(p, first_row + r));
+      const Score<Config> score(p, work.owner(p, first_row + r));
+      const KeyRange visible = work.visible(p, first_row + r);
+      for (int lane = r; lane < span; lane += rows) {
+        score_.set(lane, score);
+        visible_.set(lane, visible);
+        gain_[lane] = score.gain();
+      }
     }
-    for (int lane = 0; lane < span; ++lane) gain_[lane] = score_[lane % rows].gain();
     needed_ = work.needed_by(p, first_row, rows);
     unmasked_ = work.unmasked(p, first_row, rows);
     for (auto& state : softmax_) state = {};
   }
 
-  KILN_FN void attend(const Params& p, const Keys& visited, const Block& block, int first,
-                      Scores& scores) {
+  [[gnu::noinline]] void attend(const Params& __restrict p, const Keys& __restrict visited,
+                                const Block& __restrict block, int first, Scores& scores,
+                                KeyStream<Config>& __restrict stream) {
     // Only the keys that some row sees, so a causal diagonal wastes next to nothing.
-    const KeyRange seen = needed_.from(first).within({0, Block::size});
+    const KeyRange seen = needed_.from(first).within({0, block.count()});
     if (seen.size() == 0) return;
     const int skipped = seen.begin / Products::key_step * Products::key_step;
     const int first_slot = first + skipped, keys = seen.end - skipped;
 
     alignas(64) float rescale[span];
-    products_.score(scores, block, skipped, keys);
+    products_.score(scores, block, skipped, keys, stream);
     Floats peak[vectors];
     const bool masked = keys % span_keys != 0 || !visited.covers(unmasked_, first_slot, keys);
     if constexpr (Score<Config>::linear) {
@@ -54,15 +60,27 @@ class Panel {
     if (masked || !Score<Config>::linear)
       find_peak(peak, scores, keys, [](Floats x, int) { return x; });
     softmax_step(scores, keys, peak, rescale);
-    products_.accumulate(scores, block, skipped, keys, rescale);
+    products_.accumulate(scores, block, skipped, keys, rescale, stream);
   }
 
-  KILN_FN void store(const Params& p, const Work<Config>& work, int first_row) const {
+  [[gnu::noinline]] static void prefetch_results(const Params& p, const Work<Config>& work,
+                                                 int first_row) {
+    KILN_NO_UNROLL
+    for (int row = first_row; row < min(first_row + rows, work.rows); ++row) {
+      work.writer(p, row, {}, false).with_row([](auto* to, float /*factor*/) {
+        prefetch_bytes<Config::v_head_dim * sizeof(*to)>(to);
+      });
+    }
+  }
+
+  [[gnu::noinline]] void store(const Params& __restrict p, const Work<Config>& work,
+                               int first_row) const {
     products_.finish(min(rows, work.rows - first_row), [&](int r, const float* sums) {
       const auto& [row_max, row_sums] = softmax_[r / vector_floats];
       const Floats row_sum = join_every<rows>(row_sums, [](Floats a, Floats b) { return a + b; });
       const int lane = r % vector_floats;
-      work.writer(p, first_row + r, {row_max[lane], row_sum[lane]}, true).store_row(sums);
+      work.writer(p, first_row + r, {row_max[lane], row_sum[lane]}, true)
+          .with_row([&](auto* to, float factor) { store_row<Config>(to, sums, factor); });
     });
   }
 
@@ -82,15 +100,17 @@ class Panel {
     }
   }
 
-  /// Calls `visit(key, row, index of the key)`.
+  /// Calls `visit(score, lane, index of the key)`, in whole spans. Keys past the last repeat it.
   template <class Visit>
-  KILN_FN static void for_each_score(const Keys& visited, int first_slot, int keys, Visit visit) {
-    constexpr int width = min(rows, vector_floats);
+  KILN_FN static void for_each_score(const Keys& visited, Scores& scores, int first_slot, int keys,
+                                     Visit visit) {
     KILN_NO_UNROLL
-    for (int key = 0; key < keys; ++key) {
-      const KeyIndex index = visited.from(first_slot)(key);
-#pragma clang loop vectorize(assume_safety) vectorize_width(width) unroll(disable)
-      for (int r = 0; r < rows; ++r) visit(key, r, index);
+    for (int key = 0; key < keys; key += span_keys) {
+#pragma clang loop vectorize(assume_safety) vectorize_width(vector_floats) unroll(disable)
+      for (int lane = 0; lane < span; ++lane) {
+        const int offset = span_keys == 1 ? key : min(key + lane / rows, keys - 1);
+        visit((&scores[0][0])[key * rows + lane], lane, visited.from(first_slot)(offset));
+      }
     }
   }
 
@@ -111,8 +131,8 @@ class Panel {
       return all;
     };
     Score<Config>::with_facts(visited, first_slot, cached, [&](auto facts) {
-      for_each_score(visited, first_slot, keys, [&](int key, int r, KeyIndex index) {
-        scores[key][r] = score_[r].logit(p, scores[key][r], index, facts);
+      for_each_score(visited, scores, first_slot, keys, [&](float& x, int lane, KeyIndex index) {
+        x = score_[lane].logit(p, x, index, facts);
       });
     });
   }
@@ -120,8 +140,8 @@ class Panel {
   /// It also hides the rest of the last span.
   KILN_FN void mask(const Keys& visited, Scores& __restrict scores, int first_slot,
                     int keys) const {
-    for_each_score(visited, first_slot, keys, [&](int key, int r, KeyIndex index) {
-      scores[key][r] = visible_[r].has(index.value()) ? scores[key][r] : minus_infinity();
+    for_each_score(visited, scores, first_slot, keys, [&](float& x, int lane, KeyIndex index) {
+      x = visible_[lane].has(index.value()) ? x : minus_infinity();
     });
     for (int i = keys * rows; i % span != 0; ++i) (&scores[0][0])[i] = minus_infinity();
   }
@@ -140,9 +160,9 @@ class Panel {
 
   Products products_;
   Softmax<Floats> softmax_[vectors];  ///< `row_sum` covers a lane's keys alone.
-  Lanewise<Score<Config>, rows> score_;
+  Lanewise<Score<Config>, span> score_;
   alignas(Floats) float gain_[span];
-  Lanewise<KeyRange, rows> visible_;
+  Lanewise<KeyRange, span> visible_;
   KeyRange needed_, unmasked_;
 };
 

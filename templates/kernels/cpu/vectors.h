@@ -1,8 +1,7 @@
 // What the CPU's matrix products are made of, for any width of vector.
 #pragma once
 
-#include "common/query_row.h"
-#include "kv/plain.h"
+#include "common/math.h"
 
 namespace kiln::device::cpu {
 
@@ -93,47 +92,25 @@ inline void transpose(float* to, int to_stride, const float* from, int from_stri
   for (int i = 0; i < size; ++i) vector_at(to + i * to_stride) = x[i];
 }
 
-/// Vector `j` of a row of `Dim` values, at any alignment. Past the row's end it is zero.
-template <class Format, int Dim>
-KILN_FN Floats widen_vector(const typename Format::Row& row, int j) {
-  Pack<typename Format::Value, vector_floats> values{};
-  if (Dim % vector_floats == 0 || j < Dim / vector_floats) {
-    Format::template unpack<vector_floats>(values.at, row, j * vector_floats);
-  } else {
-    Format::template unpack<Dim % vector_floats>(values.at, row, j * vector_floats);
-  }
-  return widen(values);
-}
-
-/// As a `Format` for `widen_vector`.
-template <class Config>
-struct QueryFormat {
-  using Value = typename Config::Q;
-  using Row = QueryRow<Config>;
-
-  template <int Count>
-  KILN_FN static void unpack(Value* to, const Row& row, int column) {
-    PlainKv<Value>::template unpack<Count>(to, row.at(column), 0);
-  }
-};
-
-/// Zeros stand in for a row of K or V that must not be read.
-template <class KV, int Dim>
-KILN_FN typename KV::Row row_or_zeros(const Params& p, const Store& store, KvPlace place,
-                                      int head) {
-  alignas(64) static constexpr float zeros[Dim]{};
-  return place.exists ? row_at<KV>(p, store, place, head)
-                      : KV::row_within(const_cast<float*>(zeros));
+/// Calls `visit<Size>(first)` for each `Step` of `Count` things, and then for those that are left.
+template <int Count, int Step, class Visit>
+KILN_FN void in_steps(Visit visit) {
+  constexpr int rest = Count % Step;
+  KILN_NO_UNROLL
+  for (int first = 0; first < Count - rest; first += Step) visit.template operator()<Step>(first);
+  if constexpr (rest != 0) visit.template operator()<rest>(Count - rest);
 }
 
 /// Sums `Scalars` x `Vectors` outer products in registers: element (i, j) is the sum over k of the
-/// word `a(i, k)` times the vector `b(j, k)`. Calls `finish(i, j, sum)`.
-template <class Word, int Scalars, int Vectors, int Unroll = 2, class A, class B, class Finish>
-KILN_FN void outer_products(int depth, A a, B b, Finish finish) {
+/// word `a(i, k)` times the vector `b(j, k)`. Calls `finish(i, j, sum)`, and `meanwhile()` for
+/// every `Period` k.
+template <class Word, int Scalars, int Vectors, int Period = 2, class Meanwhile = decltype([] {})>
+KILN_FN void outer_products(int depth, auto a, auto b, auto finish, Meanwhile meanwhile = {}) {
   static_assert(Scalars * Vectors + Vectors < vector_registers);
   Floats sums[Scalars][Vectors] = {};
-#pragma unroll Unroll
+#pragma unroll Period
   for (i64 k = 0; k < depth; ++k) {
+    if (k % Period == 0) meanwhile();
     Floats right[Vectors];
     KILN_UNROLL
     for (int j = 0; j < Vectors; ++j) right[j] = b(j, k);
