@@ -14,10 +14,10 @@ template <class Config>
 class CpuAttention {
   using Wide = cpu::WideProducts<Config>;
   using InPlace = cpu::NarrowProducts<Config, cpu::StoredKeys>;
-  /// Quantised values cost more to widen for each panel than to pack. So they do for even one, if
-  /// they must also be zipped.
+  /// Quantised values take longer to widen for each panel than to pack once.
   using Narrow = Choose<sizeof(typename Config::KV::Element) == 1,
                         cpu::NarrowProducts<Config, cpu::PackedKeys>, InPlace>;
+  /// For a head with one panel, packing gains only where values must also be zipped.
   using LoneNarrow = Choose<cpu::Word<Config>::depth == 1, InPlace, Narrow>;
 
   /// Up to so many, narrow panels take less time than the packing of keys and one wide panel.

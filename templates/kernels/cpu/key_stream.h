@@ -10,7 +10,8 @@ struct KeyRows {
   typename KV::Row k, v;
 };
 
-/// One head's part of a block of `count` keys. Rows past those are valid up to the block's size.
+/// One head's part of a block of `count` keys. The rows after them are zeros, up to a multiple
+/// of 4.
 template <class KV>
 struct HeadRows {
   const KeyRows<KV>* first;
@@ -28,7 +29,8 @@ inline constexpr int key_bytes =
 /// Whether a head's keys lie together (HND), and not a key's heads.
 KILN_FN bool heads_first(const Params& p) { return p.k.head > p.k.row; }
 
-/// For blocks of `size` keys, of the work's KV head and those after it: `heads` in all.
+/// For blocks of `size` keys, a multiple of 4, of the work's KV head and those after it: `heads` in
+/// all.
 ///
 /// A head's rows lie pages of memory apart, where the hardware does not prefetch, and memory is
 /// several times faster when read straight through. So while a block is used head by head, the next
@@ -44,7 +46,9 @@ class KeyStream {
   /// `table` has room for two blocks. Each block will call `step` about `steps` times.
   KILN_FN KeyStream(const Params& p, const Work<Config>& work, Rows* table, int size, int heads,
                     int steps)
-      : layout_{size, heads, heads_first(p)},
+      : size_(size),
+        heads_(heads),
+        heads_first_(heads_first(p)),
         rate_(ceil_div(size * heads * parts * unit, steps)),
         latent_(p.latent),
         now_(table),
@@ -60,14 +64,16 @@ class KeyStream {
     ahead_ = end_ = next_ = spare;
     due_ = part_ = 0;
     const i64 left = i64(work.keys.slots.end) - first;
-    count_ = int(min<i64>(left, layout_.size));
-    if (left <= layout_.size) return;
-    find_rows(p, work, first + layout_.size, layout_, next_);
-    end_ += layout_.size * layout_.heads;
+    count_ = int(clamp<i64>(left, 0, size_));
+    if (left <= size_) return;
+    const Layout next = layout_of(int(min<i64>(left - size_, size_)));
+    find_rows(p, work, first + size_, next, next_);
+    end_ += next.keys * heads_;
   }
 
   KILN_FN HeadRows<KV> rows(int head) const {
-    return {now_ + head * layout_.head_stride(), layout_.key_stride(), count_};
+    const Layout layout = layout_of(count_);
+    return {now_ + head * layout.head_stride(), layout.key_stride(), count_};
   }
 
   KILN_FN void step() {
@@ -80,18 +86,20 @@ class KeyStream {
   }
 
  private:
-  static constexpr int parts =
-      key_bytes<Config> > 512 ? 2 : 1;  ///< A long key goes before its value.
+  /// A long key and its value are prefetched in separate steps.
+  static constexpr int parts = key_bytes<Config> > 512 ? 2 : 1;
   static constexpr int unit = 1 << 16;  ///< A part, in `rate_` and `due_`.
 
   /// A block's rows are listed in the order in which they lie.
   struct Layout {
-    int size, heads;
+    int keys, heads;
     bool heads_first;
 
     KILN_FN i64 key_stride() const { return heads_first ? 1 : heads; }
-    KILN_FN i64 head_stride() const { return heads_first ? size : 1; }
+    KILN_FN i64 head_stride() const { return heads_first ? keys : 1; }
   };
+
+  KILN_FN Layout layout_of(int count) const { return {round_up(count, 4), heads_, heads_first_}; }
 
   /// Zeros stand in for a key that must not be read.
   [[gnu::noinline]] static void find_rows(const Params& p, const Work<Config>& work, u32 first,
@@ -99,7 +107,7 @@ class KeyStream {
     alignas(64) static constexpr float zeros[max(Config::head_dim, Config::v_head_dim)]{};
     const auto none = KV::row_within(const_cast<float*>(zeros));
     KILN_NO_UNROLL
-    for (int key = 0; key < layout.size; ++key) {
+    for (int key = 0; key < layout.keys; ++key) {
       const KvPlace place = work.place(p, first + key);
 #pragma clang loop vectorize(disable) unroll(disable)
       for (int head = 0; head < layout.heads; ++head) {
@@ -127,7 +135,8 @@ class KeyStream {
     }
   }
 
-  const Layout layout_;
+  const int size_, heads_;
+  const bool heads_first_;
   const int rate_;
   const bool latent_;
   Rows *now_, *next_;

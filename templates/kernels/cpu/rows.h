@@ -14,7 +14,7 @@ using Word = Choose<(Config::v_head_dim < 8 || !Config::KV::fits_bf16), FloatWor
 
 /// Vectors in a packed row of `Dim` values.
 template <class Config, int Dim>
-inline constexpr int row_vectors = ceil_div(Dim, Word<Config>::depth* vector_floats);
+inline constexpr int row_vectors = ceil_div(Dim, vector_floats* Word<Config>::depth);
 
 /// Vector `j` of a row of `Dim` values, at any alignment. Past the row's end it is zero.
 template <class Format, int Dim>

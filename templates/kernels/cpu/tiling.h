@@ -17,12 +17,11 @@ constexpr int row_stride(int dim) { return (ceil_div(dim, 16) | 1) * 16; }
 
 /// An upper bound, which the kernel checks.
 constexpr int scratch_bytes(int rows, int keys, int head_dim, int v_head_dim) {
-  constexpr int widest_panel = 32, state_per_row = 64,
-                two_blocks_of_addresses = 2 * narrow_keys * joint_heads * 48;
+  constexpr int widest_panel = 32, state_per_row = 64;
+  constexpr int addresses = 2 * narrow_keys * joint_heads * 48;  // Of two blocks' rows.
   const int row_pair = row_stride(round_up(head_dim, 32)) + row_stride(round_up(v_head_dim, 32));
   rows = max(rows, joint_rows);
-  return 4 * ((rows + keys) * row_pair + keys * widest_panel + rows * state_per_row) +
-         two_blocks_of_addresses;
+  return 4 * ((rows + keys) * row_pair + keys * widest_panel + rows * state_per_row) + addresses;
 }
 
 }  // namespace kiln::device::cpu
