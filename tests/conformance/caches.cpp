@@ -93,12 +93,20 @@ Workload scaled_decodes(DType kv_dtype, DType scale_dtype, std::int64_t group) {
 
 /// A few keys take all the weight, and others have far greater scales than theirs.
 TEST_P(Conformance, PackedRowsMayHaveScalesOfAnySize) {
+  // AMD's matrix units get keys that are rounded to bf16, which logits this wide would magnify.
+  // There the keys' scales are powers of two, and so that rounding is exact.
+  const TargetInfo& target = runtime().target({.target = GetParam().options.target})->info();
+  const bool rounds_keys = target.matrix_unit != MatrixUnit::none && !target.loads_codes;
   Workload workload = scaled_decodes(DType::int8, DType::fp32, 0);
   workload.dtype = DType::bf16;
   for (const auto layout : {reference::Layout::contiguous, reference::Layout::sliced}) {
     workload.layout = layout;
     Call call = make_call(workload);
     call.arguments.scale = 2;
+    if (const Tensor& scales = call.arguments.k_group_scales; rounds_keys) {
+      reference::generate(scales,
+                          [&](const Index& i) { return std::exp2(std::logb(read(scales, i))); });
+    }
     const Tensor& scales = call.arguments.v_group_scales;
     reference::generate(scales, [&](const Index& i) {
       return std::ldexp(read(scales, i) * (i[1] % 3 - 0.5), int((i[0] + 7 * i[1]) % 60) - 30);
