@@ -15,11 +15,12 @@ struct HopperAttention {
   using Arguments = hopper::Arguments;
   using Memory = hopper::Shared<Config>;
 
-  // The block's 64K registers, shared so that neither side spills.
+  // The block's 64K registers, shared so that no side spills. The warpgroup that leads a wide tile
+  // keeps the 168 that it starts with.
   static constexpr int loader_registers = [] {
+    if (Memory::wide) return 96;
     if (Memory::route == hopper::Route::tma && Config::Keys::listed) return 56;
     if (Memory::route == hopper::Route::convert) return 88;
-    if (Memory::wide) return 56;
     if (Memory::route == hopper::Route::tma && !Config::Keys::irregular) {
       return Memory::groups == 3 ? 32 : 40;
     }
@@ -28,7 +29,8 @@ struct HopperAttention {
                ? 56
                : 72;
   }();
-  static constexpr int consumer_registers = (512 - loader_registers) / Memory::groups / 8 * 8;
+  static constexpr int consumer_registers =
+      Memory::wide ? 240 : (512 - loader_registers) / Memory::groups / 8 * 8;
 
   static_assert(Config::rows == 64 || Config::rows == 128 || Config::rows == 192);
   static_assert(Config::threads == (Memory::groups + 1) * hopper::warpgroup);
@@ -50,16 +52,20 @@ struct HopperAttention {
     const int warp = hopper::uniform(warp_index());
     if (warp < 4) {
       hopper::give_up_registers<loader_registers>();
-      hopper::Loader<Config, Previous>(p, shared, warp, previous).run();
-    } else {
+      return hopper::Loader<Config, Previous>(p, shared, warp, previous).run();
+    }
+    if constexpr (!Memory::wide) hopper::claim_registers<consumer_registers>();
+    previous.await();
+    if constexpr (!Config::Topology::uniform) {
+      zero_padding<Config>(p, block, warp - 4, 4 * Memory::groups);
+    }
+    if constexpr (Memory::wide) {
+      hopper::WideConsumer<Config> consumer(p, shared, warp - 4);
+      if (warp < 8) return consumer.template run<true>();
       hopper::claim_registers<consumer_registers>();
-      previous.await();
-      if constexpr (!Config::Topology::uniform) {
-        zero_padding<Config>(p, block, warp - 4, 4 * Memory::groups);
-      }
-      Choose<Memory::wide, hopper::WideConsumer<Config>, hopper::Consumer<Config>>(p, shared,
-                                                                                   warp - 4)
-          .run();
+      consumer.template run<false>();
+    } else {
+      hopper::Consumer<Config>(p, shared, warp - 4).run();
     }
   }
 };

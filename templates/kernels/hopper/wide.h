@@ -1,8 +1,9 @@
 // A computing warpgroup, for head dims over 256.
 //
 // The sums of 64 rows by 512 columns are half of an SM's registers, so two warpgroups share out the
-// columns. The first also makes the weights, and hands them over. Both have the same layout of
-// rows, so each thread passes its registers to its twin, and no fence or swizzle is needed.
+// columns. The first also makes the weights, and hands them over. It takes few columns, and so has
+// started on the next keys while the second still keeps the tensor cores busy. Both have the same
+// layout of rows, so each thread passes its registers to its twin, and needs no fence or swizzle.
 //
 // Only two blocks fit in shared memory. So a block is released before the next is waited for, and
 // the time that a load has is that of a whole step.
@@ -28,7 +29,7 @@ struct Values {
 /// A warpgroup's sums for `Count` columns from `First` on. One wgmma takes up to 256.
 template <class Config, int First, int Count>
 struct Columns {
-  static constexpr int taken = min(Count, 256);
+  static constexpr int first = First, taken = min(Count, 256);
 
   float sums[taken / 2] = {};
   Columns<Config, First + taken, Count - taken> rest;
@@ -53,6 +54,8 @@ struct Columns {
 
 template <class Config, int First>
 struct Columns<Config, First, 0> {
+  static constexpr int first = First;
+
   KILN_FN void add_product(const u32* /*weights*/, const Values& /*values*/) {}
   template <class Visit>
   KILN_FN void for_each(Visit /*visit*/) {}
@@ -92,8 +95,9 @@ class WideConsumer {
   using Rows = RowSoftmax<Config>;
   using Pair = Pack<float, 2>;
 
+  /// All that the second warpgroup has no registers for.
   static constexpr int first_columns =
-      min(min(round_up(Memory::out_columns / 2, 64), 256), Memory::out_columns);
+      min(round_up(max(Memory::out_columns - 384, 1), 64), Memory::out_columns);
   static_assert(sizeof(typename Config::Q) == 2);
 
  public:
@@ -106,12 +110,14 @@ class WideConsumer {
         blocks_(shared.k_pipeline),
         handover_(shared.handover_pipeline) {}
 
+  /// The two have different counts of registers, and so no code in common.
+  template <bool Leads>
   KILN_FN void run() {
     for (;;) {
       const Tile& tile = shared_.receive(tiles_);
       const int blocks = uniform(tile.blocks);
       if (blocks < 0) return;
-      if (uniform(tile.end_row) > 0) warp_ < 4 ? lead(tile, blocks) : follow(tile, blocks);
+      if (uniform(tile.end_row) > 0) Leads ? lead(tile, blocks) : follow(tile, blocks);
       sync_warp();
       tiles_.release_by_thread();
     }
@@ -143,9 +149,9 @@ class WideConsumer {
       rows.softmax_step(weights, scores, out.sums, slot, (blocks - 1 - block) * Config::keys,
                         masked);
       send({rows.row_max(0), rows.row_max(1)}, weights);
-      listed = rows.read_list(max(slot - Config::keys, first_slot));
       if (!p_.latent) await_block();
       add_values(out, weights);
+      listed = rows.read_list(max(slot - Config::keys, first_slot));
     }
     const Softmax<> totals[]{rows.total(0), rows.total(1)};
     send({totals[0].row_sum, totals[1].row_sum}, nullptr);
@@ -193,7 +199,8 @@ class WideConsumer {
     mma_fence();
     out.add_product(weights, values);
     mma_commit();
-    out.for_each([](auto& sums, int /*first*/) { mma_wait<0>(sums); });
+    out.for_each(
+        [](auto& sums, int first) { first == Out::first ? mma_wait<0>(sums) : pin(sums); });
     sync_warp();
     blocks_.release();
   }
