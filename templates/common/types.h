@@ -69,6 +69,9 @@ struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
   T at[N];
 };
 
+/// The widest access.
+using Words = Pack<u32, 4>;
+
 template <class T>
 constexpr T min(T a, T b) {
   return b < a ? b : a;

@@ -24,7 +24,7 @@ struct Code<int8> {
   static constexpr float largest = 127, offset = 0x1.8p23F + 128;
 
   KILN_FN static float decode(u32 word, int i) {
-    return bit_cast<float>(((word ^ 0x80808080) >> 8 * i & 0xff) | 0x4b400000) - offset;
+    return bit_cast<float>(permute_bytes(word ^ 0x80808080, 0x4b400000, 0x7650 + i)) - offset;
   }
   KILN_FN static u32 encode(float x) {
     return (bit_cast<u32>(clamp(x, -128.0F, largest) + offset) ^ 0x80) & 0xff;
@@ -51,8 +51,8 @@ struct Code<fp4> {
 };
 
 /// Multiplies 16 values by their scale, and rounds them to the 16-bit type `To`.
-template <class T, class To, int Words>
-KILN_FN void dequantise(Pack<u32, 4> (&wide)[2], const u32 (&words)[Words], float scale) {
+template <class T, class To, int Count>
+KILN_FN void dequantise(Words (&wide)[2], const u32 (&words)[Count], float scale) {
   const auto pair = [&](int i) -> u32& { return wide[i / 4].at[i % 4]; };
   const auto scaled = [scale](float low, float high) {
     return narrow_pair<To>(low * scale, high * scale);

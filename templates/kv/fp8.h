@@ -2,7 +2,6 @@
 #pragma once
 
 #include "kv/plain.h"
-#include "kv/relay_rows.h"
 
 namespace kiln::device {
 
@@ -17,28 +16,26 @@ struct Fp8Kv : PlainKv<T> {
     return p.v_scale.at(sequence.index, int(p.by_group.quotient(head)));
   }
 
-  template <class To, int Rows, int Dim, int Depth, class Ready, class Place>
-  KILN_FN static void stage(const T* row, Ready ready, Place place) {
-    if constexpr (same<To, T>) {
-      PlainKv<T>::template stage<To, Rows, Dim, Depth>(row, ready, place);
-    } else {
-      static_assert(Dim % 16 == 0);
-      const auto read = []<class Loaded>(const auto& walk, Loaded* loaded) {
-        if (walk.from == nullptr) return;
-        walk.for_each_step([&](int step, int offset) {
-          loaded[step] =
-              load_global(reinterpret_cast<const Loaded*>(walk.from + walk.first_column + offset));
-        });
-      };
-      relay_rows<Words, Rows, Dim>(row, read, ready, [&](int r, int column, const Words& loaded) {
-        KILN_UNROLL
-        for (int half = 0; half < 2; ++half) {
-          Words wide;
-          widen_word<To, T>(loaded.at[2 * half], wide.at[0], wide.at[1]);
-          widen_word<To, T>(loaded.at[2 * half + 1], wide.at[2], wide.at[3]);
-          *reinterpret_cast<Words*>(place(r, column + 8 * half)) = wide;
-        }
-      });
+  // What kv/relay.h asks of a format.
+
+  /// From this column on, values are stored as operands, in `row.tail`.
+  static constexpr int tail_start = 0x7fffffff;
+  using Unit = Words;  ///< The codes of 16 values,
+  struct Scale {};     ///< and what they share.
+
+  KILN_FN static const u8* codes_of(const T* row) { return reinterpret_cast<const u8*>(row); }
+  static constexpr int alignment = 16;  ///< Of those, at the least.
+
+  /// Gives a function from a column of that lane's row to its `Scale`. Run by whole warps.
+  KILN_FN static auto scales_of_lane(const T* /*own*/, int /*lane*/) {
+    return [](int /*column*/) { return Scale{}; };
+  }
+
+  template <class To>
+  KILN_FN static void widen_unit(Words (&wide)[2], const Unit& unit, Scale /*scale*/) {
+    KILN_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      widen_word<To, T>(unit.at[i], wide[i / 2].at[i % 2 * 2], wide[i / 2].at[i % 2 * 2 + 1]);
     }
   }
 

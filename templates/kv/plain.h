@@ -2,7 +2,7 @@
 // row's values through it alone. Each function says what another format must do.
 #pragma once
 
-#include "common/stage_rows.h"
+#include "common/math.h"
 #include "topology/sequence.h"
 
 namespace kiln::device {
@@ -52,17 +52,9 @@ struct PlainKv {
   }
 
   /// Whether rows become operands of type `To` by a mere copy, which `copy_async` or TMA can make.
+  /// If not, they go by kv/relay.h.
   template <class To>
   static constexpr bool copies_to = same<To, T>;
-
-  /// Brings a warp's rows to shared memory as `To`. As for `copy_rows`, the caller must wait for
-  /// its copies. It calls `ready()` once, as late as it can before it stores.
-  template <class To, int Rows, int Dim, int Depth, class Ready, class Place>
-  KILN_FN static void stage(const Element* row, Ready ready, Place place) {
-    static_assert(copies_to<To>);
-    ready();
-    copy_rows<RowWalk<T, Rows, Dim, Depth>>(row, place);
-  }
 
   /// The columns of a row of `Dim` that one thread must append together, if it reads N at a time.
   template <int Dim, int N>

@@ -70,46 +70,24 @@ struct ScaledKv : Fp8Kv<T> {
   template <class To>
   static constexpr bool copies_to = false;
 
-  template <class To, int Rows, int Dim, int Depth, class Ready, class Place>
-  KILN_FN static void stage(const Row& row, Ready ready, Place place) {
-    static_assert(same<To, Q> && Dim % 16 == 0);
-    const bool aligned = all_aligned(row.values, sizeof(UnitWords));
-    const auto read = [&](const auto& walk, Unit* units) {
-      const S* scales = shuffle_wide(row.scales, walk.row % lanes);
-      if (walk.from == nullptr) return;
-      const auto* first = word_at(walk.from, walk.first_column);
-      if (aligned) {
-        walk.for_each_step([&](int step, int offset) {
-          units[step].words =
-              load_global(reinterpret_cast<const UnitWords*>(first + offset / per_word));
-        });
-      } else {
-        walk.for_each_step([&](int step, int offset) {
-          KILN_UNROLL
-          for (int i = 0; i < 16 / per_word; ++i) {
-            units[step].words.at[i] = load_global(first + offset / per_word + i);
-          }
-        });
-      }
-      walk.for_each_step([&](int step, int offset) {
-        units[step].scale = scales[group_of(walk.first_column + offset)];
-      });
-    };
-    const auto copy_tail = [&] {
-      ready();
-      if constexpr (Dim > TailStart) {
-        copy_rows<RelayWalk<Q, Rows, Dim - TailStart>>(
-            row ? row.tail : nullptr,
-            [&](int r, int column) { return place(r, TailStart + column); });
-      }
-    };
-    relay_rows<Unit, Rows, min(Dim, TailStart)>(
-        row.values, read, copy_tail, [&](int r, int column, const Unit& unit) {
-          Words wide[2];
-          dequantise<T, Q>(wide, unit.words.at, widen(unit.scale));
-          *reinterpret_cast<Words*>(place(r, column)) = wide[0];
-          *reinterpret_cast<Words*>(place(r, column + 8)) = wide[1];
-        });
+  static constexpr int tail_start = TailStart;
+
+  using Unit = Pack<u32, Code<T>::bits / 2>;
+  using Scale = S;
+
+  KILN_FN static const u8* codes_of(const Row& row) { return row.values; }
+  static constexpr int alignment = 4;
+
+  /// A null row's are read too: after a load that might not happen, ptxas waits for it at once.
+  KILN_FN static auto scales_of_lane(const Row& own, int lane) {
+    static constexpr S zeros[TailStart / 16]{};
+    const S* scales = shuffle_wide<const S*>(own ? own.scales : zeros, lane);
+    return [scales](int column) { return scales[group_of(column)]; };
+  }
+
+  template <class To>
+  KILN_FN static void widen_unit(Words (&wide)[2], const Unit& unit, S scale) {
+    dequantise<T, To>(wide, unit.at, widen(scale));
   }
 
   template <int Dim>
@@ -157,13 +135,6 @@ struct ScaledKv : Fp8Kv<T> {
 
  private:
   static constexpr int per_word = 32 / Code<T>::bits;
-  using UnitWords = Pack<u32, 16 / per_word>;
-
-  /// 16 values, which have one scale.
-  struct Unit {
-    UnitWords words;
-    S scale;
-  };
 
   KILN_FN static u32 group_of(int column) { return Group != 0 ? u32(column) / max(Group, 1) : 0; }
 

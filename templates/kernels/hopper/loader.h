@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/query_row.h"
-#include "kernels/hopper/own_keys.h"
+#include "kernels/hopper/converter.h"
 #include "kernels/hopper/transpose.h"
 
 namespace kiln::device::hopper {
@@ -66,36 +66,45 @@ class Loader {
   /// The first takes some microseconds to find, and needs nothing of the kernel before.
   KILN_FN bool finds_tile_early() const { return warp_ == 0 && p_.settled; }
 
-  /// Blocks come in the order in which the main loop needs them: last first.
   KILN_FN void serve(Jobs jobs) {
-    const auto [tiles, queries, keys, values, transposes] = jobs;
     for (;;) {
-      if (tiles) send_tile();
+      if (jobs.tiles) send_tile();
       tile_ = &shared_.receive(tiles_);
-      const int blocks = tile_->blocks;
+      const int blocks = Memory::route == Route::tma ? tile_->blocks : uniform(tile_->blocks);
       if (blocks < 0) break;
       kv_head_ = int(p_.by_group.quotient(tile_->head));
-      if constexpr (Memory::route != Route::tma) own_keys_.start(*tile_);
-      if (queries) load_queries();
-      if (keys && blocks <= notice) ask_for_tile();
-      KILN_NO_UNROLL
-      for (int block = blocks - 1; block >= 0 && (keys || values || transposes); --block) {
-        if (keys && block == notice) ask_for_tile();
-        if constexpr (Memory::wide) {
-          if (keys) load_wide(block);
-        } else if constexpr (Memory::transposes) {
-          if (keys) load_keys(shared_.k[k_.stage()], block, false);
-          if (values) load_values(shared_.raw[raw_.stage()], raw_, block, false);
-          if (transposes) transpose_values(block);
-        } else {
-          if (keys) load_keys(shared_.k[k_.stage()], block, false);
-          if (values) load_values(shared_.v[v_.stage()], v_, block, true);
-        }
+      if (blocks > 0) {
+        if constexpr (Memory::route != Route::tma) own_keys_.start(*tile_);
+        if (jobs.queries) load_queries();
+      }
+      if constexpr (Memory::route != Route::convert) {
+        load_blocks(jobs, blocks);
+      } else if (blocks > 0) {
+        Converter<Config>(p_, shared_, own_keys_, warp_, kv_head_).run(blocks, k_, v_);
       }
       sync_warp();
       tiles_.release_by_thread();
     }
-    if (tiles) Scheduler<Config>(p_, shared_.progress).finish();
+    if (jobs.tiles) Scheduler<Config>(p_, shared_.progress).finish();
+  }
+
+  /// They come in the order in which the main loop needs them: last first.
+  KILN_FN void load_blocks(Jobs jobs, int blocks) {
+    const auto [tiles, queries, keys, values, transposes] = jobs;
+    if (keys && blocks <= notice) ask_for_tile();
+    KILN_NO_UNROLL
+    for (int block = blocks - 1; block >= 0 && (keys || values || transposes); --block) {
+      if (keys && block == notice) ask_for_tile();
+      if (keys) load_keys(shared_.keys(k_.stage()), block, Memory::wide && p_.latent);
+      if constexpr (Memory::wide) {
+        if (keys && !p_.latent) load_values(shared_.values(k_.stage()), k_, block, true);
+      } else if constexpr (Memory::transposes) {
+        if (values) load_values(shared_.raw[raw_.stage()], raw_, block, false);
+        if (transposes) transpose_values(block);
+      } else {
+        if (values) load_values(shared_.values(v_.stage()), v_, block, true);
+      }
+    }
   }
 
   KILN_FN void ask_for_tile() const {
@@ -118,7 +127,6 @@ class Loader {
   }
 
   KILN_FN void load_queries() {
-    if (tile_->blocks == 0) return;
     auto& to = shared_.q[q_.stage()];
     q_.await_free();
     if (!tile_->by_tma(p_)) {
@@ -152,17 +160,12 @@ class Loader {
     }
   }
 
-  KILN_FN void load_wide(int block) {
-    load_keys(shared_.k[k_.stage()].k, block, p_.latent);
-    if (!p_.latent) load_values(shared_.k[k_.stage()].v, k_, block, true);
-  }
-
   KILN_FN void load_keys(typename Memory::KTile& to, int block, bool cleans) {
     if constexpr (Memory::route == Route::tma) {
       load_by_tma(to, k_, p_.k_map, p_.k, block, cleans);
     } else {
       own_keys_.advance();
-      load_rows(to, k_, p_.k, [&] { own_keys_.look_past(block, kv_head_); });
+      gather_rows(to, k_, p_.k, [&] { own_keys_.look_past(block, kv_head_); });
     }
   }
 
@@ -172,7 +175,7 @@ class Loader {
     if constexpr (Memory::route == Route::tma) {
       load_by_tma(to, cursor, p_.v_map, p_.v, block, cleans);
     } else {
-      load_rows(to, cursor, p_.v, [] {});
+      gather_rows(to, cursor, p_.v, [] {});
     }
   }
 
@@ -300,24 +303,14 @@ class Loader {
 
   /// Calls `meanwhile()` before it waits for the stage.
   template <class To, int Stages, class Meanwhile>
-  KILN_FN void load_rows(To& to, Cursor<Stages>& cursor, const Store& store, Meanwhile meanwhile) {
+  KILN_FN void gather_rows(To& to, Cursor<Stages>& cursor, const Store& store,
+                           Meanwhile meanwhile) {
     const auto source = row_at<KV>(p_, store, own_keys_.place(), kv_head_);
-    const auto ready = [&] {
-      meanwhile();
-      cursor.await_free();
-    };
-    const auto place = [&](int row, int column) {
-      return to.at(warp_ * Memory::share + row, column);
-    };
-    KV::template stage<typename Config::Q, Memory::share, To::dim, Memory::depth>(source, ready,
-                                                                                  place);
-    if constexpr (Memory::route == Route::gather) {
-      cursor.full().arrive_after_copies();
-    } else {
-      commit_copies();
-      await_copies<0>();
-      cursor.full().arrive();
-    }
+    meanwhile();
+    cursor.await_free();
+    copy_rows<RowWalk<Element, Memory::share, To::dim, Memory::depth>>(
+        source, [&](int row, int column) { return to.at(warp_ * Memory::share + row, column); });
+    cursor.full().arrive_after_copies();
     cursor.advance();
   }
 

@@ -10,7 +10,7 @@ namespace kiln::device::hopper {
 enum class Route : u8 {
   tma,      ///< Driven by one warp.
   gather,   ///< Row by row with `cp.async`, for rows too scattered for TMA.
-  convert,  ///< Through registers, where the KV format is not the operand.
+  convert,  ///< Likewise, and then widened, where the KV format is not the operand.
 };
 
 /// Tiles that can be under way: with short ones, the loader is several ahead of the results.
@@ -95,6 +95,19 @@ struct Shared {
   Barrier wants_tile[2];  ///< The loader is near the end of an even one, or an odd one.
   Tile tiles[tile_stages];
   Progress progress;
+
+  KILN_FN KTile& keys(u32 stage) {
+    if constexpr (wide)
+      return k[stage].k;
+    else
+      return k[stage];
+  }
+  KILN_FN VTile& values(u32 stage) {
+    if constexpr (wide)
+      return k[stage].v;
+    else
+      return v[stage];
+  }
 
   /// Each thread must release it: racecheck does not see that one lane can do so for its warp.
   KILN_FN const Tile& receive(const Cursor<tile_stages>& cursor) const {

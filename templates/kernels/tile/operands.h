@@ -3,6 +3,7 @@
 
 #include "common/partial_rows.h"
 #include "kernels/tile/code_tiles.h"
+#include "kv/relay.h"
 
 namespace kiln::device::tile {
 
@@ -75,7 +76,7 @@ class Feed {
   static constexpr int warps = Config::threads / lanes;
   static constexpr bool may_share = may_be_latent(Config::head_dim, Config::v_head_dim);
   static_assert(!may_share || !Config::streams);
-  /// Rows arrive as they are stored, and pass through no registers.
+  /// Rows are operands as they are stored.
   static constexpr bool copies =
       !Config::keeps_codes && Config::KV::template copies_to<typename Memory::Value>;
 
@@ -201,7 +202,7 @@ class Feed {
       if (Wanted != Half::keys && !latent()) {
         load_rows<Config::v_head_dim>(from.kv_row(p_, p_.v, place), p_.v, count, block(index).v);
       }
-      // Rows that pass through registers have landed by now, and would leave memory idle.
+      // Rows that are widened have landed by now, and would leave memory idle.
       if (!Config::keeps_codes && !copies && left > 1) {
         const KvPlace ahead = from.place(p_, slot + Config::keys, entry_);
         prefetch_key<Config>(p_, ahead, from.kv_head, latent());
@@ -264,9 +265,17 @@ class Feed {
     } else {
       const auto place = [&](int row, int column) { return to.at(first_of_share() + row, column); };
       if constexpr (in_runs) {
-        copy_rows<RunWalk<Value, share, Dim, team>>(RowRun<Value>{source, store.row, count}, place);
+        copy_rows<RunWalk<Value, share, Dim, team>>(
+            RowRun<Value>{source, store.row, count}, place);
+      } else if constexpr (copies) {
+        copy_rows<RowWalk<Value, share, Dim>>(source, place);
       } else {
-        Config::KV::template stage<Value, share, Dim, 16>(source, [] {}, place);
+        using Part = Relay<typename Config::KV, Value, share, Dim>;
+        Part::copy(source, place);
+        const auto scales = Part::read_scales(source);
+        commit_copies();
+        await_copies<0>();
+        Part::widen(scales, place);
       }
     }
   }
