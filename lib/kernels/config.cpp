@@ -23,8 +23,8 @@ std::string_view unless_matrix_unit_serves(const Request& request, std::string_v
   if (const std::string_view why = unless_gpu(request); !why.empty()) return why;
   if (!lacks.empty()) return lacks;
   if (problem.dtype == DType::fp32) return "matrix units would round fp32";
-  if (!dims_divide(problem, 8)) {
-    return "it copies 8 values at a time, and a head dim is not a multiple of 8";
+  if (problem.v_head_dim < 8) {
+    return "it rounds the weights, and a row of under 8 values can cancel to less than that error";
   }
   return {};
 }

@@ -27,6 +27,9 @@ std::string_view hopper_objection(const Request& request) {
   const std::string_view why =
       unless_matrix_unit_serves(request, able ? "" : "the target has no wgmma or TMA");
   if (!why.empty()) return why;
+  if (!dims_divide(problem, 8)) {
+    return "it copies 8 values at a time, and a head dim is not a multiple of 8";
+  }
   if (is_fp8(problem.kv_dtype) && !dims_divide(problem, 16)) {
     return "it copies 16 bytes at a time, and an FP8 head dim is not a multiple of 16";
   }

@@ -19,12 +19,19 @@ struct TileShape : Footprint {
 };
 
 std::string_view tile_objection(const Request& request) {
+  const Problem& problem = request.problem;
   const MatrixUnit unit = request.target.matrix_unit;
-  const bool lacks_bf16 = request.problem.kv_dtype == DType::bf16 && unit == MatrixUnit::fp16;
-  return unless_matrix_unit_serves(request, unit == MatrixUnit::none
-                                                ? "the target has no matrix unit"
-                                            : lacks_bf16 ? "the target's matrix unit has no bf16"
-                                                         : "");
+  const bool lacks_bf16 = problem.kv_dtype == DType::bf16 && unit == MatrixUnit::fp16;
+  const std::string_view why =
+      unless_matrix_unit_serves(request, unit == MatrixUnit::none ? "the target has no matrix unit"
+                                         : lacks_bf16 ? "the target's matrix unit has no bf16"
+                                                      : "");
+  if (!why.empty()) return why;
+  if (request.phase == Phase::decode && request.choice.kernel().empty() &&
+      !dims_divide(problem, 4 / int(size_of(problem.kv_dtype)))) {
+    return "it would wait for each row that is not whole words";
+  }
+  return {};
 }
 
 /// By default enough for one query a sequence. A taller tile reads the keys once for a few drafts
@@ -73,7 +80,7 @@ TileShape ideal_tiles(const Request& request, KernelSpec& spec) {
   tiles.key_warps = warps / tiles.column_warps / tiles.row_warps;
   // Long steps spread a warp's fixed latencies over more bytes. 32 keys is a lookup a lane.
   tiles.keys = decode || problem.v_head_dim > 128 ? 32 * tiles.key_warps : 64;
-  // Rows that pass through registers have landed when the next are asked for.
+  // Rows that are widened have landed when the next are asked for.
   if (relays) tiles.stages = 1;
   if (decode) return tiles;
 
@@ -84,7 +91,7 @@ TileShape ideal_tiles(const Request& request, KernelSpec& spec) {
   const bool window = shape.mask == Mask::window;
   const bool plain = target.tall_tiles && tiles.kv_bits == 16 && !shape.softcap && !shape.alibi &&
                      !shape.variant && !(problem.paged() && window) && !problem.scaled() &&
-                     !problem.listed();
+                     !problem.listed() && dims_divide(problem, 8);
   if (plain && widest <= 128 && target.shared_memory > 80 << 10) {
     tiles.rows *= 2;
     // The most that leave registers to spare, on Ampere too.
@@ -139,7 +146,7 @@ KernelSpec tile_kernel(const Request& request) {
   // FP4 is bound by instructions, and a third block hides more of their latency.
   spec.blocks_per_processor = resident_blocks(
       spec, target, tiles.kv_bits == 4 && tiles.rows == 8 && tiles.head_dim <= 128 ? 3 : 2);
-  spec.aligned = true;
+  spec.aligned = dims_divide(problem, 8);
   add_work(spec, name(phase));
   spec.set("keys", tiles.keys);
   spec.set("stages", tiles.stages);

@@ -43,7 +43,8 @@ class QueryRow {
  private:
   template <int Rows, int Dim, int Depth, class Place>
   KILN_FN static void copy_part(const Q* source, int first_row, Place place) {
-    RowWalk<Q, Rows, Dim, Depth, lanes_of_row<Q>(Config::head_dim)>(source, first_row).copy(place);
+    using Walk = RowWalk<Q, Rows, Dim, Depth, lanes_of_row<Q>(Config::head_dim)>;
+    WalkOf<Config, Walk>(source, first_row).copy(place);
   }
 
   const Q *head_, *tail_;

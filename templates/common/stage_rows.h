@@ -36,8 +36,8 @@ struct RowRun {
 template <class T, int Rows, int Dim, int Depth = 16, int RowLanes = lanes_of_row<T>(Dim, Depth),
           int Width = access_width<T>(Dim), int Threads = lanes>
 struct RowWalk {
-  static_assert(Dim % 8 == 0);
-  static constexpr int rows = Rows, width = Width;
+  using Element = T;
+  static constexpr int rows = Rows, dim = Dim, width = Width;
   static constexpr int padded = round_up(Dim, Depth);
   static constexpr int row_lanes = RowLanes;
   static constexpr int row_step = Threads / row_lanes, column_step = row_lanes * width;
@@ -81,6 +81,7 @@ struct RowWalk {
   /// Starts this lane's copies: see `copy_rows`.
   template <class Place>
   KILN_FN void copy(Place place) const {
+    static_assert(Dim % Width == 0);
     KILN_UNROLL
     for (int step = 0; step < steps; ++step) {
       if (!writes(step)) continue;
@@ -92,6 +93,54 @@ struct RowWalk {
   const T* from = nullptr;
   bool exists = false;
 };
+
+/// The same walk, of rows that may start at any address and end anywhere in an access.
+template <class Walk>
+struct LooseWalk : Walk {
+  using Walk::Walk;
+  using T = typename Walk::Element;
+
+  template <class Place>
+  KILN_FN void copy(Place place) const {
+    constexpr int per_word = 4 / sizeof(T);
+    const auto has = [&](int step, int i) {
+      return this->reads(step) && this->column(step) + i < Walk::dim;
+    };
+    if (Walk::dim % per_word == 0 && bit_cast<u64>(this->from) % 4 == 0) {
+      return for_each_value<per_word>([&](int step, int i) {
+        const int column = this->column(step);
+        copy_async<4>(reinterpret_cast<T*>(place(this->row, column)) + i, this->from + column + i,
+                      has(step, i));
+      });
+    }
+    // All the loads come first, since the compiler would not move one past a store.
+    Pack<T, Walk::width> values[Walk::steps] = {};
+    for_each_value<1>([&](int step, int i) {
+      if (has(step, i)) values[step].at[i] = this->from[this->column(step) + i];
+    });
+    for_each_value<Walk::width>([&](int step, int /*i*/) {
+      *reinterpret_cast<Pack<T, Walk::width>*>(place(this->row, this->column(step))) = values[step];
+    });
+  }
+
+ private:
+  template <int Stride, class Visit>
+  KILN_FN void for_each_value(Visit visit) const {
+    KILN_UNROLL
+    for (int step = 0; step < Walk::steps; ++step) {
+      if (!this->writes(step)) continue;
+      KILN_UNROLL
+      for (int i = 0; i < Walk::width; i += Stride) visit(step, i);
+    }
+  }
+};
+
+/// Unless both head dims are multiples of 8, no row need be aligned.
+template <class Config>
+inline constexpr bool has_loose_rows = Config::head_dim % 8 != 0 || Config::v_head_dim % 8 != 0;
+
+template <class Config, class Walk>
+using WalkOf = Choose<has_loose_rows<Config>, LooseWalk<Walk>, Walk>;
 
 /// The walk of a `RowRun` by several warps.
 template <class T, int Rows, int Dim, int Threads>

@@ -56,13 +56,48 @@ TEST_P(Conformance, TallDecodeTilesTakeManyQueries) {
 }
 
 TEST_P(Conformance, HeadDims) {
-  for (const auto& [head_dim, v_head_dim] : std::vector<std::pair<int, int>>{
-           {1, 1}, {72, 72}, {80, 80}, {96, 96}, {100, 100}, {192, 128}, {512, 512}, {576, 512}}) {
+  for (const auto& [head_dim, v_head_dim] : std::vector<std::pair<int, int>>{{1, 1},
+                                                                             {72, 72},
+                                                                             {80, 80},
+                                                                             {96, 96},
+                                                                             {100, 100},
+                                                                             {192, 128},
+                                                                             {264, 264},
+                                                                             {512, 512},
+                                                                             {576, 512},
+                                                                             {576, 576}}) {
     Workload workload = standard(Topology::paged, Mask::causal, {{35, 140}, {2, 150}});
     workload.shape.head_dim = head_dim;
     workload.shape.v_head_dim = v_head_dim;
     if (skips(GetParam(), workload)) continue;
     EXPECT_TRUE(is_right(workload));
+  }
+}
+
+TEST_P(Conformance, RowsOfNoMultipleOf8MayLieAtAnyAddress) {
+  for (const auto& [topology, head_dim, v_head_dim, kv_dtype] :
+       {std::tuple{Topology::paged, 100, 100, DType::fp16},
+        {Topology::paged, 100, 100, DType::fp8},
+        {Topology::dense, 64, 37, DType::fp16},
+        {Topology::varlen, 13, 24, DType::fp16}}) {
+    Workload workload = standard(topology, Mask::causal, {{35, 340}, {2, 600}});
+    if (topology == Topology::dense) workload.sequences = {{35, 340}};
+    workload.dtype = DType::fp16;
+    workload.shape.head_dim = head_dim;
+    workload.shape.v_head_dim = v_head_dim;
+    workload.shape.kv_dtype = kv_dtype;
+    if (skips(GetParam(), workload)) continue;
+    Call call = make_call(workload);
+    Arguments& a = call.arguments;
+    for (Tensor* rows : {&a.q, &a.k, &a.v, &a.out}) {
+      const Tensor packed = *rows;
+      std::vector extents(packed.shape.begin(), packed.shape.begin() + packed.rank);
+      const std::int64_t dim = extents.back();
+      extents.back() = (dim + 2) | 1;
+      *rows = reference::slice(call.allocate(packed.dtype, extents), packed.rank - 1, 1, dim);
+      reference::generate(*rows, [&](const Index& i) { return read(packed, i); });
+    }
+    EXPECT_TRUE(matches_reference(run(call))) << head_dim;
   }
 }
 

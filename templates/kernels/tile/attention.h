@@ -40,7 +40,8 @@ class TileAttention {
   using Exponentials = Choose<Operands::scales_late, Scores, Weights>;
 
   /// Whether a lane's results come in pairs of adjacent columns, which are then stored as one.
-  static constexpr bool paired = Operands::in_order && Mma::column(1) == 1 && Mma::slot(1) == 0;
+  static constexpr bool paired =
+      !has_loose_rows<Config> && Operands::in_order && Mma::column(1) == 1 && Mma::slot(1) == 0;
 
   static_assert(Config::threads ==
                 Config::row_warps * Config::key_warps * Config::column_warps * lanes);
@@ -369,7 +370,7 @@ class TileAttention {
                       [&](float x, int column) { results.values[key_warp()][row][column] = x; });
     });
     sync_block();
-    results.template store<4>(p_, work_);
+    results.template store<has_loose_rows<Config> ? 1 : 4>(p_, work_);
   }
 
   KILN_FN static Softmax<> total_of(const Row& row) {

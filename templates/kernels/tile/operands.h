@@ -265,10 +265,10 @@ class Feed {
     } else {
       const auto place = [&](int row, int column) { return to.at(first_of_share() + row, column); };
       if constexpr (in_runs) {
-        copy_rows<RunWalk<Value, share, Dim, team>>(
+        copy_rows<WalkOf<Config, RunWalk<Value, share, Dim, team>>>(
             RowRun<Value>{source, store.row, count}, place);
       } else if constexpr (copies) {
-        copy_rows<RowWalk<Value, share, Dim>>(source, place);
+        copy_rows<WalkOf<Config, RowWalk<Value, share, Dim>>>(source, place);
       } else {
         using Part = Relay<typename Config::KV, Value, share, Dim>;
         Part::copy(source, place);
