@@ -288,7 +288,7 @@ def _load(call: Draw, scale: Scale) -> float:
     reach = call.entries * call.block or (call.left + call.right + 2 if call.left >= 0 else longest)
     pairs = sum(q * min(kv, reach) for q, kv in zip(call.q_lens, call.kv_lens, strict=True))
     flops = 2 * call.heads * columns * pairs / (2 if call.causal and call.kind == "prefill" else 1)
-    if scale is GPU and (call.dtype == "fp32" or call.dim % 8 or call.v_dim % 8):
+    if scale is GPU and (call.dtype == "fp32" or call.v_dim < 8):
         flops *= 64  # No matrix unit takes it.
     stored = sum(call.kv_lens) + len(call.kv_lens) * call.page_size
     elements = columns * (queries * call.heads + stored * call.kv_heads)

@@ -15,10 +15,9 @@ struct HopperAttention {
   using Arguments = hopper::Arguments;
   using Memory = hopper::Shared<Config>;
 
-  // The block's 64K registers, shared so that no side spills. The warpgroup that leads a wide tile
-  // keeps the 168 that it starts with.
+  // The block's 64K registers, shared so that no side spills.
   static constexpr int loader_registers = [] {
-    if (Memory::wide) return 96;
+    if (Memory::wide) return Memory::out_columns > 512 ? 80 : 96;
     if (Memory::route == hopper::Route::tma && Config::Keys::listed) return 56;
     if (Memory::route == hopper::Route::convert) return 88;
     if (Memory::route == hopper::Route::tma && !Config::Keys::irregular) {
@@ -31,6 +30,8 @@ struct HopperAttention {
   }();
   static constexpr int consumer_registers =
       Memory::wide ? 240 : (512 - loader_registers) / Memory::groups / 8 * 8;
+  /// Of the warpgroup that leads a wide tile. Each of the three starts with 168.
+  static constexpr int leader_registers = 3 * 168 - loader_registers - consumer_registers;
 
   static_assert(Config::rows == 64 || Config::rows == 128 || Config::rows == 192);
   static_assert(Config::threads == (Memory::groups + 1) * hopper::warpgroup);
@@ -61,9 +62,13 @@ struct HopperAttention {
     }
     if constexpr (Memory::wide) {
       hopper::WideConsumer<Config> consumer(p, shared, warp - 4);
-      if (warp < 8) return consumer.template run<true>();
-      hopper::claim_registers<consumer_registers>();
-      consumer.template run<false>();
+      if (warp < 8) {
+        if constexpr (leader_registers > 168) hopper::claim_registers<leader_registers>();
+        consumer.template run<true>();
+      } else {
+        hopper::claim_registers<consumer_registers>();
+        consumer.template run<false>();
+      }
     } else {
       hopper::Consumer<Config>(p, shared, warp - 4).run();
     }

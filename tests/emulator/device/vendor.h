@@ -83,12 +83,6 @@ KILN_FN void widen_quad(u32 word, u32& low, u32& high) {
   high = narrow_pair<T>(widen(x.at[2]), widen(x.at[3]));
 }
 
-template <class T>
-KILN_FN T load_global(const T* from) {
-  emulator::require_aligned(from, sizeof(T));
-  return *from;
-}
-
 template <int Bytes>
 KILN_FN void copy_async(void* to, const void* from, bool reads) {
   emulator::copy_async(to, reads ? from : nullptr, Bytes);
