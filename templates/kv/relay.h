@@ -57,7 +57,7 @@ class Relay {
   /// have been read.
   template <class Place>
   KILN_FN static void widen(const Scales& scales, Place place) {
-    constexpr int ahead = 5;
+    constexpr int ahead = 3;  // Units that are read before their turn. With more, it spills.
     Unit codes[units];
     sync_warp();
     KILN_UNROLL

@@ -14,8 +14,10 @@ class OwnKeys {
   using Topology = typename Config::Topology;
 
   /// A wide block is widened as soon as it lands, and no other is in flight meanwhile. So the L2
-  /// cache fetches it a block ahead.
-  static constexpr bool prefetches = Memory::route == Route::convert && Memory::wide;
+  /// cache fetches it a block ahead; but to find the parts of a row with scales takes longer than
+  /// that would save.
+  static constexpr bool prefetches =
+      Memory::route == Route::convert && Memory::wide && !same<typename Config::KV::Value, float>;
   static constexpr int lead = prefetches ? 2 : 1;
 
  public:
