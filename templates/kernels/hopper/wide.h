@@ -138,7 +138,8 @@ class WideConsumer {
     for (int block = blocks - 1; block >= 0; --block) {
       typename Rows::Scores scores;
       await_block();
-      Memory::start_scores(scores, shared_.q->descriptor(q_.stage()), stage().k.descriptor(0));
+      Memory::start_scores(scores, shared_.q->descriptor(q_.stage()),
+                           shared_.keys(blocks_.stage()).descriptor(0));
       const int slot = first_slot + block * Config::keys;
       const bool masked = rows.needs_mask(slot, listed);
       mma_wait<0>(scores);
@@ -184,8 +185,6 @@ class WideConsumer {
     store(tile, out, {{rows[0].row_max, row_sum.at[0]}, {rows[1].row_max, row_sum.at[1]}});
   }
 
-  KILN_FN typename Memory::Either& stage() const { return shared_.k[blocks_.stage()]; }
-
   KILN_FN void await_block() const {
     blocks_.await_full();
     if constexpr (Memory::route != Route::tma) fence_async();
@@ -194,7 +193,8 @@ class WideConsumer {
   /// And releases them.
   template <class Out>
   KILN_FN void add_values(Out& out, const u32* weights) {
-    const Values values = p_.latent ? Values::in(stage().k) : Values::in(stage().v);
+    const Values values = p_.latent ? Values::in(shared_.keys(blocks_.stage()))
+                                    : Values::in(shared_.values(blocks_.stage()));
     out.for_each([](auto& sums, int /*first*/) { pin(sums); });
     mma_fence();
     out.add_product(weights, values);
