@@ -12,13 +12,15 @@ KILN_FN void zero_padding(const Params& p, GridIndex block, int warp, int warps)
   const i64 number = block.y * padding.grid_width + block.x;
   if (number >= padding.blocks) return;
 
-  // Not just the first and last offsets: some engines pad that vector with zeros.
-  int begin = p.q_tokens, end = 0;
+  const auto offset = [&](u32 i) { return clamp(p.cu_seqlens_q.narrowed(i), 0, p.q_tokens); };
+  int begin = offset(0), end = offset(p.batch);
+  if (end - begin == p.q_tokens) return;
+
+  // Those two need not be the extremes: some engines pad the offsets with zeros.
   KILN_NO_UNROLL
   for (u32 i = lane_index(); i <= u32(p.batch); i += lanes) {
-    const int offset = clamp(p.cu_seqlens_q.narrowed(i), 0, p.q_tokens);
-    begin = min(begin, offset);
-    end = max(end, offset);
+    begin = min(begin, offset(i));
+    end = max(end, offset(i));
   }
   KILN_NO_UNROLL
   for (int bit = 1; bit < lanes; bit *= 2) {
