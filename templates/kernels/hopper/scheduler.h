@@ -74,7 +74,8 @@ struct Progress {
 /// Run by one whole warp, whose first lane does the writing. Pieces are numbered in the order in
 /// which they should start. A block's first is that of its own index, and after that it takes the
 /// next number when it needs one. Finding a run takes longer than a brief tile, so after one of
-/// those it takes two.
+/// those it takes two; with more, a run of long tiles could go to too few blocks. A short run also
+/// skips what divisions it can.
 template <class Config>
 class Scheduler {
   using Topology = typename Config::Topology;
@@ -152,17 +153,21 @@ class Scheduler {
       run = whole_run(find_sequence(number, end));
     }
     by_leader([&] {
-      constexpr u32 cached_keys = (16 << 20) / ((Config::head_dim + Config::v_head_dim) *
-                                                sizeof(typename Config::KV::Element));
       at_.run = run;
       at_.tiling = tiling_of(run);
-      const u32 heads = heads_of(run);
-      at_.pieces = at_.tiling.tiles() * heads;
+      at_.pieces = at_.tiling.tiles() * heads_of(run);
       at_.first = Topology::uniform && p_.queue.count == 0 ? 0 : end - at_.pieces;
-      if (at_.tiling.row_tiles <= 1) return;
-      const u32 cached = cached_keys * run.parts / max(run.sequence.kv_len - run.first_key, 1);
-      at_.section = ceil_div(heads, ceil_div(heads, max(cached, 1U))) * at_.tiling.packs;
+      if (at_.tiling.row_tiles > 1) at_.section = heads_in_section(run) * at_.tiling.packs;
     });
+  }
+
+  KILN_FN u32 heads_in_section(const Run& run) const {
+    constexpr u32 cached_keys = (16 << 20) / ((Config::head_dim + Config::v_head_dim) *
+                                              sizeof(typename Config::KV::Element));
+    const u32 heads = heads_of(run), room = cached_keys * run.parts;
+    const u32 keys = max(run.sequence.kv_len - run.first_key, 0);
+    if (u64(keys) * heads <= room) return heads;
+    return ceil_div(heads, ceil_div(heads, max(room / keys, 1U)));
   }
 
   /// With no plan. Numbers only grow, so the search goes on where the last one ended, a sequence
@@ -190,7 +195,8 @@ class Scheduler {
   /// tiles then level the finish.
   KILN_FN Place place(u32 number, const Tiling& tiling) const {
     if (tiling.row_tiles == 1) return {number, 0};
-    const u32 first_pack = number / (at_.section * tiling.row_tiles) * at_.section;
+    const u32 pieces = at_.section * tiling.row_tiles;
+    const u32 first_pack = number < pieces ? 0 : number / pieces * at_.section;
     const u32 count = min(at_.section, heads_of(at_.run) * tiling.packs - first_pack);
     const u32 within = number - first_pack * tiling.row_tiles;
     return {first_pack + within % count, tiling.row_tiles - 1 - within / count};
