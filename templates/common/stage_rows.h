@@ -146,17 +146,22 @@ using WalkOf = Choose<has_loose_rows<Config>, LooseWalk<Walk>, Walk>;
 template <class T, int Rows, int Dim, int Threads>
 using RunWalk = RowWalk<T, Rows, Dim, 16, lanes_of_row<T>(Dim), access_width<T>(Dim), Threads>;
 
-/// Goes by `copy_async`, for which the caller must wait. `place(row, column)` gives the address of
-/// that element, and its pattern repeats every 8 rows: so few addresses serve all the copies.
+/// `place(row, column)` gives the address of an element, in a pattern that repeats every 8 rows. So
+/// accesses that are constant `laps` of those apart can share the work of one address.
+template <class Place>
+KILN_FN u8* laps_below(Place place, int row, int column, int laps) {
+  const auto bytes = [&](int r, int c) { return reinterpret_cast<u8*>(place(r, c)); };
+  return bytes(row, column) + laps * int(bytes(8, 0) - bytes(0, 0));
+}
+
+/// Goes by `copy_async`, for which the caller must wait. `place` is as above.
 template <class Walk, class Source, class Place>
 KILN_FN void copy_rows(Source source, Place place) {
-  const auto bytes = [&](int row, int column) { return reinterpret_cast<u8*>(place(row, column)); };
-  const int period = int(bytes(8, 0) - bytes(0, 0));
   KILN_UNROLL
   for (int first_row = 0; first_row < Walk::rows; first_row += Walk::row_step) {
     const int laps = first_row / 8;
     Walk(source, first_row).copy([&](int row, int column) {
-      return bytes(row - 8 * laps, column) + laps * period;
+      return laps_below(place, row - 8 * laps, column, laps);
     });
   }
 }

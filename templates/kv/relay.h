@@ -81,13 +81,12 @@ class Relay {
   struct Spot {
     int lane_row, lane_byte, row, byte;
 
-    /// The pattern repeats every 8 rows and 128 bytes, so few addresses serve all the accesses.
+    /// The pattern also repeats every 128 bytes of a row.
     template <class T, class Place>
     KILN_FN T* in(Place place) const {
       const auto at = [&](int r, u32 b) { return reinterpret_cast<u8*>(place(r, b / 16 * 8)); };
-      const int down = int(at(8, 0) - at(0, 0)), along = int(at(0, 128) - at(0, 0));
-      return reinterpret_cast<T*>(at(lane_row + row % 8, lane_byte + byte % 128) + lane_byte % 16 +
-                                  (row / 8 * down + byte / 128 * along));
+      u8* unit = laps_below(at, lane_row + row % 8, lane_byte + byte % 128, row / 8);
+      return reinterpret_cast<T*>(unit + lane_byte % 16 + byte / 128 * int(at(0, 128) - at(0, 0)));
     }
   };
 

@@ -165,7 +165,9 @@ class Loader {
       load_by_tma(to, k_, p_.k_map, p_.k, block, cleans);
     } else {
       own_keys_.advance();
-      gather_rows(to, k_, p_.k, [&] { own_keys_.look_past(block, kv_head_); });
+      const auto row = own_row(p_.k);
+      own_keys_.look_past(block, kv_head_);
+      gather_rows(to, k_, row);
     }
   }
 
@@ -175,7 +177,7 @@ class Loader {
     if constexpr (Memory::route == Route::tma) {
       load_by_tma(to, cursor, p_.v_map, p_.v, block, cleans);
     } else {
-      gather_rows(to, cursor, p_.v, [] {});
+      gather_rows(to, cursor, own_row(p_.v));
     }
   }
 
@@ -301,12 +303,12 @@ class Loader {
     sync_warp();
   }
 
-  /// Calls `meanwhile()` before it waits for the stage.
-  template <class To, int Stages, class Meanwhile>
-  KILN_FN void gather_rows(To& to, Cursor<Stages>& cursor, const Store& store,
-                           Meanwhile meanwhile) {
-    const auto source = row_at<KV>(p_, store, own_keys_.place(), kv_head_);
-    meanwhile();
+  KILN_FN typename KV::Row own_row(const Store& store) const {
+    return row_at<KV>(p_, store, own_keys_.place(), kv_head_);
+  }
+
+  template <class To, int Stages>
+  KILN_FN void gather_rows(To& to, Cursor<Stages>& cursor, typename KV::Row source) {
     cursor.await_free();
     copy_rows<RowWalk<Element, Memory::share, To::dim, Memory::depth>>(
         source, [&](int row, int column) { return to.at(warp_ * Memory::share + row, column); });
