@@ -131,7 +131,8 @@ def _seconds(model: Any, implementation: str, workload: Workload) -> float:
 @torch.no_grad()
 def _check(model: Any, implementation: str) -> None:
     """Leaves the model on this implementation, whose logits must be near eager attention's."""
-    tokens = torch.tensor(Workload(2, 64, 64).prompts(model.config.vocab_size, 0))
+    # Under 128 queries FlexAttention takes its decode kernel, which refuses so many rows.
+    tokens = torch.tensor(Workload(2, 128, 128).prompts(model.config.vocab_size, 0))
     logits = []
     for name in "eager", implementation:
         model.set_attn_implementation(name)
