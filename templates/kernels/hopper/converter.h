@@ -49,16 +49,19 @@ class Converter {
   KILN_FN void run(int blocks, Cursor<Config::stages>& k, Cursor<Config::stages>& /*v*/)
     requires Memory::wide
   {
-    const auto fill = [&]<class Tile>(Tile& to, const Store& store, auto meanwhile) {
-      const auto scales = Part<Tile>::read_scales(copy(to, k, store));
-      meanwhile();
-      widen<0>(to, k, scales);
+    const auto start = [&]<class Tile>(Tile& to, const Store& store) {
+      return Part<Tile>::read_scales(copy(to, k, store));
     };
     KILN_NO_UNROLL
     for (int block = blocks - 1; block >= 0; --block) {
       own_keys_.advance();
-      fill(shared_.keys(k.stage()), p_.k, [&] { own_keys_.look_past(block, kv_head_); });
-      if (!p_.latent) fill(shared_.values(k.stage()), p_.v, [] {});
+      auto& keys = shared_.keys(k.stage());
+      const auto key_scales = start(keys, p_.k);
+      own_keys_.look_past(block, kv_head_);
+      widen<0>(keys, k, key_scales);
+      if (p_.latent) continue;
+      auto& values = shared_.values(k.stage());
+      widen<0>(values, k, start(values, p_.v));
     }
   }
 

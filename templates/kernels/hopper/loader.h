@@ -281,7 +281,7 @@ class Loader {
     const KeyRange usable = tile_->loadable(p_, block);
     constexpr u32 sharers = slab_bytes / 16 / Warps, units = To::slab_count * sharers;
     const auto zero = [&](u32 row, u32 unit) {
-      *static_cast<Pack<u32, 4>*>(to.at(row, (unit * Warps + warp) * (16 / sizeof(Element)))) = {};
+      *static_cast<Words*>(to.at(row, (unit * Warps + warp) * (16 / sizeof(Element)))) = {};
     };
     const auto zero_rows = [&](int begin, int end) {
       KILN_NO_UNROLL

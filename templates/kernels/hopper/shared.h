@@ -19,7 +19,7 @@ inline constexpr int tile_stages = 4;
 /// What a thread of a wide tile's first warpgroup hands to the same thread of the second.
 template <int Keys>
 struct Handover {
-  Pack<u32, 4> weights[Keys / 16][warpgroup];
+  Words weights[Keys / 16][warpgroup];
   Pack<float, 2> numbers[warpgroup];  ///< One for each of its rows.
 };
 

@@ -226,7 +226,7 @@ class WideConsumer {
     const Pair numbers = shared_.out.numbers[thread];
     KILN_UNROLL
     for (int i = 0; weights != nullptr && i < Config::keys / 16; ++i) {
-      const Pack<u32, 4> words = shared_.out.weights[i][thread];
+      const Words words = shared_.out.weights[i][thread];
       KILN_UNROLL
       for (int j = 0; j < 4; ++j) weights[4 * i + j] = words.at[j];
     }
